@@ -1,0 +1,125 @@
+/* Keeps a child on the same machine, and watched, when it is given an environment of its own.
+ * This runs between vfork and exec, so it only uses the stack. */
+#include <dlfcn.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "observe.h"
+#include "record.h"
+
+enum { MAX_CARRIED = 16 };
+
+static const char *const CARRIED_NAMES[] = {
+    "DORMANT_RECORD=",  "DORMANT_WATCH=",   "DORMANT_BOOT=",           "DORMANT_PRELOAD=",
+    "DORMANT_MACHINE=", "DORMANT_DEVICES=", "CUDA_INJECTION64_PATH=",
+};
+static const char PRELOAD[] = "LD_PRELOAD=";
+
+static char *carried[MAX_CARRIED];
+static size_t carried_count;
+static const char *our_preload = "";
+
+static size_t count(char *const *entries) {
+    size_t total = 0;
+    while (entries && entries[total]) total++;
+    return total;
+}
+
+/* The entry that has the same name as `like`. */
+static char *find(char *const *entries, const char *like) {
+    size_t length = strcspn(like, "=") + 1;
+    for (; entries && *entries; entries++)
+        if (strncmp(*entries, like, length) == 0) return *entries;
+    return NULL;
+}
+
+static bool lacks_our_preload(char *const *entries) {
+    const char *preload = find(entries, PRELOAD);
+    return *our_preload && !(preload && strstr(preload, "libdormant.so"));
+}
+
+static size_t preload_size(char *const *entries) {
+    const char *theirs = find(entries, PRELOAD);
+    return strlen(theirs ? theirs : PRELOAD) + strlen(our_preload) + 2;
+}
+
+static char **complete(char *const *given, char **entries, char *preload) {
+    const char *theirs = find(given, PRELOAD);
+    bool add_preload = lacks_our_preload(given);
+    size_t total = 0;
+    for (char *const *entry = given; entry && *entry; entry++)
+        if (!add_preload || *entry != theirs) entries[total++] = *entry;
+    for (size_t i = 0; i < carried_count; i++)
+        if (!find(given, carried[i])) entries[total++] = carried[i];
+    if (add_preload) {
+        stpcpy(theirs ? stpcpy(stpcpy(preload, theirs), ":") : stpcpy(preload, PRELOAD),
+               our_preload);
+        entries[total++] = preload;
+    }
+    entries[total] = NULL;
+    return entries;
+}
+
+#define COMPLETED(given)                                                                           \
+    complete((given), alloca((count(given) + MAX_CARRIED + 2) * sizeof(char *)),                   \
+             alloca(preload_size(given)))
+
+static __typeof__(execve) *next_execve;
+static __typeof__(execvpe) *next_execvpe;
+
+/* Early, because dlsym is not safe after vfork. */
+__attribute__((constructor)) static void resolve(void) {
+    next_execve = NEXT(execve);
+    next_execvpe = NEXT(execvpe);
+}
+
+void exec_remember_environment(void) {
+    for (size_t i = 0; i < sizeof CARRIED_NAMES / sizeof *CARRIED_NAMES; i++) {
+        const char *entry = find(environ, CARRIED_NAMES[i]);
+        if (entry && (carried[carried_count] = strdup(entry))) carried_count++;
+    }
+    const char *preload = find(carried, "DORMANT_PRELOAD=");
+    if (preload) our_preload = strchr(preload, '=') + 1;
+}
+
+EXPORT int execve(const char *path, char *const argv[], char *const envp[]) {
+    if (!next_execve) resolve();
+    return next_execve(path, argv, COMPLETED(envp));
+}
+
+EXPORT int execvpe(const char *file, char *const argv[], char *const envp[]) {
+    if (!next_execvpe) resolve();
+    return next_execvpe(file, argv, COMPLETED(envp));
+}
+
+EXPORT int execv(const char *path, char *const argv[]) { return execve(path, argv, environ); }
+
+EXPORT int execvp(const char *file, char *const argv[]) { return execvpe(file, argv, environ); }
+
+EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                       const posix_spawnattr_t *options, char *const argv[], char *const envp[]) {
+    return NEXT(posix_spawn)(pid, path, actions, options, argv, COMPLETED(envp));
+}
+
+EXPORT int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *options, char *const argv[], char *const envp[]) {
+    return NEXT(posix_spawnp)(pid, file, actions, options, argv, COMPLETED(envp));
+}
+
+/* These reach exec inside libc, out of our sight, so all we can do is own up. */
+
+static void note_if_unwatched(const char *function) {
+    if (!find(environ, "DORMANT_RECORD=")) observe_gap("child", function);
+}
+
+EXPORT int system(const char *command) {
+    note_if_unwatched(__func__);
+    return NEXT(system)(command);
+}
+
+EXPORT FILE *popen(const char *command, const char *mode) {
+    note_if_unwatched(__func__);
+    return NEXT(popen)(command, mode);
+}

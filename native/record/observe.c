@@ -1,0 +1,100 @@
+/* Decides which driver calls are worth an event. It judges nothing. */
+#include "observe.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "record.h"
+
+/* Reading a stack is slow next to a driver call, and a module may do real work at import. */
+enum { IMPORT_STACK_BUDGET = 20000, SEEN_SLOTS = 4096, NOT_READY = 600 };
+
+static const char *const EFFECT_NAMES[] = {"query", "initialise", "use"};
+
+static atomic_uint epoch = 1;
+static atomic_bool started;
+static atomic_uint import_stacks;
+static _Atomic uint64_t seen[SEEN_SLOTS];
+static _Thread_local bool inside_init;
+
+void observe_next_epoch(void) { epoch++; }
+
+static bool is_repeat(const struct site *site, const char *stack, unsigned now) {
+    uint64_t hash = (uintptr_t)site ^ (uint64_t)now << 48;
+    while (*stack) hash = (hash ^ (unsigned char)*stack++) * 0x100000001b3u; /* FNV-1a */
+    return atomic_exchange(&seen[hash % SEEN_SLOTS], hash) == hash;
+}
+
+/* Before the driver starts, a call that needs it is only a harmless way to ask whether it has. */
+static bool matters(const struct site *site) {
+    return journal_is_open() && (site->effect != EFFECT_USE || started);
+}
+
+/* During imports every distinct stack is recorded, since each may be one more culprit.
+ * Outside them, a function's first call in an epoch says all that there is to say. */
+static void record_call(struct site *site, unsigned now) {
+    struct event event;
+    struct stack stack = stack_capture();
+    unsigned spent = stack.importing ? ++import_stacks : 0;
+    if (!stack.importing || spent >= IMPORT_STACK_BUDGET) site->settled_epoch = now;
+    if (spent == IMPORT_STACK_BUDGET) observe_gap("budget", site->name);
+
+    if ((stack.json && is_repeat(site, stack.json, now)) || !event_begin(&event, "call")) {
+        free(stack.json);
+        return;
+    }
+    event_string(&event, "name", site->name);
+    event_string(&event, "effect", EFFECT_NAMES[site->effect]);
+    if (site->commits) fputs(",\"commits\":true", event.out);
+    event_write_with(&event, stack);
+}
+
+void observe_call(struct site *site) {
+    unsigned now = epoch;
+    if (site->settled_epoch == now || !matters(site)) return;
+    int saved_errno = errno;
+    record_call(site, now);
+    if (site->effect == EFFECT_INITIALISE) started = true;
+    errno = saved_errno;
+}
+
+int observe_result(struct site *site, int code) {
+    if (code == 0 || code == NOT_READY || site->effect == EFFECT_QUERY || !matters(site))
+        return code;
+    struct event event;
+    unsigned now = epoch;
+    if (atomic_exchange(&site->failed_epoch, now) != now && event_begin(&event, "failure")) {
+        event_string(&event, "name", site->name);
+        fprintf(event.out, ",\"code\":%d", code);
+        event_write_with(&event, stack_capture());
+    }
+    return code;
+}
+
+void observe_context(int device, bool named) {
+    struct event event;
+    if (!journal_is_open() || !event_begin(&event, "context")) return;
+    fprintf(event.out, ",\"device\":%d,\"named\":%s", device, named ? "true" : "false");
+    event_write_with(&event, stack_capture());
+}
+
+void observe_gap(const char *kind, const char *name) {
+    struct event event;
+    if (!journal_is_open() || !event_begin(&event, "gap")) return;
+    event_string(&event, "kind", kind);
+    event_string(&event, "name", name);
+    event_write_with(&event, stack_capture());
+}
+
+void observe_inside_init(bool inside) { inside_init = inside; }
+
+/* NVIDIA's driver calls this during cuInit, as CUDA_INJECTION64_PATH asks. It catches a program
+ * that went round the hook, by loading the driver from its full path for instance. */
+EXPORT int InitializeInjection(void) {
+    static struct site site = {.name = "cuInit", .effect = EFFECT_INITIALISE};
+    if (!inside_init) {
+        observe_call(&site);
+        observe_gap("bypass", site.name);
+    }
+    return 1;
+}

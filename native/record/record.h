@@ -1,0 +1,52 @@
+/* Internals of the native recorder. The file format is described in docs/formats.md. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* The definition that one of ours hides: libc's, or that of another preloaded library. */
+#define NEXT(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+/* journal.c: this process's file */
+
+struct event {
+    FILE *out; /* receives further fields, each as `,"key":value` */
+    char *text;
+    size_t size;
+};
+
+bool journal_open(const char *prefix);
+bool journal_is_open(void);
+uint64_t journal_now(void);
+bool event_begin(struct event *event, const char *kind);
+void event_string(struct event *event, const char *key, const char *value);
+void event_write(struct event *event);
+void json_string(FILE *out, const char *value);
+
+/* stack.c: the Python stack, read without ever waiting on the GIL for good */
+
+struct stack {
+    char *json;     /* NULL when it could not be read */
+    bool importing; /* an import is in progress on it */
+    bool borrowed;  /* Python does not know this thread, so it is the main thread's stack */
+};
+
+bool stack_find_python(void);
+struct stack stack_capture(void);
+/* Adds the stack to the event, frees it, and writes the event. */
+void event_write_with(struct event *event, struct stack stack);
+
+/* observe.c */
+
+/* After a fork or a change of visibility, every call is worth recording once more. */
+void observe_next_epoch(void);
+
+/* environ.c */
+
+void environ_watch(const char *names);
+void environ_describe(struct event *event);
+
+/* exec.c */
+
+void exec_remember_environment(void);

@@ -1,0 +1,73 @@
+/* Which GPUs are installed, and the once-per-process start of their driver. */
+#include "machine.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct gpu gpus[MAX_GPUS];
+static int gpu_count;
+static int visible[MAX_GPUS];
+static int visible_count;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic enum { ASLEEP, STARTED, FOUND_NO_DEVICE, SPOILED_BY_FORK } state;
+
+void machine_lock(void) { pthread_mutex_lock(&lock); }
+
+void machine_unlock(void) { pthread_mutex_unlock(&lock); }
+
+static void after_fork_in_child(void) {
+    if (state == STARTED) state = SPOILED_BY_FORK;
+    machine_unlock();
+}
+
+/* The format is written by Machine.describe, in dormant/simulation/machines.py. */
+static bool parse_gpu(const char *text, struct gpu *gpu) {
+    return sscanf(text, "%40[^,],%63[^,],%zu,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d", gpu->uuid, gpu->name,
+                  &gpu->memory, &gpu->major, &gpu->minor, &gpu->processors,
+                  &gpu->threads_per_processor, &gpu->blocks_per_processor, &gpu->shared_memory,
+                  &gpu->l2_cache, &gpu->bus_width, &gpu->clock_khz, &gpu->memory_clock_khz) == 13;
+}
+
+__attribute__((constructor)) static void install_gpus(void) {
+    const char *text = getenv("DORMANT_DEVICES");
+    while (text && gpu_count < MAX_GPUS && parse_gpu(text, &gpus[gpu_count])) {
+        gpus[gpu_count].pci_bus = 0x10 + gpu_count;
+        gpu_count++;
+        if ((text = strchr(text, ';'))) text++;
+    }
+    pthread_atfork(machine_lock, machine_unlock, after_fork_in_child);
+}
+
+int machine_gpu_count(void) { return gpu_count; }
+
+struct gpu *machine_gpu(int physical_index) {
+    return physical_index >= 0 && physical_index < gpu_count ? &gpus[physical_index] : NULL;
+}
+
+int machine_initialise(void) {
+    if (state == ASLEEP) {
+        machine_lock();
+        if (state == ASLEEP) {
+            visible_count = visibility_resolve(getenv("CUDA_VISIBLE_DEVICES"),
+                                               getenv("CUDA_DEVICE_ORDER"), gpus, gpu_count, visible);
+            state = visible_count ? STARTED : FOUND_NO_DEVICE;
+        }
+        machine_unlock();
+    }
+    return state == FOUND_NO_DEVICE ? NO_DEVICE : machine_ready();
+}
+
+int machine_ready(void) { return state == STARTED ? SUCCESS : NOT_INITIALIZED; }
+
+bool machine_has_started(void) { return state != ASLEEP; }
+
+int machine_visible_count(void) { return visible_count; }
+
+int machine_visible_gpu(int device, struct gpu **gpu) {
+    TRY(machine_ready());
+    if (device < 0 || device >= visible_count) return INVALID_DEVICE;
+    if (gpu) *gpu = &gpus[visible[device]];
+    return SUCCESS;
+}

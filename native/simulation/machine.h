@@ -1,0 +1,116 @@
+/* The simulated machine's state, shared by its driver, runtimes and NVML. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "../record/observe.h"
+
+/* The driver and the runtime give these the same numbers. */
+enum status {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NOT_INITIALIZED = 3,
+    NO_DEVICE = 100,
+    INVALID_DEVICE = 101,
+    INVALID_CONTEXT = 201,
+    INVALID_HANDLE = 400,
+    NOT_FOUND = 500,
+    NOT_SUPPORTED = 801,
+};
+
+enum { MAX_GPUS = 64, DRIVER_CUDA_VERSION = 13020 };
+
+/* Returns from the calling function unless `call` succeeds. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        int status_ = (call);                                                                      \
+        if (status_ != SUCCESS) return status_;                                                    \
+    } while (0)
+
+/* Stores a result through a pointer that the caller gave. */
+#define GIVE(pointer, value) ((pointer) ? (*(pointer) = (value), SUCCESS) : INVALID_VALUE)
+
+#define ALIAS(old, current) EXPORT __typeof__(current) old __attribute__((alias(#current)));
+
+/* One entry of DORMANT_DEVICES, and what this process holds there. */
+struct gpu {
+    char uuid[41], name[64];
+    size_t memory;
+    int major, minor, processors, threads_per_processor, blocks_per_processor;
+    int shared_memory, l2_cache, bus_width, clock_khz, memory_clock_khz;
+    int pci_bus;
+    _Atomic size_t used;
+};
+
+/* machine.c */
+
+EXPORT int machine_gpu_count(void);
+EXPORT struct gpu *machine_gpu(int physical_index);
+/* Freezes visibility, on its first call. */
+EXPORT int machine_initialise(void);
+/* NOT_INITIALIZED until the driver has started, and again in a child forked after that. */
+EXPORT int machine_ready(void);
+/* True from the first cuInit on, whatever came of it. */
+EXPORT bool machine_has_started(void);
+EXPORT int machine_visible_count(void);
+EXPORT int machine_visible_gpu(int device, struct gpu **gpu);
+void machine_lock(void);
+void machine_unlock(void);
+
+/* visibility.c */
+
+/* Fills `visible` with physical indices and returns how many. NULL stands for an unset variable. */
+EXPORT int visibility_resolve(const char *value, const char *order, const struct gpu *gpus,
+                              int gpu_count, int visible[MAX_GPUS]);
+
+/* context.c */
+
+struct context {
+    int device;
+    _Atomic int holders; /* 0 once it has been destroyed */
+};
+
+EXPORT int context_retain_primary(int device, bool named, struct context **context);
+EXPORT int context_primary(int device, struct context **context);
+EXPORT int context_create(int device, struct context **context);
+EXPORT int context_release(struct context *context, bool completely);
+EXPORT struct context *context_current(void);
+/* Succeeds when the calling thread has a live context to work in. */
+EXPORT int context_require(void);
+EXPORT int context_set_current(struct context *context);
+EXPORT int context_push(struct context *context);
+EXPORT int context_pop(struct context **context);
+
+/* memory.c */
+
+enum memory_kind { MEMORY_UNREGISTERED = 0, MEMORY_PINNED = 1, MEMORY_DEVICE = 2 };
+
+EXPORT int memory_allocate(enum memory_kind kind, size_t size, void **address);
+EXPORT int memory_free(enum memory_kind kind, void *address);
+EXPORT int memory_register(void *address, size_t size);
+EXPORT int memory_unregister(void *address);
+EXPORT enum memory_kind memory_kind_of(const void *address, int *device);
+EXPORT int memory_info(size_t *free, size_t *total);
+EXPORT int memory_copy(void *to, const void *from, size_t size);
+EXPORT int memory_fill(void *to, int byte, size_t size);
+/* These two need the machine's lock. */
+int memory_charge(struct gpu *gpu, size_t size);
+void memory_free_all(const struct context *context);
+
+/* properties.c */
+
+EXPORT int properties_attribute(int device, int attribute, int *value);
+EXPORT void properties_fill(const struct gpu *gpu, int runtime_major, void *properties);
+EXPORT void properties_uuid(const struct gpu *gpu, unsigned char bytes[16]);
+EXPORT int properties_bus_id(int device, char *text, int size);
+
+/* errors.c */
+
+/* Says that `function` is not modelled, and returns NOT_SUPPORTED. */
+EXPORT int refuse(const char *function);
+EXPORT void announce_skipped_kernel(void);
+/* These return NULL for a code that the simulation never gives. */
+EXPORT const char *error_name(int code, bool for_runtime);
+EXPORT const char *error_text(int code);

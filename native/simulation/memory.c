@@ -1,0 +1,161 @@
+/* Device memory is host memory that is accounted for. Pages cost nothing until they are touched. */
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/queue.h>
+
+#include "machine.h"
+
+struct block {
+    uintptr_t start;
+    size_t size;
+    enum memory_kind kind;
+    bool is_registered; /* the program's own memory, which it only asked to pin */
+    const struct context *context;
+    struct gpu *charged_to;
+    LIST_ENTRY(block) links;
+};
+
+static void *by_address;
+static LIST_HEAD(, block) blocks = LIST_HEAD_INITIALIZER(blocks);
+
+/* Blocks that overlap compare as equal, so an address finds the block around it. */
+static int compare(const void *left, const void *right) {
+    const struct block *a = left, *b = right;
+    return a->start + a->size <= b->start ? -1 : b->start + b->size <= a->start;
+}
+
+static struct block *find(const void *address) {
+    struct block key = {.start = (uintptr_t)address, .size = 1};
+    struct block **node = tfind(&key, &by_address, compare);
+    return node ? *node : NULL;
+}
+
+int memory_charge(struct gpu *gpu, size_t size) {
+    if (size > gpu->memory - gpu->used) return OUT_OF_MEMORY;
+    gpu->used += size;
+    return SUCCESS;
+}
+
+static int insert(struct block *block) {
+    if (tfind(block, &by_address, compare)) return INVALID_VALUE;
+    if (!tsearch(block, &by_address, compare)) return OUT_OF_MEMORY;
+    if (block->charged_to && memory_charge(block->charged_to, block->size) != SUCCESS) {
+        tdelete(block, &by_address, compare);
+        return OUT_OF_MEMORY;
+    }
+    LIST_INSERT_HEAD(&blocks, block, links);
+    return SUCCESS;
+}
+
+static int add(void *address, size_t size, enum memory_kind kind, bool is_registered) {
+    struct block *block = malloc(sizeof *block);
+    if (!block) return OUT_OF_MEMORY;
+    *block = (struct block){.start = (uintptr_t)address,
+                            .size = size,
+                            .kind = kind,
+                            .is_registered = is_registered,
+                            .context = context_current()};
+    if (kind == MEMORY_DEVICE) machine_visible_gpu(block->context->device, &block->charged_to);
+    machine_lock();
+    int status = insert(block);
+    machine_unlock();
+    if (status != SUCCESS) free(block);
+    return status;
+}
+
+static void discard(struct block *block) {
+    tdelete(block, &by_address, compare);
+    LIST_REMOVE(block, links);
+    if (block->charged_to) block->charged_to->used -= block->size;
+    if (!block->is_registered) munmap((void *)block->start, block->size);
+    free(block);
+}
+
+static int remove_at(void *address, enum memory_kind kind, bool is_registered) {
+    TRY(machine_ready());
+    if (!address) return SUCCESS;
+    machine_lock();
+    struct block *block = find(address);
+    bool matches = block && block->start == (uintptr_t)address && block->kind == kind &&
+                   block->is_registered == is_registered;
+    if (matches) discard(block);
+    machine_unlock();
+    return matches ? SUCCESS : INVALID_VALUE;
+}
+
+int memory_allocate(enum memory_kind kind, size_t size, void **address) {
+    TRY(context_require());
+    if (!address) return INVALID_VALUE;
+    *address = NULL;
+    if (size == 0) return SUCCESS;
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED) return OUT_OF_MEMORY;
+    int status = add(pages, size, kind, false);
+    if (status == SUCCESS) *address = pages;
+    else munmap(pages, size);
+    return status;
+}
+
+int memory_free(enum memory_kind kind, void *address) { return remove_at(address, kind, false); }
+
+int memory_register(void *address, size_t size) {
+    TRY(context_require());
+    return address && size ? add(address, size, MEMORY_PINNED, true) : INVALID_VALUE;
+}
+
+int memory_unregister(void *address) { return remove_at(address, MEMORY_PINNED, true); }
+
+void memory_free_all(const struct context *context) {
+    for (struct block *block = LIST_FIRST(&blocks), *next; block; block = next) {
+        next = LIST_NEXT(block, links);
+        if (block->context == context) discard(block);
+    }
+}
+
+enum memory_kind memory_kind_of(const void *address, int *device) {
+    machine_lock();
+    const struct block *block = find(address);
+    enum memory_kind kind = block ? block->kind : MEMORY_UNREGISTERED;
+    if (block) *device = block->context->device;
+    machine_unlock();
+    return kind;
+}
+
+int memory_info(size_t *free, size_t *total) {
+    struct gpu *gpu;
+    TRY(context_require());
+    TRY(machine_visible_gpu(context_current()->device, &gpu));
+    if (free) *free = gpu->memory - gpu->used;
+    if (total) *total = gpu->memory;
+    return SUCCESS;
+}
+
+/* Running off the end of an allocation is an error on hardware too, not a crash. */
+static int check_range(const void *address, size_t size) {
+    machine_lock();
+    const struct block *block = find(address);
+    bool overruns = block && block->kind == MEMORY_DEVICE &&
+                    size > block->start + block->size - (uintptr_t)address;
+    machine_unlock();
+    return !address || overruns ? INVALID_VALUE : SUCCESS;
+}
+
+int memory_copy(void *to, const void *from, size_t size) {
+    TRY(context_require());
+    if (size == 0) return SUCCESS;
+    TRY(check_range(to, size));
+    TRY(check_range(from, size));
+    memmove(to, from, size);
+    return SUCCESS;
+}
+
+int memory_fill(void *to, int byte, size_t size) {
+    TRY(context_require());
+    if (size == 0) return SUCCESS;
+    TRY(check_range(to, size));
+    memset(to, byte, size);
+    return SUCCESS;
+}

@@ -1,0 +1,327 @@
+/* The simulated libcudart, built once for each RUNTIME_MAJOR. What exports/runtime.txt lists and
+ * this file lacks is refused. All work is done at once, so streams and events never wait. */
+#include <stdlib.h>
+#include <time.h>
+
+#include "machine.h"
+
+extern int cuGetProcAddress_v2(const char *, void **, int, uint64_t, int *);
+
+enum { RUNTIME_VERSION = RUNTIME_MAJOR == 12 ? 12090 : 13000 };
+
+static _Thread_local int last_error;
+
+static int remember(int status) {
+    if (status != SUCCESS) last_error = status;
+    return status;
+}
+
+int refuse_in_runtime(const char *function) {
+    static struct site site = {.name = "a runtime call", .effect = EFFECT_INITIALISE};
+    observe_call(&site);
+    int status = observe_result(&site, machine_initialise());
+    return remember(status == SUCCESS ? refuse(function) : status);
+}
+
+static int current_device(void) { return context_current() ? context_current()->device : 0; }
+
+static int use_device(int device, bool named) {
+    struct context *context;
+    TRY(context_primary(device, &context));
+    if (!context->holders) TRY(context_retain_primary(device, named, &context));
+    return context_set_current(context);
+}
+
+/* A thread that never chose a device gets device 0: this is where stray contexts come from. */
+static int enter_context(void) {
+    TRY(machine_initialise());
+    return context_require() == SUCCESS ? SUCCESS : use_device(current_device(), false);
+}
+
+/* Defines an observed entry point. Each one starts the driver; some also need a context. */
+#define RUNTIME_CALL(prepare, commits, name, parameters, expression)                               \
+    EXPORT int name parameters {                                                                   \
+        OBSERVE(EFFECT_INITIALISE, commits);                                                       \
+        int status = prepare();                                                                    \
+        return remember(RESULT(status == SUCCESS ? (expression) : status));                        \
+    }
+#define ASKS(...) RUNTIME_CALL(machine_initialise, false, __VA_ARGS__)
+#define CHOOSES(...) RUNTIME_CALL(machine_initialise, true, __VA_ARGS__)
+#define IN_CONTEXT(...) RUNTIME_CALL(enter_context, false, __VA_ARGS__)
+#define COMMITS(...) RUNTIME_CALL(enter_context, true, __VA_ARGS__)
+
+/* Not observed: these start nothing, and destructors run some of them in forked children that
+ * never wanted the device. */
+#define QUIETLY(name, parameters, expression)                                                      \
+    EXPORT int name parameters { return remember(expression); }
+
+/* Errors and versions */
+
+EXPORT int cudaPeekAtLastError(void) { return last_error; }
+
+EXPORT int cudaGetLastError(void) {
+    int status = last_error;
+    last_error = SUCCESS;
+    return status;
+}
+
+EXPORT const char *cudaGetErrorName(int code) {
+    return error_name(code, true) ? error_name(code, true) : "unrecognized error code";
+}
+
+EXPORT const char *cudaGetErrorString(int code) {
+    return error_text(code) ? error_text(code) : "unrecognized error code";
+}
+
+QUIETLY(cudaDriverGetVersion, (int *version), GIVE(version, DRIVER_CUDA_VERSION))
+QUIETLY(cudaRuntimeGetVersion, (int *version), GIVE(version, RUNTIME_VERSION))
+ASKS(cudaGetDriverEntryPoint, (const char *name, void **function, uint64_t flags, int *missing),
+     cuGetProcAddress_v2(name, function, RUNTIME_VERSION, flags, missing))
+ASKS(cudaGetDriverEntryPointByVersion,
+     (const char *name, void **function, int version, uint64_t flags, int *missing),
+     cuGetProcAddress_v2(name, function, version, flags, missing))
+
+/* Devices */
+
+static int get_properties(void *properties, int device) {
+    struct gpu *gpu;
+    TRY(machine_visible_gpu(device, &gpu));
+    if (!properties) return INVALID_VALUE;
+    properties_fill(gpu, RUNTIME_MAJOR, properties);
+    return SUCCESS;
+}
+
+static int can_access_peer(int *can, int device, int peer) {
+    TRY(machine_visible_gpu(device, NULL));
+    TRY(machine_visible_gpu(peer, NULL));
+    return GIVE(can, device != peer);
+}
+
+static int reset_device(void) {
+    struct context *context;
+    TRY(context_primary(current_device(), &context));
+    return context->holders ? context_release(context, true) : SUCCESS;
+}
+
+ASKS(cudaGetDeviceCount, (int *count), GIVE(count, machine_visible_count()))
+ASKS(cudaGetDevice, (int *device), GIVE(device, current_device()))
+CHOOSES(cudaSetDevice, (int device), use_device(device, true))
+ASKS(cudaDeviceReset, (void), reset_device())
+ASKS(cudaDeviceGetAttribute, (int *value, int attribute, int device),
+     properties_attribute(device, attribute, value))
+ASKS(cudaDeviceGetPCIBusId, (char *text, int size, int device),
+     properties_bus_id(device, text, size))
+ASKS(cudaDeviceCanAccessPeer, (int *can, int device, int peer), can_access_peer(can, device, peer))
+IN_CONTEXT(cudaDeviceEnablePeerAccess, (int peer, unsigned flags), machine_visible_gpu(peer, NULL))
+IN_CONTEXT(cudaDeviceSynchronize, (void), SUCCESS)
+IN_CONTEXT(cudaProfilerStart, (void), SUCCESS)
+IN_CONTEXT(cudaProfilerStop, (void), SUCCESS)
+#if RUNTIME_MAJOR == 12
+ASKS(cudaGetDeviceProperties_v2, (void *properties, int device), get_properties(properties, device))
+#else
+ASKS(cudaGetDeviceProperties, (void *properties, int device), get_properties(properties, device))
+#endif
+
+/* Memory */
+
+struct pointer_attributes {
+    int kind, device;
+    const void *on_device, *on_host;
+};
+
+static int describe_pointer(struct pointer_attributes *attributes, const void *address) {
+    TRY(machine_initialise());
+    int device = -2;
+    enum memory_kind kind = memory_kind_of(address, &device);
+    return GIVE(attributes, ((struct pointer_attributes){
+                                .kind = (int)kind,
+                                .device = device,
+                                .on_device = kind == MEMORY_UNREGISTERED ? NULL : address,
+                                .on_host = kind == MEMORY_DEVICE ? NULL : address,
+                            }));
+}
+
+static int copy_rows(char *to, size_t to_pitch, const char *from, size_t from_pitch, size_t width,
+                     size_t rows) {
+    for (size_t row = 0; row < rows; row++)
+        TRY(memory_copy(to + row * to_pitch, from + row * from_pitch, width));
+    return SUCCESS;
+}
+
+IN_CONTEXT(cudaMemGetInfo, (size_t *free, size_t *total), memory_info(free, total))
+COMMITS(cudaMalloc, (void **address, size_t size), memory_allocate(MEMORY_DEVICE, size, address))
+IN_CONTEXT(cudaMallocHost, (void **address, size_t size),
+           memory_allocate(MEMORY_PINNED, size, address))
+IN_CONTEXT(cudaHostAlloc, (void **address, size_t size, unsigned flags),
+           memory_allocate(MEMORY_PINNED, size, address))
+IN_CONTEXT(cudaHostRegister, (void *address, size_t size, unsigned flags),
+           memory_register(address, size))
+IN_CONTEXT(cudaHostGetDevicePointer, (void **on_device, void *address, unsigned flags),
+           GIVE(on_device, address))
+COMMITS(cudaMemcpy, (void *to, const void *from, size_t size, int kind),
+        memory_copy(to, from, size))
+COMMITS(cudaMemcpyAsync, (void *to, const void *from, size_t size, int kind, void *stream),
+        memory_copy(to, from, size))
+COMMITS(cudaMemcpyPeerAsync,
+        (void *to, int to_device, const void *from, int from_device, size_t size, void *stream),
+        memory_copy(to, from, size))
+COMMITS(cudaMemcpy2DAsync,
+        (void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t rows,
+         int kind, void *stream),
+        copy_rows(to, to_pitch, from, from_pitch, width, rows))
+COMMITS(cudaMemset, (void *to, int byte, size_t size), memory_fill(to, byte, size))
+COMMITS(cudaMemsetAsync, (void *to, int byte, size_t size, void *stream),
+        memory_fill(to, byte, size))
+QUIETLY(cudaFreeHost, (void *address), memory_free(MEMORY_PINNED, address))
+QUIETLY(cudaHostUnregister, (void *address), memory_unregister(address))
+
+/* cudaFree(0) is the customary way to force a context. */
+EXPORT int cudaFree(void *address) {
+    if (address) return remember(memory_free(MEMORY_DEVICE, address));
+    OBSERVE(EFFECT_INITIALISE, false);
+    return remember(RESULT(enter_context()));
+}
+
+/* Tensor.is_pinned asks this only of a driver that is already up, so it is no culprit then. */
+EXPORT int cudaPointerGetAttributes(struct pointer_attributes *attributes, const void *address) {
+    static struct site site = {.name = __func__, .effect = EFFECT_INITIALISE};
+    if (!machine_has_started()) observe_call(&site);
+    return remember(describe_pointer(attributes, address));
+}
+
+/* Streams */
+
+/* Handles 0, 1 and 2 are the default streams. */
+enum { LAST_DEFAULT_STREAM = 2, LOWEST_PRIORITY = 0, HIGHEST_PRIORITY = -5, NOT_CAPTURING = 0 };
+
+struct stream {
+    int priority;
+};
+
+static int create_stream(struct stream **stream, int priority) {
+    if (!stream) return INVALID_VALUE;
+    if (!(*stream = malloc(sizeof **stream))) return OUT_OF_MEMORY;
+    (*stream)->priority = priority < HIGHEST_PRIORITY  ? HIGHEST_PRIORITY
+                          : priority > LOWEST_PRIORITY ? LOWEST_PRIORITY
+                                                       : priority;
+    return SUCCESS;
+}
+
+static int get_priority_range(int *lowest, int *highest) {
+    if (lowest) *lowest = LOWEST_PRIORITY;
+    if (highest) *highest = HIGHEST_PRIORITY;
+    return SUCCESS;
+}
+
+static bool is_default(const struct stream *stream) {
+    return (uintptr_t)stream <= LAST_DEFAULT_STREAM;
+}
+
+static int exchange_capture_mode(int *mode) {
+    static _Thread_local int current;
+    if (!mode) return INVALID_VALUE;
+    int previous = current;
+    current = *mode;
+    *mode = previous;
+    return SUCCESS;
+}
+
+IN_CONTEXT(cudaStreamCreate, (struct stream **stream), create_stream(stream, 0))
+IN_CONTEXT(cudaStreamCreateWithFlags, (struct stream **stream, unsigned flags),
+           create_stream(stream, 0))
+IN_CONTEXT(cudaStreamCreateWithPriority, (struct stream **stream, unsigned flags, int priority),
+           create_stream(stream, priority))
+IN_CONTEXT(cudaDeviceGetStreamPriorityRange, (int *lowest, int *highest),
+           get_priority_range(lowest, highest))
+IN_CONTEXT(cudaStreamGetPriority, (struct stream *stream, int *priority),
+           GIVE(priority, is_default(stream) ? 0 : stream->priority))
+IN_CONTEXT(cudaStreamQuery, (void *stream), SUCCESS)
+IN_CONTEXT(cudaStreamSynchronize, (void *stream), SUCCESS)
+IN_CONTEXT(cudaStreamWaitEvent, (void *stream, void *event, unsigned flags), SUCCESS)
+IN_CONTEXT(cudaStreamIsCapturing, (void *stream, int *capture), GIVE(capture, NOT_CAPTURING))
+IN_CONTEXT(cudaLaunchHostFunc, (void *stream, void (*function)(void *), void *data),
+           (function(data), SUCCESS))
+IN_CONTEXT(cudaStreamAddCallback,
+           (void *stream, void (*function)(void *, int, void *), void *data, unsigned flags),
+           (function(stream, SUCCESS, data), SUCCESS))
+QUIETLY(cudaThreadExchangeStreamCaptureMode, (int *mode), exchange_capture_mode(mode))
+QUIETLY(cudaStreamDestroy, (struct stream *stream),
+        is_default(stream) ? INVALID_HANDLE : (free(stream), SUCCESS))
+/* The later parameters differ between versions, and matter only during a capture. */
+#if RUNTIME_MAJOR == 12
+IN_CONTEXT(cudaStreamGetCaptureInfo_v2, (void *stream, int *capture), GIVE(capture, NOT_CAPTURING))
+#else
+IN_CONTEXT(cudaStreamGetCaptureInfo, (void *stream, int *capture), GIVE(capture, NOT_CAPTURING))
+#endif
+
+/* Events */
+
+struct event {
+    bool recorded;
+    struct timespec time;
+};
+
+static int create_event(struct event **event) {
+    if (!event) return INVALID_VALUE;
+    return (*event = calloc(1, sizeof **event)) ? SUCCESS : OUT_OF_MEMORY;
+}
+
+static int record_event(struct event *event) {
+    if (!event) return INVALID_HANDLE;
+    event->recorded = clock_gettime(CLOCK_MONOTONIC, &event->time) == 0;
+    return SUCCESS;
+}
+
+static int elapsed(float *milliseconds, const struct event *start, const struct event *end) {
+    if (!start || !end || !start->recorded || !end->recorded) return INVALID_HANDLE;
+    return GIVE(milliseconds, (float)((double)(end->time.tv_sec - start->time.tv_sec) * 1e3 +
+                                      (double)(end->time.tv_nsec - start->time.tv_nsec) / 1e6));
+}
+
+IN_CONTEXT(cudaEventCreate, (struct event **event), create_event(event))
+IN_CONTEXT(cudaEventCreateWithFlags, (struct event **event, unsigned flags), create_event(event))
+IN_CONTEXT(cudaEventRecord, (struct event *event, void *stream), record_event(event))
+IN_CONTEXT(cudaEventRecordWithFlags, (struct event *event, void *stream, unsigned flags),
+           record_event(event))
+ASKS(cudaEventQuery, (struct event *event), event ? SUCCESS : INVALID_HANDLE)
+ASKS(cudaEventSynchronize, (struct event *event), event ? SUCCESS : INVALID_HANDLE)
+ASKS(cudaEventElapsedTime, (float *milliseconds, struct event *start, struct event *end),
+     elapsed(milliseconds, start, end))
+ASKS(cudaEventElapsedTime_v2, (float *milliseconds, struct event *start, struct event *end),
+     elapsed(milliseconds, start, end))
+QUIETLY(cudaEventDestroy, (struct event *event), (free(event), SUCCESS))
+
+/* Kernels are skipped, aloud, so their parameters are never read. */
+
+#define SKIPS(name) COMMITS(name, (void), (announce_skipped_kernel(), SUCCESS))
+SKIPS(cudaLaunchKernel)
+SKIPS(cudaLaunchKernelExC)
+SKIPS(cudaLaunchCooperativeKernel)
+SKIPS(__cudaLaunchKernel)
+IN_CONTEXT(cudaFuncSetAttribute, (const void *kernel, int attribute, int value), SUCCESS)
+
+/* nvcc puts calls to these into every library with kernels. They run when it is loaded, or around
+ * a launch, and must not start the driver. */
+
+EXPORT void **__cudaRegisterFatBinary(void *binary) {
+    static void *handle;
+    return &handle;
+}
+
+EXPORT int __cudaGetKernel(const void **kernel, const void *function) {
+    return GIVE(kernel, function);
+}
+
+EXPORT char __cudaInitModule(void **handle) { return 1; }
+
+#define IGNORES(name)                                                                              \
+    EXPORT int name(void) { return SUCCESS; }
+IGNORES(__cudaRegisterFatBinaryEnd)
+IGNORES(__cudaRegisterFunction)
+IGNORES(__cudaRegisterVar)
+IGNORES(__cudaRegisterHostVar)
+IGNORES(__cudaRegisterManagedVar)
+IGNORES(__cudaRegisterUnifiedTable)
+IGNORES(__cudaUnregisterFatBinary)
+IGNORES(__cudaPushCallConfiguration)
+IGNORES(__cudaPopCallConfiguration)

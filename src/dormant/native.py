@@ -1,0 +1,96 @@
+"""Where the native libraries are, and how to put them in a child's environment."""
+
+import atexit
+import ctypes
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import MutableMapping, Sequence
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+DRIVER = "libcuda.so.1"
+REAL_DRIVER = "libdormant-real-driver.so"  # the name under which the hook depends on NVIDIA's
+SIMULATED = (DRIVER, "libnvidia-ml.so.1", "libcudart.so.13", "libcudart.so.12")
+
+
+def is_built() -> bool:
+    return (PACKAGE / "lib" / "libdormant.so").exists()
+
+
+@functools.cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="dormant-")
+    owner = os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)
+
+
+@functools.cache
+def package_folder() -> Path:
+    """This package, by a path that survives LD_PRELOAD, which splits at spaces and colons."""
+    if not {" ", ":"} & set(str(PACKAGE)):
+        return PACKAGE
+    link = _scratch() / "dormant"
+    link.symlink_to(PACKAGE)
+    return link
+
+
+def recorder_library() -> Path:
+    return package_folder() / "lib" / "libdormant.so"
+
+
+def simulated_folder() -> Path:
+    return package_folder() / "lib" / "simulated"
+
+
+def loaded_library(name: str) -> Path | None:
+    """A library of someone else's that this process has loaded, and whose name starts so."""
+    try:
+        maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    except OSError:
+        return None
+    paths = (Path(line[line.index("/") :]) for line in maps.splitlines() if name in line)
+    return next((p for p in paths if p.name.startswith(name) and PACKAGE not in p.parents), None)
+
+
+def has_driver() -> bool:
+    """Whether a libcuda loads, real or simulated. Loading one does not start it."""
+    try:
+        ctypes.CDLL(DRIVER)
+    except OSError:
+        return False
+    return True
+
+
+@functools.cache
+def hook_folder() -> Path | None:
+    """A folder in which libcuda.so.1 is the hook, with NVIDIA's driver behind it."""
+    driver = loaded_library("libcuda.so") if has_driver() else None
+    if driver is None:
+        return None
+    folder = _scratch() / "hook"
+    folder.mkdir()
+    hook = PACKAGE / "lib" / "hook" / DRIVER
+    links = {DRIVER: hook, "libcuda.so": hook, REAL_DRIVER: driver}
+    for name, target in {**links, "libdormant.so": recorder_library()}.items():
+        (folder / name).symlink_to(target)
+    return folder
+
+
+def prepend_path(environ: MutableMapping[str, str], name: str, folder: Path) -> None:
+    environ[name] = os.pathsep.join(filter(None, [str(folder), environ.get(name)]))
+
+
+def preload(environ: MutableMapping[str, str], libraries: Sequence[Path]) -> None:
+    """Add to LD_PRELOAD. The user's own entries stay first, as sanitizers insist."""
+    for name in ("LD_PRELOAD", "DORMANT_PRELOAD"):
+        present = environ.get(name, "")
+        added = [str(library) for library in libraries if str(library) not in present]
+        environ[name] = ":".join(filter(None, [present, *added]))

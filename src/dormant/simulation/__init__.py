@@ -1,0 +1,1 @@
+"""Simulated machines. The driver, runtime and NVML themselves are in native/simulation."""
