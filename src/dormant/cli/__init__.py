@@ -1,0 +1,68 @@
+"""The command line. Each command is a module with `configure(parser)` and `main(arguments)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import DormantError
+from . import explain, imports, report, run
+
+COMMANDS = (imports, run, report, explain)
+USAGE_OR_FAULT = 2
+INTERRUPTED = 130
+
+EXIT_STATUS = """\
+exit status:
+  0  no error was found
+  1  at least one was
+  2  wrong usage, or a fault in dormant
+  3  none was found, but there is no verdict: the command failed, or observations were lost
+"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dormant",
+        description="Names the line that starts the GPU driver too early. Needs no GPU.",
+        epilog=EXIT_STATUS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"dormant {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        summary, _, examples = (command.__doc__ or "").partition("\n\n")
+        subparser = commands.add_parser(
+            command.__name__.rpartition(".")[2],
+            help=summary.strip(),
+            description=summary,
+            epilog=examples,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # an abbreviation would stop working when an option is added
+        )
+        command.configure(subparser)
+        subparser.set_defaults(main=command.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = arguments.main(arguments)
+        sys.stdout.flush()
+    except DormantError as error:
+        print(f"dormant: {error}", file=sys.stderr)
+        return USAGE_OR_FAULT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return USAGE_OR_FAULT
+    except Exception:  # left alone, Python would exit with 1, which means a finding
+        import traceback
+
+        traceback.print_exc()
+        print("dormant: this is a fault in dormant, and there is no verdict", file=sys.stderr)
+        return USAGE_OR_FAULT
+    return status

@@ -1,0 +1,29 @@
+"""Say what a rule means, or list the rules.
+
+example:
+  dormant explain import-init
+"""
+
+import argparse
+import sys
+
+from ..rules.catalogue import RULES, as_markdown, find_rule
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("rule", nargs="?", metavar="RULE")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.rule is None:
+        width = max(map(len, RULES))
+        for rule in RULES.values():
+            print(f"{rule.name:{width}}  {rule.summary}")
+    elif sys.stdout.isatty():
+        from rich.console import Console
+        from rich.markdown import Markdown
+
+        Console().print(Markdown(as_markdown(find_rule(arguments.rule))))
+    else:
+        print(as_markdown(find_rule(arguments.rule)), end="")
+    return 0

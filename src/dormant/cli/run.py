@@ -1,0 +1,63 @@
+"""Watch a command and all its children.
+
+examples:
+  dormant run -- python train.py
+  dormant run --machine 4xh100 -- torchrun --nproc-per-node 4 train.py
+"""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ..diagnose import diagnose
+from ..diagnose.reader import read_run
+from ..errors import DormantError
+from ..launch.supervise import supervise
+from ..launch.watch import Watch
+from .options import Options, add_machine_option, add_report_options, seconds
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND..."
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add_machine_option(parser)
+    parser.add_argument("--record", metavar="DIR", type=Path, help="keep the recording here")
+    parser.add_argument("--timeout", metavar="SECONDS", type=seconds, help="then stop the command")
+    parser.add_argument("--fail-fast", action="store_true", help="stop it at the first error")
+    parser.add_argument("--keep-status", action="store_true", help="exit with its own status")
+    add_report_options(parser, "stderr")
+
+
+def _error_detector(watch: Watch, options: Options) -> Callable[[], bool]:
+    judged: dict[str, int] = {}
+
+    def found_an_error() -> bool:
+        nonlocal judged
+        if (sizes := watch.sizes()) == judged:
+            return False
+        judged = sizes
+        return options.policy.apply(diagnose(read_run(watch.path))).exit_status == 1
+
+    return found_an_error
+
+
+def main(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise DormantError("no command to run. For example: dormant run -- python train.py")
+    options = Options(arguments)
+    machine = options.machine()
+    with contextlib.ExitStack() as stack:
+        folder = arguments.record or stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="dormant-", ignore_cleanup_errors=True)
+        )
+        watch = Watch(Path(folder), machine, command)
+        detector = _error_detector(watch, options) if arguments.fail_fast else None
+        status = supervise(watch, command, arguments.timeout, detector)
+        verdict = options.deliver(diagnose(read_run(watch.path)), sys.stderr)
+    if arguments.keep_status:
+        return status if status >= 0 else 128 - status  # as a shell reports a signal
+    return verdict

@@ -1,0 +1,146 @@
+"""Finds the line to change on a stack."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from ..calls import CALLS, NOTHING, QUERY, Call
+from ..rules.findings import Finding, Frame, Related, Severity, Stack
+from .recording import Event, Process, Run
+
+NOWHERE = Frame("", 0)
+
+
+def own_frames(event: Event) -> Stack:
+    """The event's stack, less the frames that its process only inherited from a fork."""
+    stack, inherited = event.stack or (), event.process.fork_stack
+    shared = 0
+    for frame, other in zip(stack, inherited, strict=False):
+        if (frame.path, frame.function) != (other.path, other.function):
+            break
+        shared += 1
+    return stack[shared:]
+
+
+def is_importing(event: Event) -> bool:
+    return any(frame.is_importlib for frame in own_frames(event))
+
+
+def entry_call(event: Event) -> Call | None:
+    """The row of the framework function that the program itself called, if it has one."""
+    entry = None
+    for frame in event.stack or ():
+        if not frame.is_framework or frame.is_body:
+            entry = entry if frame.is_standard_library else None
+        elif entry is None:
+            # torch.cuda.memory.empty_cache goes by torch.cuda.empty_cache.
+            homes = frame.module, frame.module.rpartition(".")[0]
+            entry = next((CALLS[n] for h in homes if (n := f"{h}.{frame.function}") in CALLS), None)
+    return entry
+
+
+def is_harmless_alone(event: Event) -> bool:
+    """It reached the driver only because that was already up."""
+    entry = entry_call(event)
+    return entry is not None and entry.effect in (NOTHING, QUERY)
+
+
+def call_name(event: Event) -> str:
+    """What to call the event in a message: by a name that the reader may know."""
+    entry = entry_call(event)
+    if entry and "._" not in entry.name:
+        return f"{entry.name}()"
+    public = {
+        "_lazy_init": f"the first use of torch.{event.backend}",
+        "_engine_run_backward": "backward()",
+        "_xpu_getDeviceCount": "counting the devices",
+        "__enter__": "torch.cuda.device()",
+    }
+    return public.get(event.name.rpartition(".")[2], f"{event.name}()")
+
+
+def has_committed(events: list[Event]) -> bool:
+    """Whether the program itself, outside any import, has chosen a device or put data on one."""
+    return any(
+        event.kind == "call"
+        and (event.fields.get("commits") or event.role in ("selects", "enters"))
+        and not is_importing(event)
+        for event in events
+    )
+
+
+@dataclass(frozen=True)
+class Blame:
+    run: Run
+
+    def _can_change(self, frame: Frame) -> bool:
+        is_target = frame.package == (self.run.target or "").partition(".")[0]
+        return not frame.is_standard_library and (is_target or not frame.is_framework)
+
+    def _with_no_source(self, process: Process) -> Frame:
+        ends = (event for event in process.events if event.kind == "imported")
+        origin = next((end.fields.get("origin") for end in ends), None)
+        if origin:
+            return Frame(origin, 1 if origin.endswith(".py") else 0, "", self.run.target or "")
+        return Frame(process.program, 0)
+
+    def innermost(self, stack: Stack | None, process: Process) -> Frame:
+        frames = [frame for frame in stack or () if not frame.is_importlib]
+        changeable = [frame for frame in frames if self._can_change(frame)]
+        # Generated code, such as a dataclass's __init__, has no line that anyone can edit.
+        in_files = [frame for frame in changeable if frame.is_main or frame.path[:1] != "<"]
+        return (in_files or changeable or frames or [self._with_no_source(process)])[-1]
+
+    def line(self, event: Event) -> Frame:
+        return self.innermost(event.stack, event.process)
+
+    def import_statement(self, stack: Stack, trimmed: bool = False) -> Frame | None:
+        """The innermost statement that runs because its module is being imported.
+
+        `trimmed` is for a traceback, from which Python removes importlib's frames.
+        """
+        found, in_statement = None, False
+        padded = (NOWHERE, *stack, NOWHERE)
+        for before, frame, after in zip(padded, stack, padded[2:], strict=False):
+            if frame.function != "<module>":
+                in_statement = in_statement and frame.is_body
+            elif frame.is_main:  # only where it imports a framework module that is to blame
+                in_statement = after.is_importlib and self._can_change(frame)
+            else:
+                is_loaded = before.is_importlib or before.function == "exec_module"
+                is_imported = is_loaded or (trimmed and not frame.path.startswith("<"))
+                in_statement = is_imported and self._can_change(frame)
+            found = frame if in_statement else found
+        return found
+
+    def _is_users(self, frame: Frame) -> bool:
+        if frame.is_installed or frame.is_standard_library:
+            return False
+        return frame.is_main or PurePath(frame.path).is_relative_to(self.run.folder)
+
+    def related(self, event: Event, message: str) -> Related:
+        return Related(self.line(event), message)
+
+    def finding(
+        self,
+        rule: str,
+        event: Event,
+        *,
+        message: str,
+        breaks: str,
+        help: str,
+        frame: Frame | None = None,
+        related: tuple[Related, ...] = (),
+        severity: Severity = "error",
+        victim: Process | None = None,
+    ) -> Finding:
+        frame = frame or self.line(event)
+        whole = event.stack or ()
+        way = whole[: whole.index(frame)] if frame in whole else ()
+        users = [i for i, step in enumerate(way) if self._is_users(step)]
+        if users and not self._is_users(frame):
+            verb = "imports" if whole[users[-1] + 1].is_importlib else "reaches"
+            related = (Related(way[users[-1]], f"your code {verb} it here"), *related)
+        stack = tuple(step for step in whole if not step.is_importlib)
+        # Under `imports` the processes are dormant's own, and their number says nothing.
+        processes = frozenset([] if self.run.target else [victim or event.process])
+        return Finding(rule, message, breaks, help, frame, stack, related, severity, processes)

@@ -1,0 +1,45 @@
+"""Device calls that failed, and what had started the driver before them."""
+
+from ..rules.findings import Frame
+from .blame import Blame
+from .recording import Event
+
+NOT_INITIALIZED = 3
+CODES = {
+    1: "invalid argument",
+    2: "out of memory",
+    NOT_INITIALIZED: "initialization error",
+    100: "no CUDA-capable device is detected",
+    101: "invalid device ordinal",
+    201: "invalid device context",
+    801: "operation not supported",
+}
+
+
+def error_text(failure: Event) -> str:
+    code = failure.fields.get("code")
+    if code is None:
+        return '"{}"'.format(str(failure.fields.get("message")).partition(". ")[0])
+    return f"error {code} ({CODES[code]})" if code in CODES else f"error {code}"
+
+
+def describe_failure(failure: Event) -> str:
+    caller = failure.name if failure.is_native else "torch"
+    return f"{caller} failed here with {error_text(failure)}"
+
+
+def place(frame: Frame) -> str:
+    return f"{frame.path}:{frame.line}" if frame.line else frame.path
+
+
+def last_failure(blame: Blame) -> str:
+    """A sentence on the last device call that failed, beside the earlier initialiser."""
+    failure = max(blame.run.events("failure"), key=lambda event: event.time, default=None)
+    if failure is None:
+        return ""
+    where = place(blame.line(failure))
+    text = f"A device call had failed at {where}, with {error_text(failure)}."
+    starts = (e for e in failure.process.history_of(failure.backend) if e.initialises)
+    if (start := next(starts, None)) and place(blame.line(start)) != where:
+        text += f" The driver was first started at {place(blame.line(start))}."
+    return text

@@ -1,0 +1,101 @@
+"""What a run did not see. A loss is a problem; what was never to be seen is a limit."""
+
+import signal
+from collections.abc import Iterator
+
+from ..rules.findings import Report
+from .blame import Blame
+from .failures import place
+from .recording import Outcome, Run
+from .visibility import Visibility
+
+LIMITS = {
+    "kernel": "GPU kernels were skipped, first at {place}: values computed on the device are wrong",
+    "function": "the simulated machine does not model {name}, which failed at {place}",
+    "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
+    "and errors were not",
+}
+PROBLEMS = {
+    "budget": "{process} made so many device calls during imports that later ones were not traced",
+    "child": "the command that {name}() started at {place} was not watched, because the program "
+    "had cleared its environment",
+    "wrapper": "{name} could not be watched",
+}
+
+
+def describe_status(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
+
+
+def describe_outcome(subject: str, outcome: Outcome) -> str:
+    if outcome.stopped == "timeout":
+        return f"{subject} timed out after {outcome.detail}"
+    if outcome.stopped:
+        return f"{subject} was stopped at the first error, as --fail-fast asks"
+    return f"{subject} {describe_status(outcome.status)} {outcome.detail}".rstrip()
+
+
+def _losses(run: Run) -> Iterator[str]:
+    yield from run.damage
+    if run.outcome is None:
+        yield f"the recording of {run.program} has no end: it still runs, or dormant was killed"
+    if not run.processes:
+        yield f"nothing was recorded: {run.program} loaded neither of dormant's recorders"
+    for process in run.processes:
+        calls = [event for event in process.events if event.kind == "call"]
+        if process.is_python and "python" not in process.levels and calls:
+            yield (
+                f"{process} used the device, but only its driver calls were seen. The Python "
+                "recorder needs Python 3.10 or later, without -I, -E or -S."
+            )
+        start = next((event for event in process.history if event.initialises), None)
+        if start and start.stack is None:
+            yield f"{process} started the driver from an unknown line: another thread kept the GIL"
+
+
+def _blind_spots(run: Run) -> Iterator[str]:
+    if not run.has_native:
+        yield (
+            "dormant's native libraries are not installed, so it saw only torch's Python calls, "
+            "and no child that was given an environment of its own"
+        )
+    for event in run.events("framework"):
+        if not event.fields["cuda"] and (run.machine != "real" or not run.devices):
+            yield (
+                f"{event.name} {event.fields['version']} is built without CUDA, so code that runs "
+                "only where there is a GPU was not reached"
+            )
+    if run.machine == "real" and not run.devices:
+        yield "this machine has no accelerator, so code that needs one was not reached"
+    visibility = Visibility(run, "cuda")
+    if run.processes and any(run.devices.values()):
+        environ = run.processes[0].environ
+        if visibility.variable in environ and visibility.view(environ).count == 0:
+            yield (
+                f"{visibility.variable}={environ[visibility.variable]!r} hid every GPU from the "
+                "start, so code that needs one may not have been reached"
+            )
+
+
+def find_gaps(blame: Blame) -> Report:
+    run = blame.run
+    report = Report(run.machine, problems=list(_losses(run)), limits=list(_blind_spots(run)))
+    told = set()
+    for gap in run.events("gap"):
+        kind = gap.fields["kind"]
+        if (kind, gap.name) not in told:  # once, however many ranks there are
+            told.add((kind, gap.name))
+            texts = report.limits if kind in LIMITS else report.problems
+            template = LIMITS.get(kind) or PROBLEMS.get(kind, "{process} was not fully watched")
+            texts.append(
+                template.format(name=gap.name, place=place(blame.line(gap)), process=gap.process)
+            )
+
+    survivors = {p.pid: p for p in run.processes if run.outcome and p.pid in run.outcome.survivors}
+    for process in survivors.values():
+        texts = report.problems if process.is_python or process.events else report.limits
+        texts.append(f"{process} outlived the command, and what it does next is not judged")
+    return report

@@ -1,0 +1,94 @@
+"""The rule late-visibility."""
+
+from collections.abc import Iterator
+
+from ..rules.catalogue import LATE_VISIBILITY
+from ..rules.findings import Finding
+from .blame import Blame, call_name, has_committed
+from .fork_after_init import spoiled_uses
+from .recording import Event, Process
+from .visibility import View, Visibility
+
+# Libraries start these on their own account, so they show nothing of what the program meant.
+HELPER_PROGRAMS = {"sh", "uname", "file", "ldconfig", "lscpu", "git", "which", "objdump", "getconf"}
+HELPER_PROGRAMS |= {"cc", "gcc", "g++", "c++", "clang", "nvcc", "ptxas", "ninja", "ld"}
+
+
+def _asks_driver(event: Event, earlier: list[Event], frozen: View) -> bool:
+    if event.kind != "call" or event.role == "wakes":
+        return False
+    if event.role == "counts":  # torch counts through the driver once it has started it itself
+        return event.fields.get("count") == frozen.count and any(
+            e.role == "starts" for e in earlier
+        )
+    return event.initialises or event.fields["effect"] == "use"
+
+
+def _was_for_a_child(write: Event, visibility: Visibility) -> bool:
+    wanted = visibility.view(write.environ)
+    pending = list(write.process.children)
+    while pending:
+        child = pending.pop()
+        if child.started > write.time:
+            is_program = child.forked_at is None and child.program not in HELPER_PROGRAMS
+            if is_program and visibility.view(child.environ) == wanted:
+                return True
+            if child.program == "sh" or child.forked_at:
+                pending += child.children
+    return False
+
+
+def late_visibility(blame: Blame, process: Process, backend: str) -> Iterator[Finding]:
+    visibility = Visibility(blame.run, backend)
+    history = process.history_of(backend)
+    start = next((event for event in history if event.initialises), None)
+    if start is None or spoiled_uses(process, backend):  # the fork is the deeper cause
+        return
+    ends = [event.time for event in process.events if event.kind == "imported"]
+    frozen = wanted = visibility.view(start.environ)
+    write = None
+    for index in range(history.index(start), len(history)):
+        event = history[index]
+        if ends and event.time > ends[0]:
+            return  # the probe's own trial, which import-init reports
+        if event.kind == "environ" and (view := visibility.view(event.environ)) != wanted:
+            wanted, write = view, event if view != frozen else None
+        elif write and event.process is process and _asks_driver(event, history[:index], frozen):
+            committed = has_committed(history[: history.index(write)])
+            yield _finding(blame, visibility, start, write, event, committed)
+            write = None
+
+
+def _finding(
+    blame: Blame, visibility: Visibility, start: Event, write: Event, use: Event, committed: bool
+) -> Finding:
+    value = write.fields.get("value")
+    change = f"unsetting {write.name}" if value is None else f"{write.name}={value!r}"
+    devices = f"wanted {visibility.view(write.environ)}, got {visibility.view(start.environ)}"
+    used = blame.related(use, "the driver is used here")
+    if committed:
+        culprit = write
+        message = f"{change} comes after the program has begun to use the device: {devices}"
+        related = (blame.related(start, "the driver was started here"), used)
+        help = (
+            f"Set {write.name} before the first use of the device. To change device later, use "
+            f"torch.{start.backend}.set_device(); to give the value to a child, pass env=."
+        )
+    else:
+        culprit = start
+        message = f"{call_name(start)} starts {visibility.driver} before {change}: {devices}"
+        related = (blame.related(write, "the variable is changed here, too late"), used)
+        help = (
+            f"Make this call after {write.name} is set, or ask without starting the driver: "
+            f"torch.{start.backend}.device_count() does."
+        )
+    return blame.finding(
+        LATE_VISIBILITY.name,
+        culprit,
+        message=message,
+        breaks="The driver reads the variable only once, so the process runs on the wrong devices.",
+        help=help,
+        related=related,
+        severity="warning" if _was_for_a_child(write, visibility) else "error",
+        victim=use.process,
+    )

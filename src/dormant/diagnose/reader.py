@@ -1,0 +1,200 @@
+"""Loads recordings. Whatever is damaged is named, and the rest is still read."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import DormantError
+from ..hardware.device import Device
+from ..record.journal import FORMAT_VERSION
+from ..rules.findings import Frame, Stack
+from .recording import Event, Outcome, Process, Run
+
+RUN_SUFFIX = ".run.jsonl"
+NULL = type(None)
+
+# The fields of each event that are read, and their types. One that allows NULL may be left out.
+COMMON: dict[str, Any] = {"level": str, "time": int, "backend": (str, NULL)}
+COUNT: dict[str, Any] = {"count": (int, NULL), "environ": (dict, NULL)}
+SCHEMA: dict[str, dict[str, Any]] = {
+    "run": {"version": int, "machine": str, "program": str, "target": (str, NULL), "folder": str}
+    | {"native": bool, "devices": dict},
+    "outcome": {"status": int, "stopped": (str, NULL), "detail": str, "survivors": list}
+    | {"sizes": dict},
+    "start": {**COMMON, "version": int, "pid": int, "parent": int, "python": bool, "program": str}
+    | {"forked_at": (int, NULL), "environ": (dict, NULL)},
+    "call": {**COMMON, **COUNT, "name": str, "effect": str, "device": (int, NULL)},
+    "cached": {**COMMON, "name": str, "count": int, "environ": dict},
+    "failure": {**COMMON, "name": str, "code": (int, NULL), "message": (str, NULL)},
+    "context": {**COMMON, "device": int, "named": bool},
+    "environ": {**COMMON, "name": str, "value": (str, NULL)},
+    "import": {**COMMON, "name": str},
+    "framework": {**COMMON, "name": str, "version": str, "cuda": bool},
+    "gap": {**COMMON, "kind": str},
+    "importing": COMMON,
+    "imported": {**COMMON, "error": (str, NULL), "missing": (str, NULL), "origin": (str, NULL)},
+    "absent": {**COMMON, "name": str, "installed": bool},
+    "symptoms": {**COMMON, "fork_error": (str, NULL), "mask": str, "driver_count": (int, NULL)},
+}
+
+
+def _stack(frames: Any) -> Stack | None:
+    if frames is None:
+        return None
+    stack = [Frame(*frame) for frame in reversed(frames)]
+    if any(tuple(map(type, frame)) != (str, int, str, str, bool) for frame in stack):
+        raise ValueError("not a frame")
+    if any(frame.module == "_dormant.record.probe" for frame in stack[:2]):
+        stack = stack[1:] if stack[0].is_main else stack  # the line that started the probe
+    return tuple(frame for frame in stack if frame.package != "_dormant")
+
+
+def _parse(line: bytes, path: Path) -> dict[str, Any]:
+    record: dict[str, Any] = json.loads(line.decode(errors="surrogateescape"))
+    if record["event"] in ("run", "start") and record["version"] > FORMAT_VERSION:
+        raise DormantError(
+            f"{path} has format version {record['version']}, and this dormant reads up to "
+            f"{FORMAT_VERSION}. Upgrade dormant to read it."
+        )
+    if not all(isinstance(record.get(key), kind) for key, kind in SCHEMA[record["event"]].items()):
+        raise ValueError("a field of the wrong type")
+    if not all(isinstance(value, str) for value in (record.get("environ") or {}).values()):
+        raise ValueError("a variable that is not text")
+    record["stack"] = _stack(record.get("stack", ()))
+    return record
+
+
+def _records(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
+    try:
+        lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
+    except OSError as error:
+        damage.append(f"cannot read {path}: {error.strerror}")
+        return
+    bad = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            if line.strip():
+                yield _parse(line, path)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            bad.append(number)
+    if bad:
+        more = f" and {len(bad) - 1} more" if bad[1:] else ""
+        damage.append(f"{path} is damaged at line {bad[0]}{more}")
+
+
+def _read_processes(path: Path, damage: list[str]) -> list[Process]:
+    processes: list[Process] = []
+    for record in _records(path, damage):
+        level = record.get("level", "")
+        if record["event"] == "start":
+            # The native recorder starts first, and the Python one then joins the same program.
+            if not processes or level == "native" or level in processes[-1].levels:
+                processes.append(
+                    Process(
+                        pid=record["pid"],
+                        parent_pid=record["parent"],
+                        started=record["time"],
+                        program=record["program"],
+                        is_python=record["python"],
+                        environ=record.get("environ") or {},
+                        forked_at=record.get("forked_at"),
+                    )
+                )
+            processes[-1].levels.add(level)
+            processes[-1].fork_stack = record["stack"] or ()
+        elif processes and "time" in SCHEMA[record["event"]]:
+            event = Event(record["event"], record["time"], record, record["stack"], processes[-1])
+            processes[-1].events.append(event)
+        else:
+            damage.append(f"{path} does not begin with the start of a process")
+            break
+    return processes
+
+
+def _link(processes: list[Process]) -> None:
+    """Join children to parents, and replay the writes to the environment."""
+    latest: dict[int, list[Process]] = {}
+    for process in processes:
+        born = process.forked_at or process.started
+        earlier = [p for p in latest.get(process.parent_pid, ()) if p.started <= born]
+        if earlier:
+            process.parent = earlier[-1]
+            process.parent.children.append(process)
+        latest.setdefault(process.pid, []).append(process)
+
+        if process.parent and process.forked_at and "native" not in process.levels:
+            inherited = process.inherited
+            process.environ = inherited[-1].environ if inherited else process.parent.environ
+        environ = process.environ
+        for event in process.events:
+            if event.kind == "environ":
+                environ = {name: value for name, value in environ.items() if name != event.name}
+                if event.fields.get("value") is not None:
+                    environ[event.name] = event.fields["value"]
+            event.environ = environ
+
+
+def _devices(described: dict[str, Any]) -> dict[str, list[Device]]:
+    inventory = {vendor: [Device(**d) for d in devices] for vendor, devices in described.items()}
+    for device in (device for devices in inventory.values() for device in devices):
+        major, minor = device.compute_capability or (0, 0)
+        device.compute_capability = int(major), int(minor)
+        device.physical_index, device.uuid = int(device.physical_index), str(device.uuid or "")
+    return inventory
+
+
+def read_run(path: Path) -> Run:
+    """Read the run whose launcher wrote `path`."""
+    damage: list[str] = []
+    records = {record["event"]: record for record in _records(path, damage)}
+    try:
+        head = records["run"]
+        details = head["machine"], head["program"], head.get("target"), head["folder"]
+        run = Run(*details, head["native"], _devices(head["devices"]), damage=damage)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise DormantError(f"{path} is not the start of a dormant recording") from None
+
+    name = path.name.removesuffix(RUN_SUFFIX)
+    files = {f.name: f for f in path.parent.glob("*.jsonl") if f.name.startswith(f"{name}.")}
+    del files[path.name]
+    for file in files.values():
+        run.processes += _read_processes(file, damage)
+    run.processes.sort(key=lambda process: process.started)
+    _link(run.processes)
+
+    if not (path.parent / f"{name}.intact").exists():
+        damage.append(f"some events could not be written to {path.parent}. Is its disk full?")
+    if end := records.get("outcome"):
+        run.outcome = Outcome(end["status"], end.get("stopped"), end["detail"], end["survivors"])
+        for file_name, size in end["sizes"].items():
+            if file_name not in files:
+                damage.append(f"{path.parent / file_name} is missing")
+            elif not isinstance(size, int) or files[file_name].stat().st_size < size:
+                damage.append(f"{files[file_name]} has been cut short")
+    return run
+
+
+def read_folders(folders: Sequence[Path]) -> list[Run]:
+    paths: dict[Path, Path] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise DormantError(
+                f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist"
+            )
+        found = sorted(folder.rglob(f"*{RUN_SUFFIX}"))
+        if not found:
+            raise DormantError(
+                f"{folder} holds no recording. `dormant run --record DIR` makes one."
+            )
+        paths.update({path.resolve(): path for path in found})
+    runs = [read_run(path) for path in paths.values()]
+
+    names = {path.name.partition(".")[0] for path in paths}
+    runs[0].damage += [
+        f"{file} belongs to no run that is recorded beside it"
+        for folder in folders
+        for file in sorted(folder.rglob("*.jsonl"))
+        if file.name.partition(".")[0] not in names
+    ]
+    return runs

@@ -1,0 +1,112 @@
+"""A recording in memory: runs, their processes, and their events."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..calls import CONTEXT, INITIALISE
+from ..hardware.device import Device
+from ..rules.findings import Stack
+
+
+@dataclass(eq=False)
+class Event:
+    kind: str
+    time: int
+    fields: Mapping[str, Any]
+    stack: Stack | None  # None when it could not be read
+    process: "Process"
+    environ: Mapping[str, str] = field(default_factory=dict)  # the watched variables, just after
+
+    @property
+    def name(self) -> str:
+        return str(self.fields.get("name"))
+
+    @property
+    def backend(self) -> str:
+        return str(self.fields.get("backend", "cuda"))
+
+    @property
+    def role(self) -> str:
+        return str(self.fields.get("role", ""))
+
+    @property
+    def is_native(self) -> bool:
+        return bool(self.fields["level"] == "native")
+
+    @property
+    def initialises(self) -> bool:
+        """It starts the driver, or would have if nothing had before."""
+        return self.kind == "call" and self.fields["effect"] in (INITIALISE, CONTEXT)
+
+
+@dataclass(eq=False)
+class Process:
+    """One program in one process: exec starts another."""
+
+    pid: int
+    parent_pid: int
+    started: int
+    program: str
+    is_python: bool
+    environ: Mapping[str, str]  # at its start
+    forked_at: int | None  # None after exec
+    levels: set[str] = field(default_factory=set)  # the recorders that were at work in it
+    fork_stack: Stack = ()
+    events: list[Event] = field(default_factory=list)
+    parent: "Process | None" = None
+    children: list["Process"] = field(default_factory=list)
+
+    @cached_property
+    def inherited(self) -> list[Event]:
+        """What its ancestors had done by the time that they forked it."""
+        if self.forked_at is None or self.parent is None:
+            return []
+        return [event for event in self.parent.history if event.time <= self.forked_at]
+
+    @cached_property
+    def history(self) -> list[Event]:
+        return self.inherited + self.events
+
+    @property
+    def backends(self) -> list[str]:
+        return list(dict.fromkeys(e.backend for e in self.history if e.kind == "call"))
+
+    def history_of(self, backend: str) -> list[Event]:
+        return [e for e in self.history if e.backend == backend or e.kind == "environ"]
+
+    def __str__(self) -> str:
+        return f"process {self.pid} ({self.program})"
+
+
+@dataclass
+class Outcome:
+    status: int
+    stopped: str | None
+    detail: str
+    survivors: list[int]
+
+
+@dataclass
+class Run:
+    machine: str
+    program: str
+    target: str | None  # the module under `dormant imports`
+    folder: str  # where it was started
+    has_native: bool
+    devices: Mapping[str, Sequence[Device]]  # by vendor
+    outcome: Outcome | None = None
+    processes: list[Process] = field(default_factory=list)  # in the order of their start
+    damage: list[str] = field(default_factory=list)
+
+    @property
+    def probe(self) -> Process | None:
+        """The process that imported the target. `--python` may have been a wrapper around it."""
+        if self.target is None:
+            return None
+        reporting = (p for p in self.processes if any(e.kind == "importing" for e in p.events))
+        return next(reporting, None)
+
+    def events(self, kind: str) -> Iterator[Event]:
+        return (e for process in self.processes for e in process.events if e.kind == kind)

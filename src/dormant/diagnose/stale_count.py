@@ -1,0 +1,65 @@
+"""The rule stale-count."""
+
+from collections.abc import Iterator
+
+from ..rules.catalogue import STALE_COUNT
+from ..rules.findings import Finding, Related
+from .blame import Blame
+from .recording import Event, Process
+from .visibility import Visibility
+
+
+def stale_count(blame: Blame, process: Process, backend: str) -> Iterator[Finding]:
+    visibility = Visibility(blame.run, backend)
+
+    def expected(count: Event) -> int | None:
+        return visibility.view(count.fields.get("environ") or {}).count
+
+    started = None  # what the driver froze, once torch counts through it
+    filler = write = None
+    for event in process.history_of(backend):
+        answer = event.fields.get("count")
+        if event.kind == "environ" and event.name in visibility.variables:
+            write = event
+        elif event.role == "starts" and started is None:
+            first = next((e for e in process.history_of(backend) if e.initialises), event)
+            started = visibility.view(first.environ)
+        elif answer is None:
+            continue
+        elif expected(event) in (answer, None):
+            if event.kind == "call" and not (filler and filler.fields["count"] == answer):
+                filler = event
+        elif event.process is process and write and not (started and started.count == answer):
+            if event.kind == "cached":
+                yield _finding(blame, event, write, None, expected(event))
+            elif filler and filler.fields["count"] == answer:
+                yield _finding(blame, filler, write, event, expected(event))
+
+
+def _finding(
+    blame: Blame, filler: Event, write: Event, use: Event | None, expected: int | None
+) -> Finding:
+    related: list[Related] = []
+    if write.stack:  # the probe's own write and recount have no place in the user's code
+        related.append(blame.related(write, "the variable is changed here"))
+    if use and use.stack:
+        related.append(blame.related(use, "the old count is given here"))
+    if use:
+        help = (
+            "Set the variable before this line, or call "
+            f"{filler.name}.cache_clear() after setting it. torch 2.14 keeps no such cache."
+        )
+    else:
+        help = f"Remove the cache from {filler.name}(), or clear it when the variable changes."
+    return blame.finding(
+        STALE_COUNT.name,
+        filler,
+        message=(
+            f"{filler.name}() caches the device count here: after {write.name}="
+            f"{write.fields.get('value')!r} it answers {filler.fields['count']} "
+            f"where {expected} is right"
+        ),
+        breaks="Code that trusts the count starts too many workers, or asks for a missing device.",
+        help=help,
+        related=tuple(related),
+    )

@@ -1,0 +1,51 @@
+"""Which physical devices a process's variables stood for, on the machine that was recorded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..hardware.device import Device
+from ..hardware.vendors import BUILT_IN
+from .recording import Run
+
+# Where the hardware could not be listed, values are compared as if there were this many devices.
+UNLISTED_DEVICES = 16
+
+
+@dataclass(frozen=True)
+class View:
+    """The visible devices, by physical index; or the raw value, where only a driver can tell."""
+
+    devices: tuple[int, ...] | str
+
+    def __str__(self) -> str:
+        if isinstance(self.devices, str):
+            return self.devices
+        plural = "s" * (len(self.devices) > 1)
+        return f"device{plural} {','.join(map(str, self.devices))}" if self.devices else "no device"
+
+    @property
+    def count(self) -> int | None:
+        return None if isinstance(self.devices, str) else len(self.devices)
+
+
+class Visibility:
+    def __init__(self, run: Run, backend: str) -> None:
+        candidates = [vendor for vendor in BUILT_IN if vendor.kind == backend]
+        self.driver = f"the {backend.upper()} driver"
+        self._vendor = min(candidates, key=lambda v: v.name not in run.devices, default=None)
+        self.variables = self._vendor.variables if self._vendor else ()
+        self.variable = self.variables[0] if self.variables else "the visible devices"
+        self._installed = run.devices.get(self._vendor.name if self._vendor else "")
+        self._unlisted = [Device(kind=backend, physical_index=i) for i in range(UNLISTED_DEVICES)]
+
+    def view(self, environ: Mapping[str, str]) -> View:
+        if self._vendor is None:
+            return View("unknown devices")
+        value = environ.get(self.variable)
+        if self._installed is None and (value is None or not value.replace(",", "").isdecimal()):
+            return View("all devices" if value is None else repr(value))
+        installed = self._unlisted if self._installed is None else self._installed
+        selection = self._vendor.select(installed, environ)
+        if not selection.certain and not selection.devices:
+            return View(repr(value))
+        return View(tuple(device.physical_index for device in selection.devices))

@@ -1,0 +1,1 @@
+"""Starts programs on a machine, under the recorder."""

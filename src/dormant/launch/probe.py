@@ -1,0 +1,96 @@
+"""Imports one module in a fresh interpreter, under the recorder."""
+
+import re
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import native
+from ..errors import DormantError
+from ..simulation.machines import Machine
+from .supervise import start, stop
+from .watch import Watch
+
+PROBE = "from _dormant.record.probe import main; main()"
+# A line of faulthandler's dump, which lists the innermost frame first.
+DUMPED_FRAME = re.compile(r'^  File "(?!<)(.+)", line (\d+) in ', re.MULTILINE)
+
+
+def _last_words(output: str) -> str:
+    dump = output.rpartition("(most recent call first)")[2]
+    if dump != output and (frame := DUMPED_FRAME.search(dump)):
+        return f"at {frame[1]}:{frame[2]}"
+    lines = output.strip().splitlines()
+    return f"after printing: {lines[-1][:300]}" if lines else ""
+
+
+@dataclass
+class Prober:
+    python: str
+    folder: Path
+    timeout: float
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def check_interpreter(self) -> None:
+        output = self._ask("-c", "import sys; print('\\nsupported', sys.version_info >= (3, 10))")
+        if "supported True" not in output.splitlines():
+            raise DormantError(f"{self.python} is not Python 3.10 or later")
+
+    def submodules(self, package: str) -> list[str]:
+        # As -c, so that the working folder is on the path, and not the script's.
+        source = (native.PACKAGE / "record" / "submodules.py").read_text(encoding="utf-8")
+        return re.findall(r"^submodule (\S+)$", self._ask("-c", source, package), re.MULTILINE)
+
+    def _ask(self, *arguments: str) -> str:
+        try:
+            answer = subprocess.run(
+                [self.python, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                check=False,
+            )
+        except OSError as error:
+            raise DormantError(f"cannot run {self.python}: {error.strerror}") from error
+        if answer.returncode:
+            said = _last_words(answer.stderr.decode(errors="replace"))
+            raise DormantError(
+                f"{self.python} exited with status {answer.returncode} {said}".strip()
+            )
+        return answer.stdout.decode(errors="replace")
+
+    def probe(self, module: str, machine: Machine) -> Path:
+        """Returns the launcher's file of the recording."""
+        command = [self.python, "-c", PROBE, module]
+        watch = Watch(Path(tempfile.mkdtemp(dir=self.folder)), machine, command, target=module)
+        with tempfile.TemporaryFile(dir=self.folder) as log:
+            process = start(
+                watch,
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # an import must not prompt on the user's terminal
+            )
+            ended = self._wait(process)
+            if not ended and hasattr(signal, "SIGUSR2"):
+                process.send_signal(signal.SIGUSR2)  # makes it say where it is
+                time.sleep(0.2)
+            stop(watch, process, grace=0.5)
+            log.seek(0)
+            detail = _last_words(log.read().decode(errors="replace"))
+        if ended:
+            watch.finish(process.returncode, detail=detail)
+        else:
+            watch.finish(process.returncode, "timeout", f"{self.timeout:g} s {detail}".strip())
+        return watch.path
+
+    def _wait(self, process: "subprocess.Popen[bytes]") -> bool:
+        deadline = time.monotonic() + self.timeout
+        while process.poll() is None:
+            if time.monotonic() > deadline or self.cancelled.wait(0.01):
+                return False
+        return True

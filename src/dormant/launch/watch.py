@@ -1,0 +1,107 @@
+"""One recorded run: its environment, and the launcher's own file in the recording."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import native
+from ..errors import DormantError
+from ..hardware.device import Device
+from ..hardware.vendors import BUILT_IN, NVIDIA
+from ..ranks import RANK_VARIABLES
+from ..record.journal import FORMAT_VERSION, host_name, start_ticks
+from ..simulation.machines import Machine
+from .choice import real_hardware
+
+# Nothing else of the environment is ever recorded.
+WATCHED = (*dict.fromkeys(name for v in BUILT_IN for name in v.variables), *RANK_VARIABLES)
+
+
+def _inventory(machine: Machine) -> dict[str, Sequence[Device]]:
+    if machine.is_real:
+        return {vendor.name: devices for vendor, devices in real_hardware()}
+    return {NVIDIA.name: machine.devices()}
+
+
+def machine_environment(machine: Machine) -> dict[str, str]:
+    """This process's environment, changed to run on `machine` with the recorders ready to load."""
+    environ = dict(os.environ)
+    boot = native.package_folder() / "record" / "boot"
+    environ.update(DORMANT_BOOT=str(boot), DORMANT_WATCH=",".join(WATCHED))
+    native.prepend_path(environ, "PYTHONPATH", boot)
+
+    # With no driver to hide, this host is a truer machine without a GPU than any simulated one.
+    if machine.gpus or (not machine.is_real and native.has_driver()):
+        machine.install(environ)
+    elif native.is_built():
+        native.preload(environ, [native.recorder_library()])
+        environ.setdefault("CUDA_INJECTION64_PATH", str(native.recorder_library()))
+        if hook := native.hook_folder():
+            native.prepend_path(environ, "LD_LIBRARY_PATH", hook)
+    return environ
+
+
+class Watch:
+    """Every file of a run starts with its name, so many runs can share a folder."""
+
+    def __init__(
+        self, folder: Path, machine: Machine, command: Sequence[str], target: str | None = None
+    ) -> None:
+        self.folder = folder.resolve()
+        self.name = f"{time.strftime('%Y%m%dT%H%M%S')}-{secrets.token_hex(4)}"
+        self.path = self.folder / f"{self.name}.run.jsonl"
+        self.environ = machine_environment(machine)
+        self.environ["DORMANT_RECORD"] = str(self.folder / self.name)
+        inventory = _inventory(machine)
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.folder / f"{self.name}.intact").touch(mode=0o600)
+            self.path.touch(mode=0o600)
+        except OSError as error:
+            raise DormantError(f"cannot record in {folder}: {error.strerror}") from error
+        self._write(
+            event="run",
+            version=FORMAT_VERSION,
+            machine=machine.name,
+            host=host_name(),
+            program=command[0],  # arguments can hold secrets
+            target=target,
+            folder=os.getcwd(),
+            native=native.is_built(),
+            devices={vendor: [vars(d) for d in devices] for vendor, devices in inventory.items()},
+        )
+
+    def _write(self, **fields: object) -> None:
+        try:
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(fields) + "\n")
+        except OSError as error:
+            raise DormantError(f"cannot record in {self.folder}: {error.strerror}") from error
+
+    def sizes(self) -> dict[str, int]:
+        """The size of each process's file."""
+        files = self.folder.glob(f"{self.name}.*.*.*.jsonl")
+        return {file.name: file.stat().st_size for file in files}
+
+    def living(self) -> list[int]:
+        """The recorded processes that are still running."""
+        identities = (map(int, name.split(".")[-3:-1]) for name in self.sizes())
+        return [pid for pid, ticks in identities if ticks and start_ticks(pid) == ticks]
+
+    def finish(self, status: int, stopped: str | None = None, detail: str = "") -> None:
+        """`stopped` says why dormant ended the command, if it did."""
+        self._write(
+            event="outcome",
+            status=status,
+            stopped=stopped,
+            detail=detail,
+            survivors=self.living(),
+            sizes=self.sizes(),
+        )
+
+    def discard(self) -> None:
+        for file in self.folder.glob(f"{self.name}.*"):
+            file.unlink()

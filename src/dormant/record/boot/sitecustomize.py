@@ -1,0 +1,27 @@
+"""Python imports this at start-up, because dormant puts its folder first on PYTHONPATH.
+
+Any Python may get here, so the syntax is that of the oldest.
+"""
+
+import os
+import sys
+
+
+def start_recording(boot):
+    # type: (str) -> None
+    # Under a name of its own: the program may not have dormant, or may have another version.
+    package = type(sys)("_dormant")
+    package.__path__ = [os.path.dirname(os.path.dirname(boot))]
+    sys.modules[package.__name__] = package
+    __import__("_dormant.record.recorder", fromlist=["start"]).start()
+
+
+boot = os.path.dirname(os.path.abspath(__file__))
+sys.path[:] = [entry for entry in sys.path if entry != boot]
+if os.environ.get("DORMANT_RECORD") and sys.version_info >= (3, 10):
+    if "_dormant" not in sys.modules:  # an outer dormant's copy of this file may come next
+        start_recording(boot)
+
+# Hand over to the user's own sitecustomize. If there is none, `site` expects this ImportError.
+itself = sys.modules.pop("sitecustomize")
+__import__("sitecustomize")

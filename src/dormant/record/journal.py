@@ -1,0 +1,93 @@
+"""Appends events to this process's file, which the native recorder shares."""
+
+import os
+import sys
+from os import close, getpid, unlink, write  # bound now, out of reach of the program's mocks
+from os import open as open_file
+from time import monotonic_ns
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+FORMAT_VERSION = 1
+CO_OPTIMIZED = 1  # set on functions, and not on the bodies of modules and classes
+APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), 34, 92, *range(0xD800, 0xE000))}
+
+Frame = tuple[str, int, str, str, bool]
+
+
+def to_json(value: object) -> str:
+    if isinstance(value, str):
+        return f'"{value.translate(ESCAPES)}"'
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{to_json(k)}:{to_json(v)}" for k, v in value.items()]) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(to_json, value)) + "]"
+    return "null" if value is None else str(value)
+
+
+def describe_frame(frame: "FrameType", line: int | None) -> Frame:
+    code, module = frame.f_code, frame.f_globals.get("__name__")
+    is_body = not code.co_flags & CO_OPTIMIZED
+    return code.co_filename, line or 0, code.co_name, module if type(module) is str else "", is_body
+
+
+def stack_from(frame: "FrameType | None") -> tuple[Frame, ...]:
+    """Innermost first, as recordings have it."""
+    frames = []
+    while frame:
+        frames.append(describe_frame(frame, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(frames)
+
+
+def start_ticks(pid: int) -> int:
+    """With the pid, this names a process for good. 0 for one that is gone, and outside Linux."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            state, *fields = stat.read().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return 0
+    return 0 if state == b"Z" else int(fields[18])
+
+
+def host_name() -> str:
+    return os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
+
+
+class Journal:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.follow_process()
+
+    def follow_process(self) -> None:
+        self.pid = getpid()
+        self.path = f"{self.prefix}.{host_name()}.{self.pid}.{start_ticks(self.pid)}.jsonl"
+
+    def write(self, event: str, /, **fields: object) -> None:
+        """One write for each event, and no descriptor left open for the program to trip over."""
+        if getpid() != self.pid:  # forked from C, behind Python's back
+            self.follow_process()
+        record = {"event": event, "level": "python", "time": monotonic_ns(), **fields}
+        line = f"{to_json(record)}\n".encode()
+        try:
+            descriptor = open_file(self.path, APPEND, 0o600)
+            try:
+                if write(descriptor, line) == len(line):
+                    return
+            finally:
+                close(descriptor)
+        except OSError:
+            pass
+        self._break_seal()
+
+    def _break_seal(self) -> None:
+        """Removing a file works on a full disk too, so that is how a loss is reported."""
+        try:
+            unlink(f"{self.prefix}.intact")
+        except OSError:
+            return

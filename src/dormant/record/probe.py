@@ -1,0 +1,119 @@
+"""The program that `dormant imports` runs: import one module, then try the symptoms."""
+
+import os
+import sys
+
+from . import recorder
+from .imports import is_import
+from .journal import Frame, describe_frame, stack_from
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import FrameType, ModuleType
+
+THREAD_WAIT_SECONDS = 1
+
+
+class Searches:
+    """A finder that finds nothing, and remembers who looked for what."""
+
+    def __init__(self) -> None:
+        self.first: dict[str, tuple[bool, tuple[Frame, ...]]] = {}
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> None:
+        if name.partition(".")[0] not in sys.stdlib_module_names:
+            imported = is_import(sys._getframe())
+            if name not in self.first or imported:
+                self.first[name] = imported, stack_from(sys._getframe(1))
+
+    def record_absent(self) -> None:
+        """Record the imports that failed. The code behind them was not judged."""
+        sys.meta_path.remove(self)
+        for name, (imported, stack) in self.first.items():
+            if name in sys.modules:
+                continue
+            installed = _is_installed(name)
+            if imported if installed else "." not in name:
+                recorder.current.journal.write(
+                    "absent", name=name, installed=installed, stack=stack
+                )
+
+
+def _is_installed(name: str) -> bool:
+    from importlib.util import find_spec
+
+    parent = name.rpartition(".")[0]
+    try:  # find_spec would import a parent that is not there yet
+        return (not parent or parent in sys.modules) and find_spec(name) is not None
+    except (ImportError, ValueError, AttributeError):
+        return False
+
+
+def _raised_at(error: BaseException) -> tuple[BaseException, list[Frame]]:
+    """The root of an error that was caught and raised as another, with the whole way to it."""
+    way: list[tuple[FrameType, int]] = []
+    root, visited = error, set()
+    cause: BaseException | None = error
+    while cause and (step := cause.__traceback__) and id(cause) not in visited:
+        frames = [frame for frame, _ in way]
+        if way and step.tb_frame not in frames:
+            break
+        del way[frames.index(step.tb_frame) if way else 0 :]
+        while step:
+            way.append((step.tb_frame, step.tb_lineno))
+            step = step.tb_next
+        visited.add(id(cause))
+        root, cause = cause, cause.__cause__
+    return root, [describe_frame(frame, line) for frame, line in reversed(way)]
+
+
+def _wait_for_threads() -> None:
+    """An import may leave its dirty work to a thread."""
+    if threading := sys.modules.get("threading"):
+        from time import monotonic
+
+        deadline = monotonic() + THREAD_WAIT_SECONDS
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread() and isinstance(thread, threading.Thread):
+                try:
+                    thread.join(max(0, deadline - monotonic()))
+                except (RuntimeError, AssertionError):  # not started by Python
+                    continue
+
+
+def _explain_hangs_and_crashes() -> None:
+    import faulthandler
+    import signal
+
+    faulthandler.enable(all_threads=False)
+    if hasattr(signal, "SIGUSR2"):
+        faulthandler.register(signal.SIGUSR2, all_threads=False)
+
+
+def main() -> None:
+    name = sys.argv.pop()
+    journal = recorder.current.journal
+    _explain_hangs_and_crashes()
+    journal.write("importing", name=name, stack=())
+    searches = Searches()
+    sys.meta_path.insert(0, searches)
+    try:
+        __import__(name)
+    except BaseException as error:
+        root, stack = _raised_at(error)
+        message = str(root).strip().partition("\n")[0]
+        missing = root.name if isinstance(root, ModuleNotFoundError) else None
+        summary = f"{type(root).__name__}: {message}".removesuffix(": ")
+        journal.write("imported", error=summary, missing=missing, stack=stack)
+    else:
+        _wait_for_threads()
+        origin = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
+        journal.write("imported", origin=origin if isinstance(origin, str) else None, stack=())
+        searches.record_absent()
+        from .symptoms import try_symptoms
+
+        journal.write("symptoms", **try_symptoms(recorder.current), stack=())
+    os._exit(0)  # threads and exit handlers that the import left behind are not our concern

@@ -1,0 +1,161 @@
+"""Starts the Python recorder, and decides which calls are worth an event."""
+
+import os
+import sys
+from time import monotonic_ns
+
+from ..calls import Call
+from .caches import CountCache, cached_callers
+from .frameworks import TorchWatcher
+from .imports import ImportWatcher
+from .journal import FORMAT_VERSION, Journal, stack_from
+from .wrap import disguise, leave_traceback
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+    from .wrap import Function
+
+# Holds an entry for each import in progress, in any thread. Without it, assume that one always is.
+IMPORTS_IN_PROGRESS = getattr(sys.modules["_frozen_importlib"], "_module_locks", True)
+
+current: "Recorder"
+
+
+class Recorder:
+    def __init__(self, journal: Journal, variables: list[str]) -> None:
+        self.journal = journal
+        self.variables = variables
+        self.caches: list[CountCache] = []
+        # What has been recorded since the last fork or change of a variable.
+        self.seen: set[object] = set()
+        self.forked_at = self.forked_by = 0
+
+    def environ(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in self.variables if name in os.environ}
+
+    def _is_new(self, key: object) -> bool:
+        if key in self.seen:
+            return False
+        self.seen.add(key)
+        return True
+
+    # Processes
+
+    def started(self, parent: int, **fields: object) -> None:
+        self.journal.write(
+            "start",
+            version=FORMAT_VERSION,
+            pid=os.getpid(),
+            parent=parent,
+            python=True,
+            program=os.path.basename(sys.executable or "python"),
+            **fields,
+        )
+
+    def before_fork(self) -> None:
+        self.forked_at, self.forked_by = monotonic_ns(), os.getpid()
+
+    def after_fork_in_child(self) -> None:
+        self.seen.clear()
+        self.started(self.forked_by, forked_at=self.forked_at, stack=stack_from(sys._getframe()))
+
+    # Variables
+
+    def watch_writes(self, write: "Function") -> "Function":
+        """Wrap os.putenv or os.unsetenv, which os.environ goes through too."""
+
+        def wrapper(*args: "Any") -> None:
+            name = os.fsdecode(args[0]) if args and isinstance(args[0], (str, bytes)) else None
+            if name in self.variables:
+                self.check_caches()
+            try:
+                write(*args)
+            except BaseException as error:
+                leave_traceback(error)
+                raise
+            if name in self.variables:
+                self.seen.clear()
+                value = os.fsdecode(args[1]) if args[1:] else None
+                stack = stack_from(sys._getframe())
+                self.journal.write("environ", name=name, value=value, stack=stack)
+
+        return disguise(wrapper, write)
+
+    # Framework calls
+
+    def may_be_news(self, call: Call, caller: "FrameType | None", detail: object) -> bool:
+        """The fast path. During imports every distinct stack may be one more culprit; outside
+        them, the first call from each function says all that there is to say."""
+        return bool(IMPORTS_IN_PROGRESS) or self._is_new((call, caller and caller.f_code, detail))
+
+    def called(self, call: Call, effect: str, caller: "FrameType | None", **fields: object) -> None:
+        stack = stack_from(caller)
+        if self._is_new((call, effect, stack, fields.get("device"), fields.get("count"))):
+            self.journal.write(
+                "call",
+                name=call.name,
+                backend=call.backend,
+                effect=effect,
+                role=call.role,
+                **{key: value for key, value in fields.items() if value is not None},
+                stack=stack,
+            )
+
+    def answered(self, call: Call, result: object, caller: "FrameType | None") -> None:
+        if call.role == "tests":
+            if IMPORTS_IN_PROGRESS and result is True:
+                self.called(call, call.effect, caller)
+        elif type(result) is int and self.may_be_news(call, caller, result):
+            # The count follows os.environ, which os.putenv and C code leave behind.
+            self.called(call, call.effect, caller, count=result, environ=self.environ())
+            self._follow_caches(call, result, caller)
+
+    def failed(self, call: Call, error: BaseException, caller: "FrameType | None") -> None:
+        if isinstance(error, (RuntimeError, AssertionError)):
+            message = str(error).strip().partition("\n")[0]
+            if self.may_be_news(call, caller, message):
+                fields = {"name": call.name, "backend": call.backend, "message": message}
+                self.journal.write("failure", **fields, stack=stack_from(caller))
+
+    # Cached counts
+
+    def _follow_caches(self, call: Call, count: int, caller: "FrameType | None") -> None:
+        for function in cached_callers(caller):
+            if not self.caches:
+                import atexit
+
+                atexit.register(self.check_caches)
+            assert caller is not None
+            others = [cache for cache in self.caches if cache.function is not function]
+            self.caches = [*others, CountCache(function, call.backend, count, caller)]
+
+    def check_caches(self) -> None:
+        """Record the counts that caches have given out since the variables last changed."""
+        for cache in self.caches:
+            if cache.answered_again():
+                self.journal.write(
+                    "cached",
+                    name=cache.function.__name__,
+                    backend=cache.backend,
+                    count=cache.count,
+                    environ=self.environ(),
+                    stack=cache.stack,
+                )
+
+
+def start() -> None:
+    global current
+    journal = Journal(os.environ["DORMANT_RECORD"])
+    current = Recorder(journal, os.environ.get("DORMANT_WATCH", "").split(","))
+    current.started(os.getppid(), environ=current.environ())
+
+    os.putenv = current.watch_writes(os.putenv)
+    os.unsetenv = current.watch_writes(os.unsetenv)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=current.before_fork, after_in_child=current.after_fork_in_child)
+    imports = ImportWatcher(journal)
+    sys.meta_path.insert(0, imports)
+    TorchWatcher(current).attach(imports)

@@ -1,0 +1,38 @@
+"""Lists a package's submodules without importing any. Run by the interpreter under test."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+
+def _folders(package: str) -> list[str]:
+    top, *parts = package.split(".")
+    spec = find_spec(top)
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    for part in parts:
+        folders = _subfolders(folders, part)
+    return folders
+
+
+def _subfolders(folders: list[str], name: str) -> list[str]:
+    return [path for folder in folders if os.path.isdir(path := os.path.join(folder, name))]
+
+
+def _walk(package: str, folders: list[str], visited: set[str]) -> Iterator[str]:
+    folders = [folder for folder in folders if os.path.realpath(folder) not in visited]
+    visited = visited | {os.path.realpath(folder) for folder in folders}
+    modules = {info.name for info in pkgutil.iter_modules(folders)}
+    # Folders with no __init__.py can be imported too, though pkgutil leaves them out.
+    entries = {entry for folder in folders if os.path.isdir(folder) for entry in os.listdir(folder)}
+    for name in sorted(modules | entries):
+        if name.isidentifier() and name not in ("__main__", "__pycache__"):
+            if name in modules:
+                yield f"{package}.{name}"
+            yield from _walk(f"{package}.{name}", _subfolders(folders, name), visited)
+
+
+if __name__ == "__main__":
+    for module in _walk(sys.argv[1], _folders(sys.argv[1]), set()):
+        sys.stdout.buffer.write(f"\nsubmodule {module}\n".encode())

@@ -1,0 +1,78 @@
+"""After an import, tries what an early start breaks: a fork, and a narrower set of devices."""
+
+import ctypes
+import os
+import signal
+import sys
+import warnings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .recorder import Recorder
+
+VARIABLE = "CUDA_VISIBLE_DEVICES"
+FORK_SECONDS = 30
+NOT_INITIALIZED = 3
+
+
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+
+def _torch_cuda() -> "Any":
+    return sys.modules.get("torch.cuda")
+
+
+def _use_the_device() -> str:
+    """The error that the parent's state causes, if any."""
+    cuda, driver = _torch_cuda(), _driver()
+    if cuda and cuda._is_in_bad_fork():
+        try:
+            cuda.init()
+        except RuntimeError as error:
+            return str(error).partition(". ")[0]
+    if driver and driver.cuInit(0) == NOT_INITIALIZED:
+        return "CUDA_ERROR_NOT_INITIALIZED"
+    return ""
+
+
+def _fork_error() -> str | None:
+    if not hasattr(os, "fork"):
+        return None
+    read_end, write_end = os.pipe()
+    if os.fork() == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(FORK_SECONDS)
+            os.write(write_end, _use_the_device().encode())
+        finally:
+            os._exit(0)
+    os.close(write_end)
+    error = os.read(read_end, 4096).decode()
+    return error or None
+
+
+def _driver_count() -> int | None:
+    """The frozen count, or None while the driver sleeps. Asking does not wake it."""
+    driver, count = _driver(), ctypes.c_int()
+    return count.value if driver and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else None
+
+
+def try_symptoms(recorder: "Recorder") -> dict[str, object]:
+    warnings.simplefilter("ignore")
+    fork_error = _fork_error()
+    entries = os.environ.get(VARIABLE, "0,").split(",")
+    os.environ[VARIABLE] = entries[0] if len(entries) > 1 else ""
+    for cache in recorder.caches:
+        if cache.holds_the_count():
+            cache.function()  # as the package's next caller would
+    recorder.check_caches()
+    driver_count = _driver_count()
+    if cuda := _torch_cuda():
+        cuda.device_count()
+    return {"fork_error": fork_error, "mask": os.environ[VARIABLE], "driver_count": driver_count}

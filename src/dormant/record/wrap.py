@@ -1,0 +1,29 @@
+"""Makes a wrapper pass for the function that it wraps."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Function = Callable[..., Any]
+
+LOOKS = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__")
+CACHE_METHODS = ("cache_clear", "cache_info", "cache_parameters")
+
+
+def disguise(wrapper: "Function", function: "Function") -> "Function":
+    wrapper.__dict__.update(getattr(function, "__dict__", {}), __wrapped__=function)
+    for name in LOOKS + CACHE_METHODS:
+        if hasattr(function, name):
+            setattr(wrapper, name, getattr(function, name))
+    return wrapper
+
+
+def is_wrapper(function: object) -> bool:
+    return str(getattr(function, "__globals__", {}).get("__name__")).startswith(f"{__package__}.")
+
+
+def leave_traceback(error: BaseException) -> None:
+    """Call from a wrapper's `except`, so that the program's traceback does not show the wrapper."""
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next

@@ -1,0 +1,39 @@
+"""The JSON report. Its fields are a promise: see docs/formats.md."""
+
+import json
+from typing import TextIO
+
+from ..rules.findings import Finding, Frame, Report
+from .paths import shorten
+
+VERSION = 1
+
+
+def _place(frame: Frame) -> dict[str, object]:
+    return {"path": shorten(frame.path), "line": frame.line}
+
+
+def _finding(finding: Finding) -> dict[str, object]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "message": finding.message,
+        "breaks": finding.breaks,
+        "help": finding.help,
+        **_place(finding.frame),
+        "package": finding.frame.package,
+        "processes": len(finding.processes) or 1,
+        "stack": [{**_place(frame), "function": frame.function} for frame in finding.stack],
+        "related": [{**_place(frame), "message": message} for frame, message in finding.related],
+    }
+
+
+def write(report: Report, stream: TextIO) -> None:
+    document = {
+        "version": VERSION,
+        "machine": report.machine,
+        "findings": [_finding(finding) for finding in report.findings],
+        "problems": [{"message": shorten(message)} for message in report.problems],
+        "limits": [{"message": shorten(message)} for message in report.limits],
+    }
+    stream.write(json.dumps(document, indent=2) + "\n")

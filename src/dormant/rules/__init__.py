@@ -1,0 +1,1 @@
+"""What dormant reports: the rules and their texts, findings, and which findings to keep."""

@@ -1,0 +1,100 @@
+"""Findings, and the report that holds them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from ..calls import FRAMEWORKS
+
+Severity = Literal["error", "warning"]
+
+INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(?:64)?/python3\.\d+t?/|\\Lib\\")
+
+
+class Frame(NamedTuple):
+    path: str
+    line: int  # 0 where there is no Python source, as in a C program
+    function: str = ""
+    module: str = ""
+    is_body: bool = False  # the body of a module or a class, and not of a function
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
+    def is_main(self) -> bool:
+        return self.module in ("__main__", "__mp_main__")
+
+    @property
+    def is_importlib(self) -> bool:
+        return self.path.startswith("<frozen importlib.")
+
+    @property
+    def is_installed(self) -> bool:
+        return bool(INSTALLED.search(self.path))
+
+    @property
+    def is_standard_library(self) -> bool:
+        return bool(STANDARD_LIBRARY.search(self.path)) and not self.is_installed
+
+    @property
+    def is_framework(self) -> bool:
+        return self.package in FRAMEWORKS
+
+
+Stack = tuple[Frame, ...]  # outermost first
+
+
+class Related(NamedTuple):
+    frame: Frame
+    message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    message: str
+    breaks: str
+    help: str
+    frame: Frame  # the line to change
+    stack: Stack
+    related: tuple[Related, ...] = ()
+    severity: Severity = "error"
+    processes: frozenset[object] = frozenset()  # those in which it was found
+
+    @property
+    def place(self) -> tuple[str, str, int]:
+        return self.rule, self.frame.path, self.frame.line
+
+
+@dataclass
+class Report:
+    machine: str
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # why there is no verdict
+    limits: list[str] = field(default_factory=list)  # what this mode is known not to see
+
+    def extend(self, other: "Report") -> None:
+        self.findings += other.findings
+        self.problems += other.problems
+        self.limits += other.limits
+
+    @property
+    def exit_status(self) -> int:
+        if any(finding.severity == "error" for finding in self.findings):
+            return 1
+        return 3 if self.problems else 0
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each rule and line, at its worst."""
+    merged: dict[tuple[str, str, int], Finding] = {}
+    for finding in findings:
+        if kept := merged.get(finding.place):
+            worst = finding if (kept.severity, finding.severity) == ("warning", "error") else kept
+            finding = replace(worst, processes=kept.processes | finding.processes)
+        merged[finding.place] = finding
+    return list(merged.values())
