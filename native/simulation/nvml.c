@@ -12,6 +12,7 @@ enum {
     NVML_NOT_SUPPORTED = 3,
     NVML_NOT_FOUND = 6,
     NVML_INSUFFICIENT_SIZE = 7,
+    NVML_DRIVER_NOT_LOADED = 9,
 };
 
 static atomic_int users;
@@ -43,6 +44,7 @@ static int give_text(char *buffer, unsigned size, const char *text) {
 
 EXPORT int nvmlInit_v2(void) {
     OBSERVE(EFFECT_QUERY, false);
+    if (machine_gpu_count() == 0) return NVML_DRIVER_NOT_LOADED;
     users++;
     return SUCCESS;
 }
@@ -57,6 +59,7 @@ EXPORT const char *nvmlErrorString(int code) {
     case NVML_NOT_SUPPORTED: return "Not Supported";
     case NVML_NOT_FOUND: return "Not Found";
     case NVML_INSUFFICIENT_SIZE: return "Insufficient Size";
+    case NVML_DRIVER_NOT_LOADED: return "Driver Not Loaded";
     default: return "Unknown Error";
     }
 }

@@ -1,9 +1,11 @@
 """Finds the line to change on a stack."""
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from ..calls import CALLS, NOTHING, QUERY, Call
+from ..rules import source
 from ..rules.findings import Finding, Frame, Related, Severity, Stack
 from .recording import Event, Process, Run
 
@@ -41,6 +43,10 @@ def entry_call(event: Event) -> Call | None:
 def is_harmless_alone(event: Event) -> bool:
     """It reached the driver only because that was already up."""
     entry = entry_call(event)
+    if entry is None and event.name == "cudaGetDevice" and event.stack:
+        # A tensor's methods leave no frame, so only the source can name them.
+        methods = re.findall(r"\.(\w+)\(", source.line_at(event.stack[-1]))
+        entry = CALLS.get(f"torch.Tensor.{methods[-1]}") if methods else None
     return entry is not None and entry.effect in (NOTHING, QUERY)
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 
 from ..calls import CALLS, NVML_SWITCH, PLUGIN_BACKENDS, QUERY, Call
+from .dynamo import hide_recorder
 from .wrap import disguise, is_wrapper, leave_traceback
 
 TYPE_CHECKING = False
@@ -49,6 +50,8 @@ def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
             recorder.answered(call, result, caller)
         return result
 
+    if call.name.startswith("torch.accelerator."):  # torch.compile traces into these
+        vars(wrapper)["_torchdynamo_inline"] = function
     return disguise(wrapper, function)
 
 
@@ -63,6 +66,7 @@ class TorchWatcher:
         for name in PLUGIN_BACKENDS.values():
             imports.after_import(name, self._plugin_imported)
         imports.after_import("torch", self._torch_imported)
+        imports.after_import("torch._dynamo.eval_frame", hide_recorder)
 
     def _builtin_imported(self, module: "ModuleType") -> None:
         if module.__name__ == "torch.xpu":
