@@ -1,0 +1,79 @@
+"""NVIDIA's own libcuda, from conda-forge. With no GPU its cuInit returns 100."""
+
+import shutil
+import subprocess
+
+import pytest
+from support import cached
+
+pytestmark = pytest.mark.field
+
+
+@pytest.fixture
+def libcuda(project):
+    def install(folder):
+        assert shutil.which("micromamba"), "these tests need micromamba, to fetch cuda-compat"
+        command = ["micromamba", "create", "-qy", "-c", "conda-forge", "cuda-compat=13.2.0"]
+        subprocess.run([*command, "-p", folder], check=True)
+
+    folder = cached("cuda-compat", install) / "cuda-compat"
+    project.environ["LD_LIBRARY_PATH"] = str(folder)
+    return folder / "libcuda.so.1"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "driver.cuInit(0)",
+        "import torch; torch.cuda.is_available()",
+        "import torch; torch.cuda.device_count()",  # with no NVML, it falls back on the driver
+        "import cuda.bindings.runtime as r; r.cudaGetDeviceCount()",
+        "import cuda.bindings.driver as d; d.cuInit(0)",
+    ],
+)
+def test_cuinit_is_seen_whoever_calls_it(project, libcuda, statement):
+    project.program(f"{statement}  # reported: import-init", "target.py")
+    result = project.check("import target", machine="real", flags=["--record", "recording"])
+    calls = [e["name"] for file in project.recorded() for e in file if e["event"] == "call"]
+    assert "cuInit" in calls
+    assert "past dormant's hook" not in result.limits
+
+
+def test_a_driver_loaded_by_its_path_is_seen_too(project, libcuda):
+    project.write("target.py", f"import ctypes\nctypes.CDLL({str(libcuda)!r}).cuInit(0)")
+    result = project.imports("target", machine="real")
+    assert result.places == [("import-init", "target.py", 2)]
+    assert "past dormant's hook" in result.limits
+
+
+def test_calls_pass_through_unchanged(project, libcuda):
+    project.program("""
+        text = ctypes.c_char_p()
+        print(driver.cuDeviceGetCount(byref(number)), driver.cuInit(0), driver.cuInit(1))
+        print(driver.cuGetErrorString(700, byref(text)), text.value)
+        print(driver.cuDriverGetVersion(byref(number)), number.value)
+    """)
+    plain = project.execute("python", "main.py")
+    assert "illegal memory access" in plain.stdout
+    assert project.run(machine="real").stdout == plain.stdout
+
+
+def test_importing_torch_is_clean(project, libcuda):
+    assert project.check_import("import torch", machine="real").status == 0
+
+
+def test_racing_threads_do_not_deadlock(project, libcuda):
+    source = """
+        import torch
+        with_gil = ctypes.PyDLL("libcuda.so.1")
+        calls = [torch.cuda.is_available, lambda: driver.cuInit(0), lambda: with_gil.cuInit(0)]
+        for _ in range(20):
+            def race():
+                threads = [threading.Thread(target=calls[i % 3]) for i in range(32)]
+                [thread.start() for thread in threads]
+                [thread.join() for thread in threads]
+            in_fork(race)
+        print("done")
+    """
+    project.program(source)
+    assert project.run(machine="real", flags=["--timeout", "200"]).stdout == "done\n"

@@ -1,0 +1,47 @@
+def test_caches_and_their_look_alikes(project):
+    project.check("""
+        import functools, torch
+
+        @functools.lru_cache
+        def stale():
+            return torch.cuda.device_count()  # reported: stale-count
+
+        @functools.cache
+        def cleared():
+            return torch.cuda.device_count()
+
+        @functools.cache
+        def not_asked_again():
+            return torch.cuda.device_count()
+
+        @functools.cache
+        def only_whether():
+            return torch.cuda.device_count() > 0
+
+        @functools.cache
+        def keyed(value):
+            return torch.cuda.device_count()
+
+        for _ in range(2):
+            stale(), cleared(), not_asked_again(), only_whether(), keyed(None)
+        torch.cuda.device_count()
+        os.putenv(VARIABLE, "0")  # torch reads os.environ, which this leaves as it was
+        torch.cuda.device_count()
+        os.environ[VARIABLE] = "1"
+        cleared.cache_clear()
+        for _ in range(2):
+            stale(), cleared(), only_whether(), keyed("1"), torch.cuda.device_count()
+    """)
+
+
+def test_imports_narrows_the_mask_and_recounts(project):
+    result = project.check_import("""
+        import functools, torch
+
+        @functools.cache
+        def gpu_count():
+            return torch.cuda.device_count()  # reported: stale-count
+
+        BANNER = f"{gpu_count()} GPUs"
+    """)
+    assert "answers 2 where 1 is right" in result.findings[0]["message"]

@@ -1,0 +1,127 @@
+import pytest
+
+USE = "runtime.cudaMalloc(byref(pointer), c_size_t(8))"
+
+
+@pytest.mark.parametrize("variable", ["LOCAL_RANK", "RANK", "SLURM_LOCALID", "PMI_RANK"])
+def test_a_rank_that_allocates_before_it_selects(project, variable):
+    source = f"{USE}  # reported: stray-context\nruntime.cudaSetDevice(1)"
+    (finding,) = project.check(source, env={variable: "1"}).findings
+    assert "context on GPU 0, the default device, though it works on GPU 1" in finding["message"]
+
+
+def test_ranks_that_pile_onto_the_first_gpu(project):
+    (finding,) = project.check(
+        f"""
+        def work(rank):
+            os.environ["LOCAL_RANK"] = str(rank)
+            {USE}  # reported: stray-context
+        for rank in range(4):
+            in_fork(lambda: work(rank))
+        """,
+        machine="4xh100",
+    ).findings
+    assert finding["processes"] == 3
+
+
+def test_siblings_with_no_rank_variable(project):
+    (finding,) = project.check(f"""
+        def work(rank):
+            {USE}  # reported: stray-context
+            runtime.cudaSetDevice(rank)
+        for rank in range(2):
+            in_fork(lambda: work(rank))
+    """).findings
+    assert finding["processes"] == 1
+
+
+def test_devices_are_compared_physically(project):
+    source = f"{USE}  # reported: stray-context\nruntime.cudaSetDevice(1)"
+    env = {"LOCAL_RANK": "1", "CUDA_VISIBLE_DEVICES": "3,2"}
+    (finding,) = project.check(source, machine="4xh100", env=env).findings
+    assert "on GPU 3, the default device, though it works on GPU 2" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("source", "env"),
+    [
+        (f"{USE}; runtime.cudaSetDevice(1)", {}),
+        (f"{USE}; runtime.cudaSetDevice(1)", {"SLURM_PROCID": "0", "SLURM_NTASKS": "1"}),
+        (f"{USE}; runtime.cudaSetDevice(1); os.environ['RANK'] = '1'", {}),
+        (f"{USE}; runtime.cudaSetDevice(0)", {"LOCAL_RANK": "0"}),
+        (f"runtime.cudaSetDevice(1); {USE}; runtime.cudaSetDevice(0)", {"LOCAL_RANK": "1"}),
+        (USE, {"LOCAL_RANK": "1", "CUDA_VISIBLE_DEVICES": "1"}),
+        (USE, {"LOCAL_RANK": "2"}),
+    ],
+)
+def test_look_alikes(project, source, env):
+    project.check(source, env=env)
+
+
+def test_ranks_with_two_gpus_of_their_own(project):
+    project.check(
+        f"""
+        def work(rank):
+            os.environ.update(LOCAL_RANK=str(rank), CUDA_VISIBLE_DEVICES=["0,1", "2,3"][rank])
+            {USE}
+            runtime.cudaSetDevice(1)
+        for rank in range(2):
+            in_fork(lambda: work(rank))
+        """,
+        machine="4xh100",
+    )
+
+
+def test_torch_ranks(project):
+    project.check("""
+        import torch
+
+        def pins_first():
+            torch.ones(1).pin_memory()  # reported: stray-context
+            torch.cuda.set_device(1)
+
+        def asks_in_a_thread():
+            torch.cuda.set_device(1)
+            in_thread(lambda: torch.cuda.mem_get_info())  # reported: stray-context
+
+        def pins_in_a_thread():  # torch looks for a device that already has a context
+            torch.cuda.set_device(1)
+            in_thread(lambda: torch.ones(1).pin_memory())
+
+        def only_asks_first():
+            torch.cuda.is_available(), torch.cuda.current_device(), torch.cuda.get_device_name()
+            torch.cuda.set_device("cuda:1")
+            torch.empty(1, device="cuda")
+            in_thread(lambda: torch.cuda.mem_get_info(1))
+
+        def names_device_zero():
+            torch.empty(1, device="cuda:0")
+            torch.cuda.set_device(1)
+
+        def enters_device_zero():
+            with torch.cuda.device(0):
+                torch.empty(1, device="cuda")
+            torch.cuda.set_device(1)
+
+        def never_selects():
+            torch.empty(1, device=f"cuda:{os.environ['LOCAL_RANK']}")
+
+        os.environ["LOCAL_RANK"] = "1"
+        for case in (pins_first, asks_in_a_thread, pins_in_a_thread, only_asks_first):
+            in_fork(case)
+        for case in (names_device_zero, enters_device_zero, never_selects):
+            in_fork(case)
+    """)
+
+
+def test_model_parallel_ranks_that_name_their_devices_in_variables(project):
+    source = """
+        import torch
+        def work(rank):
+            os.environ["LOCAL_RANK"] = str(rank)
+            for device in (2 * rank, 2 * rank + 1):
+                torch.ones(1).to(device)
+        for rank in range(2):
+            in_fork(lambda: work(rank))
+    """
+    project.check(source, machine="4xh100")

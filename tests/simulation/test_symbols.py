@@ -1,0 +1,72 @@
+"""Every function that a real library imports is either modelled or refused by name."""
+
+import json
+import re
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+from support import release
+
+from dormant import native
+
+
+def symbols(libraries, kind):
+    listing = subprocess.check_output(["nm", "--dynamic", kind, *libraries], text=True)
+    pattern = r"([UTW]) ((?:_*cuda|cu|nvml)[A-Z]\w*)"
+    return {name: letter for letter, name in re.findall(pattern, listing)}
+
+
+def simulated(name):
+    return symbols([native.simulated_folder() / name], "--defined-only")
+
+
+def test_what_torch_imports_is_modelled_or_refused_by_name(project):
+    libraries = list(Path(find_spec("torch").origin).parent.glob("lib/*.so"))
+    # cuFile is a library of its own, on top of the driver.
+    imported = {n for n in symbols(libraries, "--undefined-only") if not n.startswith("cuFile")}
+    defined = simulated("libcuda.so.1") | simulated("libcudart.so.13")
+    assert len(imported) > 100
+    assert imported - set(defined) == set()
+
+    refused = sorted(name for name in imported if defined[name] == "W")
+    done = project.simulate(f"""
+        import json
+        runtime.cudaGetErrorString.restype = ctypes.c_char_p
+        print(json.dumps([runtime.cudaGetErrorString(runtime[n]()).decode() for n in {refused}]))
+    """)
+    assert [message.split()[-1] for message in json.loads(done.stdout)] == refused
+    assert [line.split()[-1] for line in done.stderr.splitlines()] == refused
+
+
+def test_both_runtimes_have_every_name_that_nvidias_have():
+    wheels = {12: "nvidia-cuda-runtime-cu12==12.9.79", 13: "nvidia-cuda-runtime==13.0.96"}
+    for major, wheel in wheels.items():
+        name = f"libcudart.so.{major}"
+        real = symbols(list(release(wheel).rglob(name)), "--defined-only")
+        assert len(real) > 300
+        assert set(real) - set(simulated(name)) == set()
+
+
+def test_a_refusal_that_the_program_swallows_is_still_reported(project):
+    result = project.check("assert runtime.cudaGraphCreate() == 801")
+    assert "does not model cudaGraphCreate, which failed at main.py:2" in result.limits
+
+
+def test_entry_points_by_name_follow_the_version(project):
+    done = project.simulate("""
+        def find(name, version):
+            driver.cuGetProcAddress_v2(name, byref(pointer), version, c_size_t(0), byref(number))
+            return pointer.value
+
+        for name, version, symbol in [
+            (b"cuInit", 2000, "cuInit"),
+            (b"cuMemAlloc", 13000, "cuMemAlloc_v2"),
+            (b"cuCtxCreate", 3020, "cuCtxCreate_v2"),
+            (b"cuCtxCreate", 13000, "cuCtxCreate_v4"),
+            (b"cuCtxGetDevice", 12000, "cuCtxGetDevice"),
+        ]:
+            print(find(name, version) == ctypes.cast(driver[symbol], c_void_p).value)
+        print(find(b"cuNothing", 13000), number.value)
+    """)
+    assert done.stdout.split() == ["True"] * 5 + ["None", "1"]

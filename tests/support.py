@@ -1,0 +1,208 @@
+"""Writes small programs, and runs the real command on them."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CACHE = ROOT / ".cache"
+DORMANT = [sys.executable, "-m", "dormant"]
+
+# `from cuda_api import *` in a test program: CUDA without the seconds that importing torch takes.
+CUDA_API = """\
+import ctypes, os, subprocess, sys, threading
+from ctypes import byref, c_int, c_size_t, c_void_p
+
+
+class Absent:
+    def __getattr__(self, function):
+        return lambda *arguments: 100
+
+
+def load(name):
+    try:
+        return ctypes.CDLL(name)
+    except OSError:  # `dormant imports` tries again on a machine with no driver
+        return Absent()
+
+
+driver, runtime, nvml = map(load, ["libcuda.so.1", "libcudart.so.13", "libnvidia-ml.so.1"])
+number, pointer = c_int(), c_void_p()
+VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+def in_fork(function):
+    if (child := os.fork()) == 0:
+        try:
+            function()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+"""
+
+
+@dataclass
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict
+
+    @property
+    def findings(self):
+        return self.report["findings"]
+
+    @property
+    def places(self):
+        return sorted((f["rule"], f["path"], f["line"]) for f in self.findings)
+
+    @property
+    def problems(self):
+        return "\n".join(problem["message"] for problem in self.report["problems"])
+
+    @property
+    def limits(self):
+        return "\n".join(limit["message"] for limit in self.report["limits"])
+
+
+def marked_places(folder, pattern="**/*.py"):
+    """The lines that carry a comment `# reported: rule, ...`."""
+    return sorted(
+        (rule, str(path.relative_to(folder)), number)
+        for path in folder.glob(pattern)
+        for number, line in enumerate(path.read_text(errors="replace").splitlines(), start=1)
+        if (match := re.search(r"# reported: ([a-z, -]+)", line))
+        for rule in match[1].strip().split(", ")
+    )
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        outside = ("CUDA_", "SLURM_", "DORMANT_", "PYTORCH_", "PYTHONPATH", "PYTHONDONTWRITE")
+        self.environ = {k: v for k, v in os.environ.items() if not k.startswith(outside)}
+        self.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.write("cuda_api.py", CUDA_API)
+
+    def write(self, name, source):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source).lstrip("\n"))
+        return path
+
+    def program(self, source, name="main.py"):
+        return self.write(name, f"from cuda_api import *\n{textwrap.dedent(source).lstrip()}")
+
+    def compile(self, name, source, *flags):
+        path = self.write(f"{name}.c", source)
+        subprocess.run(["cc", "-pthread", "-o", self.folder / name, path, *flags], check=True)
+        return self.folder / name
+
+    def execute(self, *command, env=None, **options):
+        return subprocess.run(
+            [str(part) for part in command],
+            cwd=self.folder,
+            env={**self.environ, **{name: str(value) for name, value in (env or {}).items()}},
+            capture_output=True,
+            text=True,
+            timeout=600,
+            **options,
+        )
+
+    def dormant(self, *arguments, **options):
+        return self.execute(*DORMANT, *arguments, **options)
+
+    def judge(self, command, *arguments, **options):
+        output = self.folder / "report.json"
+        output.unlink(missing_ok=True)
+        done = self.dormant(command, "--format", "json", "--output", output, *arguments, **options)
+        assert output.exists(), done.stderr
+        return Result(done.returncode, done.stdout, done.stderr, json.loads(output.read_text()))
+
+    def run(self, *command, machine="2xh100", flags=(), **options):
+        command = command or (sys.executable, "main.py")
+        return self.judge("run", "--machine", machine, *flags, "--", *command, **options)
+
+    def imports(self, *arguments, machine="2xh100", **options):
+        return self.judge("imports", "--machine", machine, *arguments, **options)
+
+    def simulate(self, source, machine="2xh100", **options):
+        """Run a program on a machine, with no recorder. Returns what it printed."""
+        start = "" if machine == "real" else f"import dormant; dormant.simulate({machine!r})\n"
+        self.write("main.py", f"{start}from cuda_api import *\n{textwrap.dedent(source)}")
+        done = self.execute(sys.executable, "main.py", **options)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def assert_as_marked(self, result):
+        assert result.places == marked_places(self.folder), result
+        if not result.findings:
+            assert result.status == 0, result
+        return result
+
+    def check(self, source, *command, **options):
+        """Run `source`, and expect exactly the findings that its comments mark."""
+        self.program(source)
+        return self.assert_as_marked(self.run(*command, **options))
+
+    def check_import(self, source, **options):
+        self.program(source, "target.py")
+        return self.assert_as_marked(self.imports("target", **options))
+
+    def recorded(self, folder="recording"):
+        """Every process's events, by file."""
+        files = sorted((self.folder / folder).glob("*.*.*.*.jsonl"))
+        return [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
+
+
+def cached(name, make):
+    """A folder that `make` fills once, however many tests and workers want it."""
+    folder = CACHE / re.sub(r"[^\w.]+", "-", name)
+    CACHE.mkdir(exist_ok=True)
+    done = Path(f"{folder}.done")
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            make(folder)
+            done.touch()
+    return folder
+
+
+def release(*requirements, deps=False):
+    """A folder for PYTHONPATH that holds released packages."""
+
+    def install(folder):
+        flags = ["--quiet", "--target", folder / "site-packages", *([] if deps else ["--no-deps"])]
+        subprocess.run([sys.executable, "-m", "pip", "install", *flags, *requirements], check=True)
+
+    return cached(" ".join(requirements), install) / "site-packages"
+
+
+def python_with(*requirements):
+    """The interpreter of an environment that has these, and does not have dormant."""
+
+    def create(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *requirements], check=True)
+
+    return cached(" ".join(["venv", *requirements]), create) / "bin/python"
+
+
+def python_path(*folders):
+    return {"PYTHONPATH": ":".join(map(str, folders))}

@@ -1,0 +1,33 @@
+"""Runs each example with the command that examples/README.md gives for it."""
+
+import re
+import shutil
+import socket
+
+import pytest
+from support import ROOT, marked_places
+
+from dormant.rules.catalogue import RULES
+
+EXAMPLES = ROOT / "examples"
+COMMANDS = dict(
+    re.findall(r"\| `(\S+)` \| `dormant (.+)` \|", (EXAMPLES / "README.md").read_text())
+)
+
+
+@pytest.mark.parametrize("version", ["broken", "repaired"])
+@pytest.mark.parametrize("rule", RULES)
+def test_example(project, rule, version):
+    shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)
+    command, *arguments = COMMANDS[rule].replace("broken", version).split()
+    if "torchrun" in arguments:  # keep its rendezvous on loopback
+        arguments[2:2] = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    result = project.judge(command, "--machine", "2xh100", *arguments)
+    assert result.places == marked_places(project.folder), result
+    assert result.status == {"broken": 1, "repaired": 0}[version], result
+    assert (rule in {finding["rule"] for finding in result.findings}) == (version == "broken")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
