@@ -49,6 +49,9 @@ def _chain(finding: Finding) -> Iterator[Line]:
         is_foreign = frame.is_framework and frame.package != finding.frame.package
         return frame != finding.frame and (frame.is_standard_library or is_foreign)
 
+    if sum(not is_plumbing(frame) for frame in finding.stack) < 2:
+        return
+    yield [("  How execution got there:", "bold")]
     for folded, group in groupby(finding.stack, is_plumbing):
         frames = list(group)
         if folded:
@@ -70,9 +73,7 @@ def _finding(finding: Finding) -> Iterator[Line]:
     yield [("  --> ", "blue"), (_place(finding.frame, brief=False), "")]
     if code := source.line_at(finding.frame).strip():
         yield [(f"  {finding.frame.line} | ", "blue"), (code, "bold")]
-    if len(finding.stack) > 1:
-        yield [("  How execution got there:", "bold")]
-        yield from _chain(finding)
+    yield from _chain(finding)
     for frame, note in finding.related:
         yield [("  note: ", "bold"), (_place(frame), "cyan"), (f": {note}", "")]
     yield from _paragraph("breaks:", "bold", finding.breaks, "  ")
