@@ -1,18 +1,24 @@
 """Prints each figure as a ratio to its peer. The two take turns, and the medians are compared."""
 
+import os
 import statistics
 import subprocess
 import sys
 import time
 
+from dormant.simulation.machines import parse_machine
+
 PYTHON = sys.executable
 RUN = [PYTHON, "-m", "dormant", "run", "--machine", "2xh100", "--"]
 FIRST_QUESTION = [PYTHON, "-c", "import torch; torch.cuda.is_available()"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+FOUR_GPUS = dict(os.environ)
+parse_machine("4xh100").install(FOUR_GPUS)
 
 
-def seconds(command):
+def seconds(command, env=None):
     began = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True, env=env)
     return time.perf_counter() - began
 
 
@@ -22,5 +28,22 @@ def compare(label, ours, peer, rounds, measure=seconds):
     print(f"{our_time / peer_time:5.2f}x  {label}  ({our_time:.3g} s against {peer_time:.3g} s)")
 
 
+def seconds_per_call(statement):
+    """In a process on a simulated machine, with torch imported and the driver asleep."""
+    setup = "import dormant; dormant.simulate('4xh100'); import torch"
+    code = f"import timeit; {setup}; print(min(timeit.repeat(lambda: {statement}, number=2000)))"
+    return float(subprocess.check_output([PYTHON, "-c", code])) / 2000
+
+
+def on_four_gpus(command):
+    return seconds(command, env=FOUR_GPUS)
+
+
 if __name__ == "__main__":
+    start, count = [PYTHON, "-c", "pass"], [PYTHON, "-c", "import dormant; dormant.device_count()"]
+    compare("`import dormant`, to `pass`", [PYTHON, "-c", "import dormant"], start, 100)
+    compare("a first count on this machine, to `pass`", count, start, 100)
+    compare("a first count on 4xh100, to `pass`", count, start, 100, on_four_gpus)
+    counts = "dormant.device_count()", "torch.cuda.device_count()"
+    compare("a repeated count, to torch's", *counts, 3, seconds_per_call)
     compare("`run` on is_available(), to the plain run", RUN + FIRST_QUESTION, FIRST_QUESTION, 15)

@@ -3,6 +3,8 @@ import runpy
 
 from support import ROOT, python_path, release
 
+from dormant.hardware.vendors import BUILT_IN
+
 
 def test_generated_pages_are_up_to_date():
     for name, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
@@ -21,3 +23,10 @@ def test_the_readme_shows_real_output(project):
     output = project.dormant(*command, env=python_path(release("torchao==0.5.0"))).stdout
     for line in shown.replace("    [...]\n", "").splitlines():
         assert line.rpartition("site-packages/")[2] in output
+
+
+def test_every_vendor_and_its_assumptions_are_documented():
+    page = (ROOT / "docs/vendors.md").read_text()
+    for vendor in BUILT_IN:
+        assert f"| {vendor.name} | `{vendor.kind}` |" in page
+        assert vendor.unconfirmed in page

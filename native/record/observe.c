@@ -35,6 +35,10 @@ static bool matters(const struct site *site) {
 static void record_call(struct site *site, unsigned now) {
     struct event event;
     struct stack stack = stack_capture();
+    if (stack.ours && site->effect == EFFECT_USE) {
+        free(stack.json);
+        return;
+    }
     unsigned spent = stack.importing ? ++import_stacks : 0;
     if (!stack.importing || spent >= IMPORT_STACK_BUDGET) site->settled_epoch = now;
     if (spent == IMPORT_STACK_BUDGET) observe_gap("budget", site->name);
@@ -63,11 +67,16 @@ int observe_result(struct site *site, int code) {
         return code;
     struct event event;
     unsigned now = epoch;
-    if (atomic_exchange(&site->failed_epoch, now) != now && event_begin(&event, "failure")) {
-        event_string(&event, "name", site->name);
-        fprintf(event.out, ",\"code\":%d", code);
-        event_write_with(&event, stack_capture());
+    if (site->failed_epoch == now) return code;
+    struct stack stack = stack_capture();
+    if (stack.ours || !event_begin(&event, "failure")) {
+        free(stack.json);
+        return code;
     }
+    site->failed_epoch = now;
+    event_string(&event, "name", site->name);
+    fprintf(event.out, ",\"code\":%d", code);
+    event_write_with(&event, stack);
     return code;
 }
 

@@ -29,6 +29,7 @@ void json_string(FILE *out, const char *value);
 struct stack {
     char *json;     /* NULL when it could not be read */
     bool importing; /* an import is in progress on it */
+    bool ours;      /* the caller is dormant's library, which only looks at the driver's state */
     bool borrowed;  /* Python does not know this thread, so it is the main thread's stack */
 };
 

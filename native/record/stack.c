@@ -70,8 +70,7 @@ static bool write_text(FILE *out, void *text, const char *prefix) {
     return matches;
 }
 
-/* Returns whether the frame is importlib's. */
-static bool write_frame(FILE *out, void *frame) {
+static void write_frame(FILE *out, void *frame, bool is_innermost, struct stack *stack) {
     void *code = PyFrame_GetCode(frame);
     void *path = PyObject_GetAttrString(code, "co_filename");
     void *function = PyObject_GetAttrString(code, "co_name");
@@ -79,16 +78,16 @@ static bool write_frame(FILE *out, void *frame) {
     void *globals = PyObject_GetAttrString(frame, "f_globals");
 
     fputc('[', out);
-    bool is_importlib = write_text(out, path, "<frozen importlib.");
+    stack->importing |= write_text(out, path, "<frozen importlib.");
     fprintf(out, ",%d,", PyFrame_GetLineNumber(frame));
     write_text(out, function, NULL);
     fputc(',', out);
-    write_text(out, globals ? PyDict_GetItemString(globals, "__name__") : NULL, NULL);
+    void *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
+    stack->ours |= write_text(out, module, "dormant.hardware.cuda_driver") && is_innermost;
     fputs(flags && PyLong_AsLong(flags) & CO_OPTIMIZED ? ",false]" : ",true]", out);
 
     void *owned[] = {globals, flags, function, path, code};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) Py_DecRef(owned[i]);
-    return is_importlib;
 }
 
 static void *main_thread(void) {
@@ -108,8 +107,9 @@ static struct stack walk(void *thread) {
     PyErr_Fetch(&type, &value, &traceback);
     int collecting = PyGC_Disable(); /* a collection would run finalisers, which are bytecode */
     fputc('[', out);
-    for (void *frame = PyThreadState_GetFrame(thread ? thread : main_thread()); frame;) {
-        stack.importing |= write_frame(out, frame);
+    void *frame = PyThreadState_GetFrame(thread ? thread : main_thread());
+    for (bool is_innermost = true; frame; is_innermost = false) {
+        write_frame(out, frame, is_innermost, &stack);
         void *caller = PyFrame_GetBack(frame);
         Py_DecRef(frame);
         if ((frame = caller)) fputc(',', out);

@@ -1,26 +1,64 @@
-"""Finds the line that starts an accelerator's driver too early.
+"""Ask about accelerators without waking them, and find the line that does.
 
 The names in `__all__` are the public API; the submodules are not. Each name is loaded on first
 use, so importing this package costs next to nothing.
 """
 
+import os
+
 __version__ = "0.1.0"
-__all__ = ["DormantError", "simulate"]
+__all__ = [
+    "Device",
+    "DormantError",
+    "accelerator_device",
+    "accelerator_type",
+    "collective_device",
+    "device_count",
+    "devices",
+    "distributed_backend",
+    "is_available",
+    "is_initialized",
+    "simulate",
+]
 
 TYPE_CHECKING = False  # importing `typing` would double Python's start-up time
 if TYPE_CHECKING:
     from .errors import DormantError
+    from .hardware.device import Device
+    from .hardware.queries import (
+        accelerator_device,
+        accelerator_type,
+        collective_device,
+        device_count,
+        devices,
+        distributed_backend,
+        is_available,
+        is_initialized,
+    )
     from .simulation.activate import simulate
 else:
-    _HOMES = {"DormantError": "errors", "simulate": "simulation.activate"}
+    _HOMES = {
+        **dict.fromkeys(__all__, "hardware.queries"),
+        "DormantError": "errors",
+        "simulate": "simulation.activate",
+    }
 
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(
-            __import__(_HOMES[name], globals(), None, [name], 1), name
-        )
-        return value
+        home = __import__(_HOMES[name], globals(), None, [name], 1)
+        globals()[name] = getattr(home, name)
+        return globals()[name]
 
     def __dir__():
         return sorted({*globals(), *__all__})
+
+
+def _before_fork() -> None:
+    from .hardware.cuda_driver import before_fork
+
+    before_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)

@@ -14,7 +14,7 @@ CONTEXT = "context"  # initialises, and takes memory on a device
 FRAMEWORKS = frozenset(
     {"torch", "torch_npu", "torch_mlu", "torch_musa"}
     | {"jax", "jaxlib", "cupy", "cupy_backends", "numba", "numba_cuda", "triton", "tensorflow"}
-    | {"cuda", "pycuda", "pynvml"}
+    | {"cuda", "pycuda", "pynvml", "dormant"}
 )
 
 # Backends that a package adds to torch, and the module that becomes `torch.<backend>`.

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import DormantError
-from . import explain, imports, report, run
+from . import devices, explain, imports, report, run
 
-COMMANDS = (imports, run, report, explain)
+COMMANDS = (imports, run, devices, report, explain)
 USAGE_OR_FAULT = 2
 INTERRUPTED = 130
 

@@ -1,7 +1,11 @@
 """Huawei Ascend NPUs."""
 
+import ctypes
+
+from . import system
 from .device import Device
-from .vendor import Selection, Vendor, at, plain_integer
+from .grammar import Selection, at, plain_integer
+from .vendor import Vendor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,7 +15,17 @@ if TYPE_CHECKING:
 class Ascend(Vendor):
     name = "Ascend"
     kind = "npu"
+    backend = "hccl"
     variables = ("ASCEND_RT_VISIBLE_DEVICES",)
+    torch_package = "torch_npu"
+    unconfirmed = "Without libascend_hal, /dev/davinciN is counted, and numbered from 0."
+
+    def installed(self) -> "Sequence[Device]":
+        count = ctypes.c_int()
+        get_count = getattr(system.library("libascend_hal.so"), "drvGetDevNum", None)
+        if get_count and get_count(ctypes.byref(count)) == 0:
+            return self.numbered(count.value)
+        return self.numbered(len(system.numbered("/dev", "davinci")))
 
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
         value = environ.get("ASCEND_RT_VISIBLE_DEVICES")

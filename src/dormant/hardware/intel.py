@@ -1,22 +1,82 @@
-"""Intel GPUs."""
+"""Intel GPUs. The affinity mask filters them first, and the selector numbers what is left."""
 
+import os
+
+from . import system
 from .device import Device
-from .vendor import Selection, Vendor, leading_integer
+from .grammar import Selection, leading_integer, plain_integer
+from .vendor import Vendor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
 
+PCI_VENDOR = "0x8086"
+INTEGRATED_ADDRESS = "0000:00:02.0"
+INTEGRATED = "Intel integrated GPU"
+
+
+def _mask(value: str | None, devices: "Sequence[Device]") -> Selection:
+    """It filters, and never reorders."""
+    if not value:
+        return Selection(devices, certain=value is None)
+    entries = [entry.strip() for entry in value.split(",")]
+    numbers = set(map(leading_integer, entries))
+    kept = [device for number, device in enumerate(devices) if number in numbers]
+    # torch leaves anything but whole numbers, such as the tile 0.1, to the runtime.
+    certain = all(plain_integer(entry.removeprefix("-")) is not None for entry in entries)
+    return Selection(kept, "not in ZE_AFFINITY_MASK", certain)
+
+
+def _selector(value: str, devices: "Sequence[Device]") -> "Sequence[Device]":
+    terms = [term.strip().lower() for term in value.split(";") if term.strip()]
+
+    def matches(term: str, number: int) -> bool:
+        backend, _, wanted = term.partition(":")
+        cards = {entry.partition(".")[0] for entry in wanted.split(",")}
+        return backend in ("level_zero", "*") and bool(cards & {"*", "gpu", str(number)})
+
+    included = [term for term in terms if not term.startswith("!")] or ["*:*"]
+    excluded = [term[1:] for term in terms if term.startswith("!")]
+    return [
+        device
+        for number, device in enumerate(devices)
+        if any(matches(term, number) for term in included)
+        and not any(matches(term, number) for term in excluded)
+    ]
+
+
 class Intel(Vendor):
     name = "Intel"
     kind = "xpu"
-    variables = ("ZE_AFFINITY_MASK",)
+    backend = "xccl"
+    variables = ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR")
+    torch_build = "xpu"
+    often_integrated = True
+    unconfirmed = (
+        "Cards are counted from DRM nodes, discrete ones first; torch counts each tile of a "
+        "multi-tile card. An empty mask hides nothing."
+    )
+
+    def installed(self) -> "Sequence[Device]":
+        names = []
+        for number in system.numbered("/sys/class/drm", "renderD"):
+            card = f"/sys/class/drm/renderD{number}/device"
+            is_intel = system.read(f"{card}/vendor") == PCI_VENDOR
+            if is_intel and system.can_open(f"/dev/dri/renderD{number}"):
+                is_integrated = os.path.realpath(system.path(card)).endswith(INTEGRATED_ADDRESS)
+                names.append(INTEGRATED if is_integrated else "Intel GPU")
+        names.sort(key=lambda name: name == INTEGRATED)
+        return [Device(kind=self.kind, physical_index=i, name=n) for i, n in enumerate(names)]
 
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
-        value = environ.get("ZE_AFFINITY_MASK")
-        if value is None:
-            return Selection(installed)
-        numbers = {leading_integer(entry) for entry in value.split(",")}
-        kept = [device for number, device in enumerate(installed) if number in numbers]
-        return Selection(kept, "not in the mask")
+        masked = _mask(environ.get("ZE_AFFINITY_MASK"), installed)
+        selected = _selector(environ.get("ONEAPI_DEVICE_SELECTOR", ""), masked.devices)
+        kept = [device for device in selected if device.name != INTEGRATED] or selected
+        reasons = (
+            (masked.reason, len(masked.devices) < len(installed)),
+            ("not in ONEAPI_DEVICE_SELECTOR", len(selected) < len(masked.devices)),
+            ("torch hides an integrated GPU beside a discrete one", len(kept) < len(selected)),
+        )
+        return Selection(kept, "; ".join(text for text, holds in reasons if holds), masked.certain)

@@ -1,22 +1,61 @@
 """NVIDIA GPUs. native/simulation/visibility.c is this grammar's twin."""
 
+from . import cuda_driver, nvml, system
 from .device import Device
-from .vendor import Selection, Vendor, at, leading_integer, only_with_uuid, read_list
+from .grammar import Selection, at, leading_integer, only_with_uuid, read_list
+from .vendor import Vendor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
 
+def _has_trusty_nvml() -> bool:
+    """On WSL it is not safe across a fork, and on Jetson it is partial."""
+    is_wsl = "microsoft-standard" in system.read("/proc/sys/kernel/osrelease")
+    is_jetson = system.read("/etc/nv_tegra_release") or system.entries("/sys/class/tegra-firmware")
+    return not is_wsl and not is_jetson
+
+
+def _as_device(seen: cuda_driver.Seen, physical_index: int) -> Device:
+    _, uuid, name, memory, capability = seen
+    return Device(
+        kind="cuda",
+        physical_index=physical_index,
+        name=name,
+        uuid=uuid,
+        total_memory=memory,
+        compute_capability=capability,
+    )
+
+
 class Nvidia(Vendor):
     name = "NVIDIA"
     kind = "cuda"
+    backend = "nccl"
     variables = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+    torch_build = "cuda"
+
+    def forget(self) -> None:
+        super().forget()
+        self._has_nvml = self._has_mig = False
+        self._answers: dict[object, list[cuda_driver.Seen] | None] = {}
+
+    def _ask_a_child(self, variables: dict[str, str]) -> list[cuda_driver.Seen] | None:
+        key = tuple(variables.items())
+        if key not in self._answers:
+            self._answers[key] = cuda_driver.ask_a_child(variables)
+        return self._answers[key]
 
     def installed(self) -> "Sequence[Device]":
-        from . import nvml
-
-        return nvml.devices() or ()
+        if _has_trusty_nvml() and (survey := nvml.survey()):
+            self._has_nvml, (devices, self._has_mig) = True, survey
+            return devices
+        if not system.library(cuda_driver.NAME):
+            return ()
+        everything = self._ask_a_child({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) or ()
+        by_gpu = {seen[0]: seen for seen in everything}
+        return [_as_device((gpu, gpu, *s[2:]), i) for i, (gpu, s) in enumerate(by_gpu.items())]
 
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
         numbered = installed
@@ -24,14 +63,53 @@ class Nvidia(Vendor):
             # The driver's "fastest first" is an unpublished heuristic. This is our stand-in.
             numbered = sorted(installed, key=lambda d: d.compute_capability or (0, 0), reverse=True)
         value = environ.get("CUDA_VISIBLE_DEVICES")
-        if value is None:
-            return Selection(numbered)
-        if value.startswith("MIG-"):
+        if value and value.startswith("MIG-"):
             return Selection((), "only the driver can resolve a MIG instance", certain=False)
 
         def find(entry: str) -> Device | None:
-            if not value.startswith("GPU-"):
+            if not (value or "").startswith("GPU-"):
                 return at(numbered, leading_integer(entry))
             return only_with_uuid(installed, entry) if entry.startswith("GPU-") else None
 
-        return read_list(value, find, repeat="hides all")
+        return read_list(value, numbered, find, repeat="hides all")
+
+    def has_started(self) -> bool:
+        if cuda_driver.frozen() is not None:
+            return True
+        # Imported only after the fork, we can go by nothing but torch's flag.
+        in_bad_fork = getattr(self.torch_module(), "_is_in_bad_fork", bool)
+        return not cuda_driver.watched_a_fork and in_bad_fork()
+
+    def has_certain_order(self) -> bool:
+        environ = system.environment(self.variables)
+        return (
+            len({device.name for device in self.inventory()}) < 2
+            or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+            or environ.get("CUDA_VISIBLE_DEVICES", "").startswith("GPU-")
+        )
+
+    def visible(self, detailed: bool = False) -> Selection:
+        seen, parsed = cuda_driver.frozen(), self.would_see()
+        if seen is None and self.inventory():
+            is_plain = self._has_nvml and not self._has_mig and parsed.certain
+            if not is_plain or (detailed and not self.has_certain_order()):
+                seen = self._ask_a_child(system.environment(self.variables))
+        if seen is None and not detailed:
+            return parsed
+        # Read again where it is shown, because free memory changes.
+        gpus = {gpu.uuid: gpu for gpu in (self.installed() if detailed else self.inventory())}
+        if seen is None:
+            devices = [gpus.get(device.uuid, device) for device in parsed.devices]
+            return Selection(devices, parsed.reason, parsed.certain)
+        devices = [
+            gpus.get(one[1])
+            or _as_device(one, gpus[one[0]].physical_index if one[0] in gpus else i)
+            for i, one in enumerate(seen)
+        ]
+        agrees = parsed.certain and devices == list(parsed.devices)
+        return Selection(devices, parsed.reason if agrees else "the driver does not show it")
+
+    def current_index(self) -> int:
+        if getattr(self.torch_module(), "is_initialized", bool)():
+            return super().current_index()
+        return cuda_driver.current_device() if cuda_driver.frozen() else 0

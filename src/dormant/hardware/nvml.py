@@ -2,18 +2,10 @@
 
 import ctypes
 
+from . import system
 from .device import Device
 
 TEXT_SIZE = 96
-
-
-def _load() -> ctypes.CDLL | None:
-    for name in ("libnvidia-ml.so.1", "nvml.dll"):
-        try:
-            return ctypes.CDLL(name)
-        except OSError:
-            continue
-    return None
 
 
 def _text(function: "ctypes._NamedFuncPointer", handle: ctypes.c_void_p) -> str | None:
@@ -21,10 +13,15 @@ def _text(function: "ctypes._NamedFuncPointer", handle: ctypes.c_void_p) -> str 
     return None if function(handle, buffer, TEXT_SIZE) else buffer.value.decode(errors="replace")
 
 
-def _describe(nvml: ctypes.CDLL, index: int) -> Device | None:
-    handle = ctypes.c_void_p()
-    if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
-        return None
+def _is_partitioned(nvml: ctypes.CDLL, handle: ctypes.c_void_p) -> bool:
+    current, pending = ctypes.c_uint(), ctypes.c_uint()
+    if not hasattr(nvml, "nvmlDeviceGetMigMode"):
+        return False
+    failed = nvml.nvmlDeviceGetMigMode(handle, ctypes.byref(current), ctypes.byref(pending))
+    return not failed and current.value != 0
+
+
+def _describe(nvml: ctypes.CDLL, index: int, handle: ctypes.c_void_p) -> Device:
     memory = (ctypes.c_ulonglong * 3)()  # total, free, used
     has_memory = not nvml.nvmlDeviceGetMemoryInfo(handle, memory)
     major, minor = ctypes.c_int(), ctypes.c_int()
@@ -42,19 +39,27 @@ def _describe(nvml: ctypes.CDLL, index: int) -> Device | None:
     )
 
 
-def devices() -> list[Device] | None:
-    """Every GPU, or None where NVML is missing or does not answer for one of them."""
-    nvml = _load()
+def _survey(nvml: ctypes.CDLL) -> tuple[list[Device], bool] | None:
+    count = ctypes.c_uint()
+    if nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
+        return None
+    handles = [ctypes.c_void_p() for _ in range(count.value)]
+    for index, handle in enumerate(handles):
+        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
+            return None
+    devices = [_describe(nvml, index, handle) for index, handle in enumerate(handles)]
+    return devices, any(_is_partitioned(nvml, handle) for handle in handles)
+
+
+def survey() -> tuple[list[Device], bool] | None:
+    """Every GPU, and whether any is in MIG mode. None where NVML is missing, partial or failing."""
+    nvml = system.library("libnvidia-ml.so.1", "nvml.dll")
     try:
         if nvml is None or nvml.nvmlInit_v2():
             return None
         try:
-            count = ctypes.c_uint()
-            if nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
-                return None
-            found = [_describe(nvml, index) for index in range(count.value)]
+            return _survey(nvml)
         finally:
             nvml.nvmlShutdown()
-    except AttributeError:  # a partial NVML, as on Jetson
+    except AttributeError:
         return None
-    return None if None in found else [device for device in found if device]

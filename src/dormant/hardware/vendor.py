@@ -1,81 +1,94 @@
-"""What every vendor provides, and the pieces that their grammars share."""
+"""What every vendor provides."""
 
+import sys
+
+from . import system
 from .device import Device
+from .grammar import Selection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
+    from typing import Any
 
-
-class Selection:
-    """The visible devices in order, and why any others are hidden.
-
-    `certain` is False where the vendor's reading of the value is unconfirmed.
-    """
-
-    __slots__ = ("certain", "devices", "reason")
-
-    def __init__(self, devices: "Sequence[Device]", reason: str = "", certain: bool = True) -> None:
-        self.devices = devices
-        self.reason = reason
-        self.certain = certain
+MAX_DEVICES = 1024  # a larger count is a garbled file
 
 
 class Vendor:
     name: str
     kind: str  # torch's device type
+    backend = "gloo"  # for torch.distributed
     variables: tuple[str, ...] = ()  # all that bear on visibility; the usual one comes first
+    torch_build: str | None = None  # the field of torch.version that a build for it sets
+    torch_package: str | None = None  # the package that adds it to torch
+    often_integrated = False  # many a laptop has one that nobody means to compute on
+    unconfirmed = ""  # what is assumed about it
+
+    def __init__(self) -> None:
+        self.forget()
+
+    # What each vendor defines
 
     def installed(self) -> "Sequence[Device]":
         """Every device, whatever the variables say. Must not start the driver."""
-        return ()
+        raise NotImplementedError
 
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
-        """What the driver would see if it started now."""
+        """What the driver would see if it started with these variables."""
         return Selection(installed)
 
+    def has_started(self) -> bool:
+        module = self.torch_module()
+        in_bad_fork = getattr(module, "_is_in_bad_fork", bool)
+        return bool(getattr(module, "is_initialized", bool)() or in_bad_fork())
 
-def leading_integer(text: str) -> int | None:
-    """The number that C's strtol would read."""
-    text = text.lstrip(" \t\n\v\f\r")
-    unsigned = text[1:] if text.startswith(("+", "-")) else text
-    digits = unsigned[: len(unsigned) - len(unsigned.lstrip("0123456789"))]
-    if not digits:
-        return None
-    number = int(digits.lstrip("0")[:20] or "0")  # out of range long before int() would object
-    return -number if text.startswith("-") else number
+    # What follows from that
 
+    def forget(self) -> None:
+        self._inventory: Sequence[Device] | None = None
+        self._latest: tuple[dict[str, str], Selection] | None = None
+        self._frozen: Selection | None = None
 
-def plain_integer(text: str) -> int | None:
-    return leading_integer(text) if text.isascii() and text.isdigit() else None
+    def numbered(self, count: int, name: str | None = None) -> list[Device]:
+        count = count if count <= MAX_DEVICES else 0
+        return [Device(kind=self.kind, physical_index=i, name=name) for i in range(count)]
 
+    def torch_module(self) -> "Any":
+        """torch.<kind>, if the program has imported it."""
+        return getattr(sys.modules.get("torch"), "__dict__", {}).get(self.kind)
 
-def at(devices: "Sequence[Device]", number: int | None) -> Device | None:
-    return devices[number] if number is not None and 0 <= number < len(devices) else None
+    def inventory(self) -> "Sequence[Device]":
+        """`installed`, looked up once: hardware does not come and go."""
+        if self._inventory is None:
+            self._inventory = self.installed()
+        return self._inventory
 
+    def would_see(self) -> Selection:
+        environ, latest = system.environment(self.variables), self._latest
+        if latest is None or latest[0] != environ:
+            latest = self._latest = environ, self.select(self.inventory(), environ)
+        return latest[1]
 
-def only_with_uuid(devices: "Sequence[Device]", prefix: str) -> Device | None:
-    matches = [device for device in devices if device.uuid and device.uuid.startswith(prefix)]
-    return matches[0] if len(matches) == 1 else None
+    def visible(self, detailed: bool = False) -> Selection:
+        """What the driver sees, or would. Without `detailed`, only the count has to be right."""
+        if self._frozen is None and self.inventory() and self.has_started():
+            self._frozen = self._at_start()
+        return self._frozen or self.would_see()
 
+    def _at_start(self) -> Selection:
+        """torch tells how many devices the driver took, but not which: find values that fit."""
+        earlier = [self._latest[1]] if self._latest else []
+        now = self.would_see()
+        module = self.torch_module()
+        if not getattr(module, "is_initialized", bool)():
+            return now
+        count = module.device_count()
+        fitting = [seen for seen in (now, *earlier) if len(seen.devices) == count]
+        reason = "the variable changed after the driver had started"
+        return fitting[0] if fitting else Selection(self.inventory()[:count], reason, certain=False)
 
-def read_list(value: str, find: "Callable[[str], Device | None]", repeat: str) -> Selection:
-    """Read entries up to the first that names no device.
-
-    Vendors differ on a repeated device: it "hides all", "ends" the list, or is "skipped".
-    """
-    if not value:
-        return Selection((), "the value is empty")
-    chosen: list[Device] = []
-    for position, entry in enumerate(value.split(","), start=1):
-        device = find(entry)
-        where = f"entry {position}, {entry!r},"
-        if device is None:
-            return Selection(chosen, f"{where} ends the list")
-        if device not in chosen:
-            chosen.append(device)
-        elif repeat == "hides all":
-            return Selection((), f"{where} repeats a device, which hides them all")
-        elif repeat == "ends":
-            return Selection(chosen, f"{where} repeats a device, which ends the list")
-    return Selection(chosen, "not in the list")
+    def current_index(self) -> int:
+        module = self.torch_module()
+        if getattr(module, "is_initialized", bool)():
+            return int(module.current_device())
+        return 0

@@ -1,9 +1,60 @@
-"""The vendors that dormant knows."""
+"""The vendors that dormant knows, and those that this machine has."""
 
+import os
+
+from .amd import Amd
+from .apple import Apple
 from .ascend import Ascend
+from .cambricon import Cambricon
+from .gaudi import Gaudi
 from .intel import Intel
+from .moore_threads import MooreThreads
+from .neuron import Neuron
 from .nvidia import Nvidia
+from .tpu import Tpu
 from .vendor import Vendor
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 NVIDIA = Nvidia()
-BUILT_IN: tuple[Vendor, ...] = (Ascend(), NVIDIA, Intel())
+# In order of preference.
+BUILT_IN: tuple[Vendor, ...] = (
+    *(Ascend(), NVIDIA, Amd(), Gaudi(), Cambricon(), MooreThreads(), Neuron(), Tpu()),
+    *(Intel(), Apple()),
+)
+
+_plugins: list[Vendor] | None = None
+
+
+def plugins() -> list[Vendor]:
+    global _plugins
+    if _plugins is None:
+        from .plugins import load
+
+        _plugins = load()
+    return _plugins
+
+
+def present(kind: str | None = None) -> "Iterator[Vendor]":
+    """The vendors that have a device installed. Lazy, so that a caller can stop at the first."""
+    found = False
+    for vendor in BUILT_IN:
+        if kind in (None, vendor.kind) and vendor.inventory() and _is_on_this_machine(vendor):
+            found = True
+            yield vendor
+    if not found and (kind is None or all(vendor.kind != kind for vendor in BUILT_IN)):
+        for vendor in plugins():
+            if kind in (None, vendor.kind) and _is_on_this_machine(vendor) and vendor.inventory():
+                yield vendor
+
+
+def _is_on_this_machine(vendor: Vendor) -> bool:
+    """A simulated machine hides the host's own hardware."""
+    return vendor is NVIDIA or "DORMANT_MACHINE" not in os.environ
+
+
+def forget() -> None:
+    for vendor in BUILT_IN:
+        vendor.forget()

@@ -1,26 +1,19 @@
 """Which machine to use when the command line names none."""
 
 import os
-from collections.abc import Sequence
 
 from .. import native
-from ..hardware.device import Device
-from ..hardware.vendor import Vendor
-from ..hardware.vendors import BUILT_IN
+from ..hardware.choice import intended
 from ..simulation.machines import REAL, Machine, parse_machine
 
 DEFAULT = "2xh100"
 BATCH_JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 
 
-def real_hardware() -> list[tuple[Vendor, Sequence[Device]]]:
-    return [(vendor, devices) for vendor in BUILT_IN if (devices := vendor.installed())]
-
-
 def default_machine(configured: str | None) -> tuple[Machine, str]:
     """The machine, and what to announce about the choice."""
     preferred = parse_machine(configured or DEFAULT)
-    if preferred.is_real or (not configured and real_hardware()):
+    if preferred.is_real or (not configured and any(intended())):
         return REAL, ""
     # A job that lost its GPUs must not go on to compute on imaginary ones.
     if variable := next((name for name in BATCH_JOB_VARIABLES if name in os.environ), None):

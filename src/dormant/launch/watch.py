@@ -10,11 +10,10 @@ from pathlib import Path
 from .. import native
 from ..errors import DormantError
 from ..hardware.device import Device
-from ..hardware.vendors import BUILT_IN, NVIDIA
+from ..hardware.vendors import BUILT_IN, NVIDIA, present
 from ..ranks import RANK_VARIABLES
 from ..record.journal import FORMAT_VERSION, host_name, start_ticks
 from ..simulation.machines import Machine
-from .choice import real_hardware
 
 # Nothing else of the environment is ever recorded.
 WATCHED = (*dict.fromkeys(name for v in BUILT_IN for name in v.variables), *RANK_VARIABLES)
@@ -22,7 +21,7 @@ WATCHED = (*dict.fromkeys(name for v in BUILT_IN for name in v.variables), *RANK
 
 def _inventory(machine: Machine) -> dict[str, Sequence[Device]]:
     if machine.is_real:
-        return {vendor.name: devices for vendor, devices in real_hardware()}
+        return {vendor.name: vendor.inventory() for vendor in present()}
     return {NVIDIA.name: machine.devices()}
 
 
@@ -32,6 +31,8 @@ def machine_environment(machine: Machine) -> dict[str, str]:
     boot = native.package_folder() / "record" / "boot"
     environ.update(DORMANT_BOOT=str(boot), DORMANT_WATCH=",".join(WATCHED))
     native.prepend_path(environ, "PYTHONPATH", boot)
+    if not machine.is_real:
+        environ["DORMANT_MACHINE"] = machine.name
 
     # With no driver to hide, this host is a truer machine without a GPU than any simulated one.
     if machine.gpus or (not machine.is_real and native.has_driver()):

@@ -5,6 +5,7 @@ import os
 
 from .. import native
 from ..errors import DormantError
+from ..hardware import vendors
 from .machines import parse_machine
 
 NVIDIA_LIBRARIES = ("libcudart.so", "libcuda.so", "libnvidia-ml.so")
@@ -36,6 +37,7 @@ def simulate(machine: str = "2xh100") -> None:
     for name in native.SIMULATED:
         # The loader hands these out from now on to whatever asks for the same names.
         ctypes.CDLL(str(native.simulated_folder() / name), mode=ctypes.RTLD_GLOBAL)
+    vendors.forget()
 
 
 def _is_simulating() -> bool:

@@ -1,0 +1,94 @@
+"""AMD GPUs. ROCr filters them first, and HIP then numbers what is left."""
+
+from . import system
+from .device import Device
+from .grammar import Selection, at, only_with_uuid, plain_integer, read_list
+from .vendor import Vendor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+
+NODES = "/sys/class/kfd/kfd/topology/nodes"
+
+
+def _properties(name: str) -> dict[str, int]:
+    pairs = (line.partition(" ") for line in system.read(name).splitlines())
+    return {key: plain_integer(value) or 0 for key, _, value in pairs}
+
+
+def _c_integer(text: str) -> int | None:
+    """A whole entry as strtol reads it in base 0: hexadecimal and octal too."""
+    digits = text.lstrip("+-")
+    base = 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10
+    try:
+        is_plain = digits.isascii() and digits.isalnum() and not digits.startswith("0o")
+        return int(text, base) if is_plain else None
+    except ValueError:
+        return None
+
+
+def _rocr(value: str | None, devices: "Sequence[Device]") -> Selection:
+    def find(entry: str) -> Device | None:
+        entry = entry.strip().lower()
+        if entry.startswith("gpu-"):
+            return only_with_uuid(devices, f"GPU-{entry[4:]}") if entry[4:] else None
+        return at(devices, _c_integer(entry))
+
+    return read_list(value, devices, find, repeat="ends")
+
+
+def _hip(value: str | None, devices: "Sequence[Device]") -> Selection:
+    def find(entry: str) -> Device | None:
+        if entry.startswith("GPU-"):
+            return next((device for device in devices if entry in (device.uuid or "")), None)
+        number = plain_integer(entry)
+        return at(devices, number) if str(number) == entry else None
+
+    return read_list(value, devices, find, repeat="skipped")
+
+
+class Amd(Vendor):
+    name = "AMD"
+    kind = "cuda"
+    backend = "nccl"
+    variables = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+    torch_build = "hip"
+    often_integrated = True
+    unconfirmed = "An empty HIP value hides every GPU. An open /dev/kfd means a started driver."
+
+    def installed(self) -> "Sequence[Device]":
+        devices: list[Device] = []
+        for node in system.numbered(NODES):
+            gpu = _properties(f"{NODES}/{node}/properties")
+            render_node = f"/dev/dri/renderD{gpu.get('drm_render_minor')}"
+            if gpu.get("simd_count") and system.can_open(render_node):
+                memory = _properties(f"{NODES}/{node}/mem_banks/0/properties")
+                device = Device(
+                    kind=self.kind,
+                    physical_index=len(devices),
+                    name=system.read(f"{NODES}/{node}/name") or None,
+                    uuid=f"GPU-{gpu['unique_id']:016x}" if gpu.get("unique_id") else None,
+                    total_memory=memory.get("size_in_bytes"),
+                )
+                devices.append(device)
+        return devices
+
+    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+        first = _rocr(environ.get("ROCR_VISIBLE_DEVICES"), installed)
+        variable = next((name for name in self.variables[:2] if name in environ), "")
+        second = _hip(environ.get(variable), first.devices)
+        reasons = [
+            f"{name}: {layer.reason}"
+            for name, layer, given in (
+                ("ROCR_VISIBLE_DEVICES", first, installed),
+                (variable, second, first.devices),
+            )
+            if len(layer.devices) < len(given)
+        ]
+        return Selection(second.devices, "; ".join(reasons))
+
+    def has_started(self) -> bool:
+        # HIP has no passive probe: asking it for a count starts it.
+        return super().has_started() or system.is_open("/dev/kfd")

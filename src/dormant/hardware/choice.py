@@ -1,0 +1,53 @@
+"""Which vendor's devices a program should use."""
+
+import os
+
+from ..errors import UnknownNameError, unknown
+from . import torch_build
+from .vendor import Vendor
+from .vendors import BUILT_IN, plugins, present
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+CPU = "cpu"
+OVERRIDE = "DORMANT_ACCELERATOR"
+
+
+def vendor_of(kind: str, what: str = "kind of device") -> Vendor | None:
+    """The vendor behind `kind` here, whether or not it has a device. None for the CPU."""
+    if kind == CPU:
+        return None
+    known = [v for v in BUILT_IN if v.kind == kind] or [v for v in plugins() if v.kind == kind]
+    if not known:
+        kinds = dict.fromkeys(vendor.kind for vendor in (*BUILT_IN, *plugins()))
+        raise unknown(what, kind, [*kinds, CPU])
+    here = list(present(kind))
+    # NVIDIA and AMD share "cuda", and torch is built for one of them.
+    return next(filter(torch_build.is_built_for, here), here[0]) if here else known[0]
+
+
+def intended() -> "Iterator[Vendor]":
+    """The vendors present, less the built-in graphics that the installed torch does not drive."""
+    return (v for v in present() if not v.often_integrated or torch_build.is_built_for(v))
+
+
+def accelerator() -> Vendor | None:
+    """The first vendor that has a visible device which torch can drive. None for the CPU."""
+    if override := os.environ.get(OVERRIDE, "").strip():
+        return vendor_of(override.lower(), OVERRIDE)
+    usable = (v for v in intended() if not torch_build.obstacle(v) and v.visible().devices)
+    return next(usable, None)
+
+
+def default_vendor() -> Vendor | None:
+    """Whose devices to count: the accelerator's, else any that torch cannot drive."""
+    try:
+        if (vendor := accelerator()) or os.environ.get(OVERRIDE, "").strip():
+            return vendor
+    except UnknownNameError as error:  # a count never raises over a variable
+        import warnings
+
+        warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+    return next((vendor for vendor in intended() if vendor.visible().devices), None)

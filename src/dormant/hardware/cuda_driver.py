@@ -1,0 +1,112 @@
+"""Asks NVIDIA's driver what it sees, without starting it in this process.
+
+As a script it does start the driver, and prints the answer. So it imports nothing of dormant's.
+"""
+
+import ctypes
+import os
+import sys
+
+NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+CAPABILITY_ATTRIBUTES = (75, 76)
+CHILD_SECONDS = 120
+
+# The GPU's UUID, the device's own (another for a MIG instance), name, memory, compute capability.
+Seen = tuple[str, str, str, int, tuple[int, int]]
+
+_library: ctypes.CDLL | None = None
+_frozen: list[Seen] | None = None
+watched_a_fork = False
+
+
+def _uuid(driver: ctypes.CDLL, function: str, device: ctypes.c_int) -> str:
+    raw = ctypes.create_string_buffer(16)
+    getattr(driver, function, driver.cuDeviceGetUuid)(raw, device)
+    digits = raw.raw.hex()
+    return "-".join([digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
+
+
+def _describe(driver: ctypes.CDLL, index: int) -> Seen:
+    device, memory, name = ctypes.c_int(), ctypes.c_size_t(), ctypes.create_string_buffer(256)
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGet(ctypes.byref(device), index)
+    driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+    for value, attribute in zip((major, minor), CAPABILITY_ATTRIBUTES, strict=True):
+        driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
+    gpu, own = (_uuid(driver, f, device) for f in ("cuDeviceGetUuid", "cuDeviceGetUuid_v2"))
+    return (
+        f"GPU-{gpu}",
+        f"GPU-{gpu}" if own == gpu else f"MIG-{own}",
+        name.value.decode(errors="replace"),
+        memory.value,
+        (major.value, minor.value),
+    )
+
+
+def _ask(driver: ctypes.CDLL) -> list[Seen] | None:
+    count = ctypes.c_int()
+    try:
+        if driver.cuDeviceGetCount(ctypes.byref(count)):  # fails while the driver sleeps
+            return None
+        return [_describe(driver, index) for index in range(count.value)]
+    except AttributeError:  # a library that only goes by the driver's name
+        return None
+
+
+def _loaded() -> ctypes.CDLL | None:
+    global _library
+    if _library is None:
+        try:
+            _library = ctypes.CDLL(NAME, getattr(os, "RTLD_NOLOAD", 0))
+        except OSError:
+            return None
+    return _library
+
+
+def frozen() -> list[Seen] | None:
+    """The devices that the driver took when it started, or None while it sleeps."""
+    global _frozen
+    if _frozen is None and (driver := _loaded()):
+        _frozen = _ask(driver) or _frozen
+    return _frozen
+
+
+def before_fork() -> None:
+    """In the child, a driver that has started answers just like one that has not. So ask now."""
+    global watched_a_fork
+    frozen()
+    watched_a_fork = True
+
+
+def current_device() -> int:
+    """The device of this thread's context, whichever library set it."""
+    device, driver = ctypes.c_int(), _loaded()
+    return device.value if driver and not driver.cuCtxGetDevice(ctypes.byref(device)) else 0
+
+
+def ask_a_child(variables: dict[str, str]) -> list[Seen] | None:
+    """What a driver would see with these variables. None if no answer came."""
+    import ast
+    import subprocess
+
+    own = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+    environ = {name: value for name, value in os.environ.items() if name not in own}
+    environ.update(variables, DORMANT_RECORD="")  # this start is nobody's bug
+    try:
+        child = subprocess.run(
+            [sys.executable, "-I", "-S", __file__],
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=CHILD_SECONDS,
+        )
+        return list(ast.literal_eval(child.stdout.decode().splitlines()[-1]))
+    except (OSError, ValueError, TypeError, IndexError, SyntaxError, subprocess.TimeoutExpired):
+        return None
+
+
+if __name__ == "__main__":
+    own_driver = ctypes.CDLL(NAME)
+    own_driver.cuInit(0)
+    print(f"\n{_ask(own_driver) or []!a}")

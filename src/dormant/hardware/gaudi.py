@@ -1,0 +1,38 @@
+"""Intel Gaudi. The physical index is the module ID, which survives a reboot."""
+
+from . import system
+from .device import Device
+from .grammar import Selection, plain_integer, read_undocumented_list
+from .vendor import Vendor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+
+CLASSES = (("/sys/class/accel", "accel"), ("/sys/class/habanalabs", "hl"))  # newer drivers first
+
+
+def _module_ids(folder: str, prefix: str) -> list[int]:
+    cards = (f"{folder}/{prefix}{number}" for number in system.numbered(folder, prefix))
+    texts = (system.read(f"{c}/device/module_id") or system.read(f"{c}/module_id") for c in cards)
+    return sorted({module for module in map(plain_integer, texts) if module is not None})
+
+
+class Gaudi(Vendor):
+    name = "Gaudi"
+    kind = "hpu"
+    backend = "hccl"
+    variables = ("HABANA_VISIBLE_MODULES",)
+    torch_package = "habana_frameworks.torch"
+    unconfirmed = "A bad entry ends the list, and an empty value hides nothing."
+
+    def installed(self) -> "Sequence[Device]":
+        modules = next(filter(None, (_module_ids(*place) for place in CLASSES)), [])
+        return [Device(kind=self.kind, physical_index=module) for module in modules]
+
+    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+        value = environ.get("HABANA_VISIBLE_MODULES")
+        if value == "":
+            return Selection(installed, certain=False)
+        return read_undocumented_list(value, installed)

@@ -1,0 +1,32 @@
+"""Moore Threads GPUs."""
+
+import ctypes
+
+from . import system
+from .device import Device
+from .grammar import Selection, read_undocumented_list
+from .vendor import Vendor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+
+class MooreThreads(Vendor):
+    name = "Moore Threads"
+    kind = "musa"
+    backend = "mccl"
+    variables = ("MUSA_VISIBLE_DEVICES",)
+    torch_package = "torch_musa"
+    unconfirmed = "The variable lists numbers, and a bad entry ends it. libmtml survives a fork."
+
+    def installed(self) -> "Sequence[Device]":
+        mtml, session, count = system.library("libmtml.so"), ctypes.c_void_p(), ctypes.c_uint()
+        if not mtml or mtml.mtmlLibraryInit(ctypes.byref(session)):
+            return ()
+        failed = mtml.mtmlLibraryCountDevice(session, ctypes.byref(count))
+        mtml.mtmlLibraryShutDown(session)
+        return self.numbered(0 if failed else count.value)
+
+    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+        return read_undocumented_list(environ.get("MUSA_VISIBLE_DEVICES"), installed)
