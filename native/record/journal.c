@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -67,6 +68,7 @@ bool event_begin(struct event *event, const char *kind) {
     }
     fprintf(event->out, "{\"event\":\"%s\",\"level\":\"native\",\"time\":%" PRIu64, kind,
             journal_now());
+    fprintf(event->out, ",\"thread\":%" PRIuPTR, (uintptr_t)pthread_self());
     return true;
 }
 

@@ -37,6 +37,7 @@ class Call:
     asks        puts a question to the driver
     wakes       starts the driver in passing, with no interest in its devices
     counts      returns the number of devices
+    describes   returns a device's properties
     tests       says whether the backend has started, so that code can avoid starting it
     selects     makes its argument the current device
     enters      makes a device current for the length of a `with` block
@@ -90,7 +91,8 @@ _ROWS = [
     Call("torch.autograd._engine_run_backward", INITIALISE, "wakes"),
     *_rows(INITIALISE, "torch", "autocast amp.GradScaler backends.cudnn.version Tensor.backward"),
     *_rows(INITIALISE, "torch.cuda", "init current_device"),
-    *_rows(INITIALISE, "torch.cuda", "get_device_name get_device_capability get_device_properties"),
+    *_rows(INITIALISE, "torch.cuda", "get_device_name get_device_capability"),
+    Call("torch.cuda.get_device_properties", INITIALISE, "describes"),
     *_rows(INITIALISE, "torch.cuda", "is_bf16_supported is_tf32_supported can_device_access_peer"),
     *_rows(INITIALISE, "torch.cuda", "get_rng_state initial_seed reset_peak_memory_stats"),
     *_rows(INITIALISE, "torch.accelerator", "is_available current_device_index"),

@@ -39,9 +39,10 @@ def test_cuinit_is_seen_whoever_calls_it(project, libcuda, statement):
     assert "past dormant's hook" not in result.limits
 
 
-def test_a_driver_loaded_by_its_path_is_seen_too(project, libcuda):
+@pytest.mark.parametrize("machine", ["real", "2xh100"])
+def test_a_driver_loaded_by_its_path_is_seen_too(project, libcuda, machine):
     project.write("target.py", f"import ctypes\nctypes.CDLL({str(libcuda)!r}).cuInit(0)")
-    result = project.imports("target", machine="real")
+    result = project.imports("target", machine=machine)
     assert result.places == [("import-init", "target.py", 2)]
     assert "past dormant's hook" in result.limits
 

@@ -80,6 +80,11 @@ def test_a_python_thread_that_the_import_leaves_running(project):
     """)
 
 
+def test_a_thread_that_outlasts_the_wait_is_a_stated_limit(project):
+    source = "threading.Thread(target=threading.Event().wait, name='warm-up').start()"
+    assert "the thread warm-up" in project.check_import(source).limits
+
+
 def test_a_failed_cuinit_counts(project):
     project.check_import(
         "driver.cuInit(0)  # reported: import-init", env={"CUDA_VISIBLE_DEVICES": ""}

@@ -1,3 +1,8 @@
+import pytest
+
+from dormant import native
+
+
 def test_an_unguarded_question(project):
     project.check_import("""
         import torch
@@ -53,3 +58,15 @@ def test_a_failure_on_both_machines_is_not_about_the_device(project):
     project.program("nvml.nvmlInit_v2()\nraise ValueError('broken')", "target.py")
     result = project.imports("target")
     assert (result.status, result.findings) == (3, [])
+
+
+@pytest.mark.parametrize("library", ["libcuda.so.1", "./libkernels.so"])
+def test_an_import_that_only_loads_the_driver(project, library):
+    if native.has_driver():
+        pytest.skip("a host's own driver cannot be made absent")
+    driver = native.simulated_folder() / "libcuda.so.1"
+    project.compile("libkernels.so", "", "-shared", "-Wl,--no-as-needed", driver)
+    project.write("target.py", f"import ctypes; ctypes.CDLL({library!r})")
+    for machine in ("2xh100", "cpu"):
+        result = project.imports("target", machine=machine)
+        assert result.places == [("import-needs-device", "target.py", 1)]

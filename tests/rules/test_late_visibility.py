@@ -87,6 +87,19 @@ def test_a_value_that_may_have_been_meant_for_a_child(project, child, severity):
     assert finding["severity"] == severity
 
 
+def test_children_that_show_no_such_intent(project):
+    result = project.check(f"""
+        import multiprocessing, time
+        driver.cuInit(0)  # reported: late-visibility
+        os.environ[VARIABLE] = "1"
+        multiprocessing.get_context("spawn").Lock()  # starts the resource tracker
+        time.sleep(1)
+        {USE}
+        subprocess.run([sys.executable, "-c", "pass"])
+    """)
+    assert result.status == 1
+
+
 def test_answers_that_torch_gives_from_its_own_cache(project):
     project.check("""
         import torch

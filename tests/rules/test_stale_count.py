@@ -45,3 +45,41 @@ def test_imports_narrows_the_mask_and_recounts(project):
         BANNER = f"{gpu_count()} GPUs"
     """)
     assert "answers 2 where 1 is right" in result.findings[0]["message"]
+
+
+def test_workers_default_arguments_and_properties(project):
+    result = project.check(
+        """
+        import functools, torch
+
+        @functools.lru_cache(maxsize=8)
+        def count(offset=0):
+            return torch.cuda.device_count() + offset  # reported: stale-count
+
+        @functools.cache
+        def capability():
+            return torch.cuda.get_device_capability()  # reported: stale-count
+
+        @functools.cache
+        def name():
+            return torch.cuda.get_device_name()
+
+        def ask_twice(function, value):
+            function()
+            os.environ[VARIABLE] = value
+            function()
+
+        in_fork(lambda: ask_twice(count, "0"))
+        in_fork(lambda: ask_twice(capability, "2"))
+        in_fork(lambda: ask_twice(name, "1"))  # another GPU of the same model
+        """,
+        machine="2xh100,t4",
+    )
+    assert "in place of the Tesla T4" in result.findings[1]["message"]
+
+
+def test_a_count_in_a_variable_is_a_stated_limit(project):
+    result = project.check(
+        "import torch; n = torch.cuda.device_count(); os.environ[VARIABLE] = '0'"
+    )
+    assert "the count taken at main.py:2 is out of date" in result.limits

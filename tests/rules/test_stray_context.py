@@ -114,6 +114,46 @@ def test_torch_ranks(project):
     """)
 
 
+def test_the_default_device_is_told_from_a_named_one(project):
+    project.check("""
+        import torch
+        DEVICES = [torch.device("cuda", index) for index in range(2)]
+        EITHER = "cuda" if os.environ else "cuda:0"
+
+        def after_using_its_own():
+            torch.empty(1, device="cuda:1")
+            torch.cuda.synchronize()  # reported: stray-context
+
+        def in_a_thread_after_using_its_own():
+            torch.cuda.set_device(1)
+            x = torch.empty(1, device="cuda")
+            in_thread(lambda: (x.cpu(), torch.cuda.synchronize()))  # reported: stray-context
+
+        def and_goes_round_them_all_later():
+            torch.empty(2, device=EITHER).select(dim=0, index=0)  # reported: stray-context
+            torch.cuda.set_device(1)
+            with torch.cuda.device(0):
+                torch.cuda.set_device(0)
+
+        def pins_on_the_way():
+            torch.ones(1).pin_memory().to("cuda:1")  # reported: stray-context
+
+        def named_in_a_list():
+            for device in DEVICES:
+                torch.empty(1, device=device)
+
+        def named_by_a_caller(first=0):
+            torch.cuda.set_device(1)
+            torch.empty(1, device=first)
+
+        os.environ["LOCAL_RANK"] = "1"
+        for case in (after_using_its_own, in_a_thread_after_using_its_own, pins_on_the_way):
+            in_fork(case)
+        for case in (and_goes_round_them_all_later, named_in_a_list, named_by_a_caller):
+            in_fork(case)
+    """)
+
+
 def test_model_parallel_ranks_that_name_their_devices_in_variables(project):
     source = """
         import torch

@@ -9,7 +9,7 @@ from .import_init import import_init
 from .late_visibility import late_visibility
 from .probe import judge_import
 from .recording import Run
-from .stale_count import stale_count
+from .stale_count import stale_count, unseen_caches
 from .stray_context import stray_contexts
 
 PROCESS_RULES = (import_init, late_visibility, stale_count, fork_after_init)
@@ -22,6 +22,7 @@ def diagnose(run: Run, optional: bool = False) -> Report:
         for backend in process.backends:
             for rule in PROCESS_RULES:
                 report.findings += rule(blame, process, backend)
+            report.limits += unseen_caches(blame, process, backend)
     report.findings += stray_contexts(blame)
 
     if run.target:

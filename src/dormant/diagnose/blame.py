@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import PurePath
 
 from ..calls import CALLS, NOTHING, QUERY, Call
@@ -51,17 +52,29 @@ def is_harmless_alone(event: Event) -> bool:
 
 
 def call_name(event: Event) -> str:
-    """What to call the event in a message: by a name that the reader may know."""
+    """What to call the event in a message: by a name that the reader finds on the line."""
     entry = entry_call(event)
     if entry and "._" not in entry.name:
         return f"{entry.name}()"
-    public = {
-        "_lazy_init": f"the first use of torch.{event.backend}",
-        "_engine_run_backward": "backward()",
-        "_xpu_getDeviceCount": "counting the devices",
-        "__enter__": "torch.cuda.device()",
-    }
-    return public.get(event.name.rpartition(".")[2], f"{event.name}()")
+    frames = [frame for frame in event.stack or () if not frame.is_standard_library]
+    inside = list(takewhile(lambda frame: frame.is_framework, reversed(frames)))
+    if event.name.endswith("._engine_run_backward"):
+        return "backward()"
+    if event.name.endswith(".__enter__"):
+        return f"{event.name.removesuffix('.__enter__')}()"
+    is_spelt = not event.is_native or not frames or event.name in source.line_at(frames[-1])
+    if "._" in event.name.replace(".__config__", "") or not is_spelt:
+        return f"this use of {event.backend.upper()}"
+    return f"{inside[-1].module}, through {event.name}()," if inside else f"{event.name}()"
+
+
+def change(write: Event) -> str:
+    value = write.fields.get("value")
+    return f"unsetting {write.name}" if value is None else f"{write.name}={value!r}"
+
+
+def place(frame: Frame) -> str:
+    return f"{frame.path}:{frame.line}" if frame.line else frame.path
 
 
 def has_committed(events: list[Event]) -> bool:

@@ -1,7 +1,6 @@
 """Device calls that failed, and what had started the driver before them."""
 
-from ..rules.findings import Frame
-from .blame import Blame
+from .blame import Blame, place
 from .recording import Event
 
 NOT_INITIALIZED = 3
@@ -26,10 +25,6 @@ def error_text(failure: Event) -> str:
 def describe_failure(failure: Event) -> str:
     caller = failure.name if failure.is_native else "torch"
     return f"{caller} failed here with {error_text(failure)}"
-
-
-def place(frame: Frame) -> str:
-    return f"{frame.path}:{frame.line}" if frame.line else frame.path
 
 
 def last_failure(blame: Blame) -> str:

@@ -4,14 +4,14 @@ import signal
 from collections.abc import Iterator
 
 from ..rules.findings import Report
-from .blame import Blame
-from .failures import place
+from .blame import Blame, place
 from .recording import Outcome, Run
 from .visibility import Visibility
 
 LIMITS = {
     "kernel": "GPU kernels were skipped, first at {place}: values computed on the device are wrong",
     "function": "the simulated machine does not model {name}, which failed at {place}",
+    "thread": "the thread {name}, which the import started, was still running after a second",
     "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
     "and errors were not",
 }

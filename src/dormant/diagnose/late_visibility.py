@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..rules.catalogue import LATE_VISIBILITY
 from ..rules.findings import Finding
-from .blame import Blame, call_name, has_committed
+from .blame import Blame, call_name, change, has_committed
 from .fork_after_init import spoiled_uses
 from .recording import Event, Process
 from .visibility import View, Visibility
@@ -12,6 +12,7 @@ from .visibility import View, Visibility
 # Libraries start these on their own account, so they show nothing of what the program meant.
 HELPER_PROGRAMS = {"sh", "uname", "file", "ldconfig", "lscpu", "git", "which", "objdump", "getconf"}
 HELPER_PROGRAMS |= {"cc", "gcc", "g++", "c++", "clang", "nvcc", "ptxas", "ninja", "ld"}
+HELPER_PROGRAMS |= {"resource_tracker"}
 
 
 def _asks_driver(event: Event, earlier: list[Event], frozen: View) -> bool:
@@ -24,12 +25,12 @@ def _asks_driver(event: Event, earlier: list[Event], frozen: View) -> bool:
     return event.initialises or event.fields["effect"] == "use"
 
 
-def _was_for_a_child(write: Event, visibility: Visibility) -> bool:
+def _was_for_a_child(write: Event, use: Event, visibility: Visibility) -> bool:
     wanted = visibility.view(write.environ)
     pending = list(write.process.children)
     while pending:
         child = pending.pop()
-        if child.started > write.time:
+        if write.time < child.started < use.time:
             is_program = child.forked_at is None and child.program not in HELPER_PROGRAMS
             if is_program and visibility.view(child.environ) == wanted:
                 return True
@@ -62,13 +63,11 @@ def late_visibility(blame: Blame, process: Process, backend: str) -> Iterator[Fi
 def _finding(
     blame: Blame, visibility: Visibility, start: Event, write: Event, use: Event, committed: bool
 ) -> Finding:
-    value = write.fields.get("value")
-    change = f"unsetting {write.name}" if value is None else f"{write.name}={value!r}"
     devices = f"wanted {visibility.view(write.environ)}, got {visibility.view(start.environ)}"
     used = blame.related(use, "the driver is used here")
     if committed:
         culprit = write
-        message = f"{change} comes after the program has begun to use the device: {devices}"
+        message = f"{change(write)} comes after the program has begun to use the device: {devices}"
         related = (blame.related(start, "the driver was started here"), used)
         help = (
             f"Set {write.name} before the first use of the device. To change device later, use "
@@ -76,7 +75,7 @@ def _finding(
         )
     else:
         culprit = start
-        message = f"{call_name(start)} starts {visibility.driver} before {change}: {devices}"
+        message = f"{call_name(start)} starts {visibility.driver} before {change(write)}: {devices}"
         related = (blame.related(write, "the variable is changed here, too late"), used)
         help = (
             f"Make this call after {write.name} is set, or ask without starting the driver: "
@@ -89,6 +88,6 @@ def _finding(
         breaks="The driver reads the variable only once, so the process runs on the wrong devices.",
         help=help,
         related=related,
-        severity="warning" if _was_for_a_child(write, visibility) else "error",
+        severity="warning" if _was_for_a_child(write, use, visibility) else "error",
         victim=use.process,
     )

@@ -1,11 +1,11 @@
 """What only `dormant imports` knows: how the import ended, and what it left behind."""
 
+import re
 from collections.abc import Iterator
 
 from ..rules.catalogue import IMPORT_NEEDS_DEVICE
 from ..rules.findings import Finding, Report
-from .blame import Blame
-from .failures import place
+from .blame import Blame, place
 from .fork_after_init import blame_spoiler, find_spoiler
 from .gaps import describe_outcome
 from .recording import Event, Run
@@ -21,7 +21,9 @@ def _during_import(run: Run) -> list[Event]:
 
 
 def touched_the_device(run: Run) -> bool:
-    return any(event.kind == "call" for event in _during_import(run))
+    end = _event(run, "imported")
+    calls = (call for call in run.events("call") if end is None or call.time < end.time)
+    return any(calls) or bool(end and end.fields.get("loads_driver"))
 
 
 def _succeeded(run: Run) -> bool:
@@ -33,6 +35,8 @@ def _failed_on_a_device_call(run: Run) -> bool:
     end = _event(run, "imported")
     if end is None or not end.fields.get("error") or not end.stack:
         return False
+    if re.search(r"lib(cuda|nvidia-ml)\.so|NVMLError", end.fields["error"]):
+        return True
     blame = Blame(run)
     statement = blame.import_statement(end.stack, trimmed=True)
     failures = (event for event in _during_import(run) if event.kind == "failure")

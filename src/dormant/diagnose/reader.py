@@ -25,7 +25,7 @@ SCHEMA: dict[str, dict[str, Any]] = {
     "start": {**COMMON, "version": int, "pid": int, "parent": int, "python": bool, "program": str}
     | {"forked_at": (int, NULL), "environ": (dict, NULL)},
     "call": {**COMMON, **COUNT, "name": str, "effect": str, "device": (int, NULL)},
-    "cached": {**COMMON, "name": str, "count": int, "environ": dict},
+    "cached": {**COMMON, **COUNT, "name": str, "filled": dict},
     "failure": {**COMMON, "name": str, "code": (int, NULL), "message": (str, NULL)},
     "context": {**COMMON, "device": int, "named": bool},
     "environ": {**COMMON, "name": str, "value": (str, NULL)},
@@ -59,7 +59,8 @@ def _parse(line: bytes, path: Path) -> dict[str, Any]:
         )
     if not all(isinstance(record.get(key), kind) for key, kind in SCHEMA[record["event"]].items()):
         raise ValueError("a field of the wrong type")
-    if not all(isinstance(value, str) for value in (record.get("environ") or {}).values()):
+    variables = [*(record.get("environ") or {}).values(), *record.get("filled", {}).values()]
+    if not all(isinstance(value, str) for value in variables):
         raise ValueError("a variable that is not text")
     record["stack"] = _stack(record.get("stack", ()))
     return record
@@ -102,6 +103,7 @@ def _read_processes(path: Path, damage: list[str]) -> list[Process]:
                     )
                 )
             processes[-1].levels.add(level)
+            processes[-1].program = record["program"]
             processes[-1].fork_stack = record["stack"] or ()
         elif processes and "time" in SCHEMA[record["event"]]:
             event = Event(record["event"], record["time"], record, record["stack"], processes[-1])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..rules.catalogue import STALE_COUNT
 from ..rules.findings import Finding, Related
-from .blame import Blame
+from .blame import Blame, change, place
 from .recording import Event, Process
 from .visibility import Visibility
 
@@ -24,6 +24,9 @@ def stale_count(blame: Blame, process: Process, backend: str) -> Iterator[Findin
         elif event.role == "starts" and started is None:
             first = next((e for e in process.history_of(backend) if e.initialises), event)
             started = visibility.view(first.environ)
+        elif event.kind == "cached" and answer is None:
+            if write and event.process is process:
+                yield from _stale_properties(blame, visibility, event, write)
         elif answer is None:
             continue
         elif expected(event) in (answer, None):
@@ -34,6 +37,43 @@ def stale_count(blame: Blame, process: Process, backend: str) -> Iterator[Findin
                 yield _finding(blame, event, write, None, expected(event))
             elif filler and filler.fields["count"] == answer:
                 yield _finding(blame, filler, write, event, expected(event))
+
+
+def _stale_properties(
+    blame: Blame, visibility: Visibility, cache: Event, write: Event
+) -> Iterator[Finding]:
+    kept, current = (
+        visibility.first_model(cache.fields.get(k) or {}) for k in ("filled", "environ")
+    )
+    if kept and kept != current:
+        wanted = f"the {current}" if current else "no device"
+        yield blame.finding(
+            STALE_COUNT.name,
+            cache,
+            message=f"{cache.name}() caches a device's properties here: after {change(write)} it "
+            f"still describes the {kept}, in place of {wanted}",
+            breaks="Code picks kernels and sizes for a GPU that it does not mean to run on.",
+            help=f"Set {write.name} before the first call to {cache.name}().",
+            related=(blame.related(write, "the variable is changed here"),),
+        )
+
+
+def unseen_caches(blame: Blame, process: Process, backend: str) -> Iterator[str]:
+    """Counts that the program took before a change. Whether it kept one cannot be seen."""
+    visibility = Visibility(blame.run, backend)
+    count = None
+    for event in process.events:
+        if event.role == "counts" and event.backend == backend:
+            is_own = event.stack and not event.stack[-1].is_framework
+            count = event if is_own else count
+        elif count and event.kind == "environ" and event.stack:
+            if visibility.view(event.environ).count in (None, count.fields.get("count")):
+                continue
+            yield (
+                f"the count taken at {place(blame.line(count))} is out of date once "
+                f"{event.name} changes, and dormant cannot see whether a variable keeps it"
+            )
+            return
 
 
 def _finding(
@@ -55,9 +95,8 @@ def _finding(
         STALE_COUNT.name,
         filler,
         message=(
-            f"{filler.name}() caches the device count here: after {write.name}="
-            f"{write.fields.get('value')!r} it answers {filler.fields['count']} "
-            f"where {expected} is right"
+            f"{filler.name}() caches the device count here: after {change(write)} it answers "
+            f"{filler.fields['count']} where {expected} is right"
         ),
         breaks="Code that trusts the count starts too many workers, or asks for a missing device.",
         help=help,

@@ -1,50 +1,15 @@
 """The rule stray-context."""
 
-import ast
 from collections.abc import Iterator
 from functools import cached_property
 
 from ..ranks import local_rank
-from ..rules import source
 from ..rules.catalogue import STRAY_CONTEXT
-from ..rules.findings import Finding, Frame
+from ..rules.findings import Finding
 from .blame import Blame
 from .recording import Event, Process
+from .spelling import names_its_device
 from .visibility import Visibility
-
-
-def _is_zero(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and type(node.value) is int and node.value == 0
-
-
-def _spells_device_zero(node: ast.AST) -> bool:
-    if isinstance(node, ast.Constant):
-        return node.value == "cuda:0"
-    if isinstance(node, ast.keyword):
-        return node.arg in ("device", "index") and _is_zero(node.value)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        takes_device = node.func.attr in ("cuda", "to", "device", "mem_get_info", "synchronize")
-        return takes_device and any(map(_is_zero, node.args))
-    return False
-
-
-def _names_device_zero(frame: Frame) -> bool:
-    """torch makes the same driver calls for "cuda:0" as for "cuda", so only the source can tell."""
-    around = source.statements_around(frame)
-    if not around or hasattr(around[-1], "body"):
-        return False
-    nodes = list(ast.walk(around[-1]))
-    used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    values: dict[str, list[ast.expr]] = {}
-    for node in ast.walk(source.tree(frame.path)):
-        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            values.setdefault(target.id, []).append(node.value)
-    for name in used:
-        if len(values.get(name, ())) == 1:  # a constant, such as DEVICE = torch.device("cuda:0")
-            value = values[name][0]
-            is_device = isinstance(value, ast.Call) and ast.unparse(value.func).endswith("device")
-            nodes += ast.walk(value) if is_device else [value] * isinstance(value, ast.Constant)
-    return any(map(_spells_device_zero, nodes))
 
 
 class Worker:
@@ -72,11 +37,27 @@ class Worker:
     def selections(self) -> list[Event]:
         return [e for e in self._on_a_device() if e.role == "selects" and self._is_choice(e)]
 
+    def _was_asked_for(self, context: Event) -> bool:
+        if context.fields["device"] != 0:
+            return True
+        if not any(event.kind == "framework" for event in self.process.history):
+            return bool(context.fields["named"])
+        # torch also selects device 0 on its own, to go back to the default after using another.
+        # So there must be a choice in this thread, for the default not to be in force.
+        return any(
+            event.role in ("selects", "enters")
+            and self._is_choice(event)
+            and event.time < context.time
+            and event.fields.get("thread") == context.fields.get("thread")
+            and (event.fields["device"] == 0 or event.role == "selects")
+            for event in self._on_a_device()
+        )
+
     @cached_property
     def named(self) -> set[int]:
-        entered = [e for e in self._on_a_device() if e.role == "enters" and self._is_choice(e)]
-        created = [e for e in self.contexts if e.fields["named"]]
-        return set(map(self.physical, self.selections + entered + created))
+        # Selecting device 0 after another may only be putting back what it found.
+        selected = [e for i, e in enumerate(self.selections) if i == 0 or e.fields["device"] != 0]
+        return set(map(self.physical, [*selected, *filter(self._was_asked_for, self.contexts)]))
 
     @property
     def home(self) -> set[int]:
@@ -124,7 +105,7 @@ def stray_contexts(blame: Blame) -> Iterator[Finding]:
         launcher = launchers[worker]
         siblings = [w for w in workers if w is not worker and launcher and launchers[w] is launcher]
         for context in worker.contexts:
-            if _is_stray(context, worker, siblings) and not _names_device_zero(blame.line(context)):
+            if _is_stray(context, worker, siblings) and not names_its_device(blame.line(context)):
                 yield _finding(blame, context, worker)
 
 

@@ -49,3 +49,9 @@ class Visibility:
         if not selection.certain and not selection.devices:
             return View(repr(value))
         return View(tuple(device.physical_index for device in selection.devices))
+
+    def first_model(self, environ: Mapping[str, str]) -> str | None:
+        """The name of the default device."""
+        names = {device.physical_index: device.name for device in self._installed or ()}
+        devices = self.view(environ).devices
+        return names.get(devices[0]) if devices and isinstance(devices, tuple) else None

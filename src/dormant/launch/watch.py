@@ -39,9 +39,10 @@ def machine_environment(machine: Machine) -> dict[str, str]:
         machine.install(environ)
     elif native.is_built():
         native.preload(environ, [native.recorder_library()])
-        environ.setdefault("CUDA_INJECTION64_PATH", str(native.recorder_library()))
         if hook := native.hook_folder():
             native.prepend_path(environ, "LD_LIBRARY_PATH", hook)
+    if native.is_built():  # for a program that loads NVIDIA's driver by its full path
+        environ.setdefault("CUDA_INJECTION64_PATH", str(native.recorder_library()))
     return environ
 
 

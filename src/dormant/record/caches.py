@@ -1,4 +1,4 @@
-"""Follows a device count into a `functools` cache, whose later hits reach no framework."""
+"""Follows an answer about devices into a `functools` cache, whose hits reach no framework."""
 
 from .journal import Frame, stack_from
 
@@ -9,38 +9,60 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class CountCache:
-    """A cached function of no arguments, which counted the devices while it was being filled."""
+class AnswerCache:
+    """A cached function that asked about the devices while it was being filled.
 
-    def __init__(self, function: "Any", backend: str, count: int, filled_by: "FrameType") -> None:
+    `count` is None where it asked for a device's properties.
+    """
+
+    def __init__(
+        self,
+        function: "Any",
+        backend: str,
+        count: int | None,
+        environ: dict[str, str],
+        asker: "FrameType | None",
+    ) -> None:
         self.function = function
         self.backend = backend
         self.count = count
-        self.stack: tuple[Frame, ...] = stack_from(filled_by)
+        self.environ = environ
+        self.stack: tuple[Frame, ...] = stack_from(asker)
         self.hits, self.misses = function.cache_info()[:2]
 
-    def holds_the_count(self) -> bool:
+    def _holds_the_answer(self) -> bool:
         """False once it has been cleared, and for one that keeps, say, only `count > 0`."""
-        info = self.function.cache_info()
-        if info.misses != self.misses or not info.currsize:
-            return False
-        value = self.function()
-        self.hits = info.hits + 1
-        return type(value) is int and value == self.count
+        import gc
 
-    def answered_again(self) -> bool:
-        return self.function.cache_info().hits > self.hits and self.holds_the_count()
+        info = self.function.cache_info()
+        if info.misses != self.misses or info.currsize != 1:
+            return False
+        parts = gc.get_referents(self.function)  # calling it would be a hit of our own
+        values = [value for part in parts if type(part) is dict for value in part.values()]
+        return self.count is None or any(type(v) is int and v == self.count for v in parts + values)
+
+    def answered_again(self, or_would: bool) -> bool:
+        """Whether it gave out the answer since the last look, or would to its next caller."""
+        earlier, self.hits = self.hits, self.function.cache_info().hits
+        has_no_key = self.function.__wrapped__.__code__.co_argcount == 0
+        return (self.hits > earlier or (or_would and has_no_key)) and self._holds_the_answer()
+
+
+def _definition(frame: "FrameType") -> object:
+    """What the name of the frame's function is bound to, in its module or its class."""
+    first, *rest = getattr(frame.f_code, "co_qualname", frame.f_code.co_name).split(".")
+    found = frame.f_globals.get(first)
+    for name in rest:
+        found = vars(found).get(name) if isinstance(found, type) else None
+    if isinstance(found, (classmethod, staticmethod)):
+        return found.__func__
+    return found.fget if isinstance(found, property) else found
 
 
 def cached_callers(frame: "FrameType | None") -> "Iterator[Any]":
     while frame:
-        code = frame.f_code
-        if code.co_argcount + code.co_kwonlyargcount == 0:
-            function = frame.f_globals.get(code.co_name)
-            is_cache = type(function).__name__ == "_lru_cache_wrapper"
-            if (
-                is_cache
-                and getattr(getattr(function, "__wrapped__", None), "__code__", None) is code
-            ):
-                yield function
+        function: Any = _definition(frame)
+        is_cache = type(function).__name__ == "_lru_cache_wrapper"
+        if is_cache and getattr(function.__wrapped__, "__code__", None) is frame.f_code:
+            yield function
         frame = frame.f_back

@@ -30,7 +30,7 @@ def _device_index(call: Call, args: "tuple[Any, ...]", kwargs: "dict[str, Any]")
 
 def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
     names_device = call.role in ("selects", "enters")
-    noted_by_result = call.role in ("counts", "tests")
+    noted_by_result = call.role in ("counts", "describes", "tests")
     can_be_switched = call.name == "torch.cuda.is_available"
 
     def wrapper(*args: "Any", **kwargs: "Any") -> "Any":

@@ -58,7 +58,7 @@ class _ThenAct:
         self._action = action
 
     def __getattr__(self, name: str) -> "Any":
-        return getattr(self._loader, name)
+        return getattr(object.__getattribute__(self, "_loader"), name)
 
     def exec_module(self, module: "ModuleType") -> None:
         if module.__spec__ and isinstance(module.__spec__.loader, _ThenAct):

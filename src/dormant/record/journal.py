@@ -2,6 +2,7 @@
 
 import os
 import sys
+from _thread import get_ident
 from os import close, getpid, unlink, write  # bound now, out of reach of the program's mocks
 from os import open as open_file
 from time import monotonic_ns
@@ -72,7 +73,8 @@ class Journal:
         """One write for each event, and no descriptor left open for the program to trip over."""
         if getpid() != self.pid:  # forked from C, behind Python's back
             self.follow_process()
-        record = {"event": event, "level": "python", "time": monotonic_ns(), **fields}
+        record = {"event": event, "level": "python", "time": monotonic_ns(), "thread": get_ident()}
+        record.update(fields)
         line = f"{to_json(record)}\n".encode()
         try:
             descriptor = open_file(self.path, APPEND, 0o600)

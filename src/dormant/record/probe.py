@@ -3,6 +3,7 @@
 import os
 import sys
 
+from ..calls import FRAMEWORKS
 from . import recorder
 from .imports import is_import
 from .journal import Frame, describe_frame, stack_from
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
 
 THREAD_WAIT_SECONDS = 1
+DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
+LINK_TABLE_BYTES = 8 << 20  # the names of a library's dependencies come near its start
 
 
 class Searches:
@@ -82,6 +85,39 @@ def _wait_for_threads() -> None:
                     thread.join(max(0, deadline - monotonic()))
                 except (RuntimeError, AssertionError):  # not started by Python
                     continue
+                if thread.is_alive():
+                    recorder.current.journal.write("gap", kind="thread", name=thread.name, stack=())
+
+
+def _links_the_driver(path: str) -> bool:
+    try:
+        with open(path, "rb") as library:
+            head = library.read(LINK_TABLE_BYTES)
+    except OSError:
+        return False
+    return any(f"\0{name}".encode() in head for name in DRIVER_LIBRARIES)
+
+
+def _needs_the_driver(opened: list[str]) -> bool:
+    """Whether anything but a framework loaded the driver's libraries, which a laptop lacks."""
+    files = [
+        str(vars(module).get("__file__"))
+        for name, module in list(sys.modules.items())
+        if type(module) is type(sys) and name.partition(".")[0] not in FRAMEWORKS
+    ]
+    extensions = [file for file in files if file.endswith(".so") and "lib-dynload" not in file]
+    is_opened = any(name in path for path in opened for name in DRIVER_LIBRARIES)
+    return is_opened or any(map(_links_the_driver, extensions + opened))
+
+
+def _watch_ctypes(opened: list[str]) -> None:
+    def on_audit(event: str, arguments: tuple[object, ...]) -> None:
+        if event == "ctypes.dlopen":
+            modules = (frame[3].partition(".")[0] for frame in stack_from(sys._getframe(1)))
+            if next((m for m in modules if m != "ctypes"), "") not in FRAMEWORKS:
+                opened.append(str(arguments[0]))
+
+    sys.addaudithook(on_audit)
 
 
 def _explain_hangs_and_crashes() -> None:
@@ -100,6 +136,8 @@ def main() -> None:
     journal.write("importing", name=name, stack=())
     searches = Searches()
     sys.meta_path.insert(0, searches)
+    opened: list[str] = []
+    _watch_ctypes(opened)
     try:
         __import__(name)
     except BaseException as error:
@@ -111,7 +149,8 @@ def main() -> None:
     else:
         _wait_for_threads()
         origin = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
-        journal.write("imported", origin=origin if isinstance(origin, str) else None, stack=())
+        origin = origin if isinstance(origin, str) else None
+        journal.write("imported", origin=origin, loads_driver=_needs_the_driver(opened), stack=())
         searches.record_absent()
         from .symptoms import try_symptoms
 

@@ -5,7 +5,7 @@ import sys
 from time import monotonic_ns
 
 from ..calls import Call
-from .caches import CountCache, cached_callers
+from .caches import AnswerCache, cached_callers
 from .frameworks import TorchWatcher
 from .imports import ImportWatcher
 from .journal import FORMAT_VERSION, Journal, stack_from
@@ -28,7 +28,7 @@ class Recorder:
     def __init__(self, journal: Journal, variables: list[str]) -> None:
         self.journal = journal
         self.variables = variables
-        self.caches: list[CountCache] = []
+        self.caches: list[AnswerCache] = []
         # What has been recorded since the last fork or change of a variable.
         self.seen: set[object] = set()
         self.forked_at = self.forked_by = 0
@@ -45,13 +45,14 @@ class Recorder:
     # Processes
 
     def started(self, parent: int, **fields: object) -> None:
+        is_tracker = "resource_tracker import main" in "".join(sys.orig_argv[-1:])
         self.journal.write(
             "start",
             version=FORMAT_VERSION,
             pid=os.getpid(),
             parent=parent,
             python=True,
-            program=os.path.basename(sys.executable or "python"),
+            program="resource_tracker" if is_tracker else os.path.basename(sys.executable or ""),
             **fields,
         )
 
@@ -108,6 +109,9 @@ class Recorder:
         if call.role == "tests":
             if IMPORTS_IN_PROGRESS and result is True:
                 self.called(call, call.effect, caller)
+        elif call.role == "describes":
+            if self.may_be_news(call, caller, caller and caller.f_back and caller.f_back.f_code):
+                self._follow_caches(call, None, caller)
         elif type(result) is int and self.may_be_news(call, caller, result):
             # The count follows os.environ, which os.putenv and C code leave behind.
             self.called(call, call.effect, caller, count=result, environ=self.environ())
@@ -120,27 +124,38 @@ class Recorder:
                 fields = {"name": call.name, "backend": call.backend, "message": message}
                 self.journal.write("failure", **fields, stack=stack_from(caller))
 
-    # Cached counts
+    # Cached answers
 
-    def _follow_caches(self, call: Call, count: int, caller: "FrameType | None") -> None:
+    def _follow_caches(self, call: Call, count: int | None, caller: "FrameType | None") -> None:
         for function in cached_callers(caller):
             if not self.caches:
-                import atexit
-
-                atexit.register(self.check_caches)
-            assert caller is not None
+                self._check_caches_at_exit()
             others = [cache for cache in self.caches if cache.function is not function]
-            self.caches = [*others, CountCache(function, call.backend, count, caller)]
+            cache = AnswerCache(function, call.backend, count, self.environ(), caller)
+            self.caches = [*others, cache]
 
-    def check_caches(self) -> None:
-        """Record the counts that caches have given out since the variables last changed."""
+    def _check_caches_at_exit(self) -> None:
+        import atexit
+
+        exit_at_once = os._exit  # how multiprocessing's workers end
+
+        def check_and_exit(status: int) -> None:
+            self.check_caches()
+            exit_at_once(status)
+
+        atexit.register(self.check_caches)
+        os._exit = disguise(check_and_exit, exit_at_once)
+
+    def check_caches(self, or_would: bool = False) -> None:
+        """Record the answers that caches have given out since the variables last changed."""
         for cache in self.caches:
-            if cache.answered_again():
+            if cache.answered_again(or_would):
                 self.journal.write(
                     "cached",
                     name=cache.function.__name__,
                     backend=cache.backend,
                     count=cache.count,
+                    filled=cache.environ,
                     environ=self.environ(),
                     stack=cache.stack,
                 )

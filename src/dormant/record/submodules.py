@@ -27,7 +27,7 @@ def _walk(package: str, folders: list[str], visited: set[str]) -> Iterator[str]:
     # Folders with no __init__.py can be imported too, though pkgutil leaves them out.
     entries = {entry for folder in folders if os.path.isdir(folder) for entry in os.listdir(folder)}
     for name in sorted(modules | entries):
-        if name.isidentifier() and name not in ("__main__", "__pycache__"):
+        if f"_{name}".isidentifier() and name not in ("__main__", "__pycache__"):
             if name in modules:
                 yield f"{package}.{name}"
             yield from _walk(f"{package}.{name}", _subfolders(folders, name), visited)

@@ -68,10 +68,7 @@ def try_symptoms(recorder: "Recorder") -> dict[str, object]:
     fork_error = _fork_error()
     entries = os.environ.get(VARIABLE, "0,").split(",")
     os.environ[VARIABLE] = entries[0] if len(entries) > 1 else ""
-    for cache in recorder.caches:
-        if cache.holds_the_count():
-            cache.function()  # as the package's next caller would
-    recorder.check_caches()
+    recorder.check_caches(or_would=True)
     driver_count = _driver_count()
     if cuda := _torch_cuda():
         cuda.device_count()

@@ -16,6 +16,8 @@ def disguise(wrapper: "Function", function: "Function") -> "Function":
     for name in LOOKS + CACHE_METHODS:
         if hasattr(function, name):
             setattr(wrapper, name, getattr(function, name))
+    if wrapper.__module__ in ("posix", "nt"):  # pickle must find it where it now is
+        wrapper.__module__ = "os"
     return wrapper
 
 

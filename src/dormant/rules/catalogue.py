@@ -65,7 +65,7 @@ Workers that each pick a GPU this way all land on the same one.
 
 The finding points at the line that started the driver. If the program had itself chosen a device,
 or put data on one, that line is innocent, and the finding points at the late write. It is only a
-warning when a child process was started with the new value, which may be all that was meant.""",
+warning when a child was first started with the new value, which may be all that was meant.""",
     fine=(
         "Another spelling of the same devices.",
         "A value that is restored before the next use of the driver.",
@@ -83,14 +83,15 @@ torch.empty(1, device="cuda")  # on GPU 1""",
 
 STALE_COUNT = Rule(
     name="stale-count",
-    summary="A cached device count outlived a change of the visible devices.",
+    summary="A cached count or property outlived a change of the visible devices.",
     why="""\
 Counting through NVML leaves the driver asleep, so the devices can still change. A cache that was
 filled before the change goes on giving the old number. `torch.cuda.device_count()` had such a cache
 in torch 2.3, and `import torch._dynamo` filled it.
 
-The finding points at what filled the cache. dormant sees torch's own cache, and `functools` caches
-on module-level functions of no arguments. It does not see a count that is kept in a variable.""",
+The finding points at what filled the cache. dormant sees torch's own cache, and a `functools`
+cache of what torch said: the count, or the properties of a GPU that is no longer the first. It does
+not see a count that is kept in a variable, and says so under the limits.""",
     fine=("An answer that follows the variable.", "A cache that is cleared after the change."),
     broken="""\
 @functools.cache

@@ -1,0 +1,96 @@
+"""Whether a statement names the device that it uses.
+
+torch makes the same driver calls for "cuda:0" as for "cuda", so only the source can tell.
+"""
+
+import ast
+import functools
+from collections.abc import Iterator
+
+from ..rules import source
+from ..rules.findings import Frame
+
+# Their first argument is a device, and without one they use the current device.
+TAKE_A_DEVICE = {
+    "cuda",
+    "mem_get_info",
+    "synchronize",
+    "Stream",
+    "current_stream",
+    "default_stream",
+}
+USE_THE_CURRENT = {"pin_memory", "current_device", "current_device_index", "accelerator_device"}
+MAX_HOPS = 4
+
+
+def _callee(node: ast.AST) -> str:
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+@functools.cache
+def _bindings(path: str) -> dict[str, list[ast.expr]]:
+    """Every value that the file gives to each name, in whichever scope."""
+    bindings: dict[str, list[ast.expr]] = {}
+    for node in ast.walk(source.tree(path)):
+        if isinstance(node, ast.Assign):
+            targets, value = node.targets, node.value
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            targets, value = [node.target], node.value
+        elif isinstance(node, (ast.For, ast.comprehension)):
+            targets, value = [node.target], node.iter
+        else:
+            continue
+        for target in targets:
+            bindings.setdefault(ast.unparse(target), []).append(value)
+    return bindings
+
+
+def _has_index(value: ast.expr, path: str, hops: int = MAX_HOPS) -> Iterator[bool]:
+    """For each device that the value can be traced to, whether it is one with an index."""
+    parts: list[ast.expr] = []
+    match value:
+        case ast.Constant(value=int()):
+            yield True
+        case ast.Constant(value=str(text)) | ast.JoinedStr(values=[ast.Constant(str(text)), *_]):
+            if text.startswith("cuda"):
+                yield text.startswith("cuda:")
+        case ast.Call() if _callee(value) in USE_THE_CURRENT:
+            yield False
+        case ast.Call(args=args) if _callee(value) == "device":
+            parts = [*args, *(keyword.value for keyword in value.keywords)][-1:]
+            if len(args) + len(value.keywords) > 1:
+                yield True
+        case ast.Name() | ast.Attribute():
+            parts = _bindings(path).get(ast.unparse(value), [])
+        case ast.IfExp():
+            parts = [value.body, value.orelse]
+        case ast.List() | ast.Tuple():
+            parts = value.elts
+        case ast.ListComp():
+            parts = [value.elt]
+        case ast.Subscript():
+            parts = [value.value]
+    for part in parts if hops else ():
+        yield from _has_index(part, path, hops - 1)
+
+
+def _devices_in(statement: ast.AST, path: str) -> Iterator[bool]:
+    for node in ast.walk(statement):
+        if not isinstance(node, ast.Call):
+            continue
+        callee = _callee(node)
+        given = [keyword.value for keyword in node.keywords if keyword.arg == "device"]
+        given += node.args[:1] if callee in TAKE_A_DEVICE or callee == "to" else []
+        if callee in USE_THE_CURRENT or (callee in TAKE_A_DEVICE and not given):
+            yield False
+        for value in given:
+            yield from _has_index(value, path)
+
+
+def names_its_device(frame: Frame) -> bool:
+    """True if it names a device by index, and could be traced to no use of the default."""
+    around = source.statements_around(frame)
+    if not around or hasattr(around[-1], "body"):
+        return False
+    return set(_devices_in(around[-1], frame.path)) == {True}
