@@ -31,3 +31,9 @@ def test_example(project, rule, version):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def test_a_config_and_then_workers(project):
+    shutil.copy(EXAMPLES / "device-pool/serve.py", project.folder)
+    result = project.assert_as_marked(project.run("python", "serve.py"))
+    assert sorted(result.stdout.splitlines()) == [f"cuda:0 is physical GPU {n}" for n in (0, 1)]

@@ -69,7 +69,7 @@ int observe_result(struct site *site, int code) {
     unsigned now = epoch;
     if (site->failed_epoch == now) return code;
     struct stack stack = stack_capture();
-    if (stack.ours || !event_begin(&event, "failure")) {
+    if ((stack.ours && site->effect == EFFECT_USE) || !event_begin(&event, "failure")) {
         free(stack.json);
         return code;
     }

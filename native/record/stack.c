@@ -59,11 +59,11 @@ bool stack_find_python(void) {
     return Py_IsInitialized != NULL;
 }
 
-/* Writes a str as JSON, and returns whether it starts with `prefix`. */
-static bool write_text(FILE *out, void *text, const char *prefix) {
+/* Writes a str as JSON, and returns whether it contains `part`. */
+static bool write_text(FILE *out, void *text, const char *part) {
     void *bytes = text ? PyUnicode_EncodeFSDefault(text) : NULL;
     const char *value = bytes ? PyBytes_AsString(bytes) : "";
-    bool matches = prefix && strncmp(value, prefix, strlen(prefix)) == 0;
+    bool matches = part && strstr(value, part);
     json_string(out, value);
     Py_DecRef(bytes);
     PyErr_Clear();

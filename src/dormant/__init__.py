@@ -8,22 +8,41 @@ import os
 
 __version__ = "0.1.0"
 __all__ = [
+    "AlreadyInitializedError",
     "Device",
+    "DeviceError",
+    "DevicePool",
     "DormantError",
+    "EarlyInitError",
+    "WorkerDiedError",
     "accelerator_device",
     "accelerator_type",
     "collective_device",
+    "defer_init",
     "device_count",
     "devices",
     "distributed_backend",
+    "forbid_init",
     "is_available",
     "is_initialized",
+    "set_visible_devices",
     "simulate",
+    "validate_devices",
 ]
 
 TYPE_CHECKING = False  # importing `typing` would double Python's start-up time
 if TYPE_CHECKING:
-    from .errors import DormantError
+    from .errors import (
+        AlreadyInitializedError,
+        DeviceError,
+        DormantError,
+        EarlyInitError,
+        WorkerDiedError,
+    )
+    from .guards.defer import defer_init
+    from .guards.forbid import forbid_init
+    from .guards.pool import DevicePool
+    from .guards.visibility import set_visible_devices, validate_devices
     from .hardware.device import Device
     from .hardware.queries import (
         accelerator_device,
@@ -38,9 +57,16 @@ if TYPE_CHECKING:
     from .simulation.activate import simulate
 else:
     _HOMES = {
-        **dict.fromkeys(__all__, "hardware.queries"),
-        "DormantError": "errors",
+        **{name: "errors" if name.endswith("Error") else "hardware.queries" for name in __all__},
+        "DevicePool": "guards.pool",
+        "defer_init": "guards.defer",
+        "forbid_init": "guards.forbid",
+        "set_visible_devices": "guards.visibility",
+        "validate_devices": "guards.visibility",
         "simulate": "simulation.activate",
+        # IPython looks for these on `%load_ext dormant` and `%unload_ext dormant`.
+        "load_ipython_extension": "guards.notebook",
+        "unload_ipython_extension": "guards.notebook",
     }
 
     def __getattr__(name):

@@ -1,8 +1,10 @@
 """What each framework call does to the driver, when it is the first call in a process.
 
 This is the only place that knows. tests/test_calls.py measures every CUDA row on the simulated
-machine. The recorder loads this module into watched programs, so it imports nothing.
+machine. The recorder loads this module into watched programs, so it imports next to nothing.
 """
+
+import os
 
 NOTHING = "nothing"
 QUERY = "query"  # asks the management library, and leaves the driver asleep
@@ -51,6 +53,11 @@ class Call:
         self.role = role
         self.backend = backend
 
+    def effect_now(self) -> str:
+        """Its effect in the environment as it stands."""
+        is_switched = self.name == "torch.cuda.is_available" and os.environ.get(NVML_SWITCH) == "1"
+        return QUERY if is_switched else self.effect
+
 
 def _rows(effect: str, namespace: str, names: str) -> list[Call]:
     return [Call(f"{namespace}.{name}", effect) for name in names.split()]
@@ -85,17 +92,20 @@ _ROWS = [
     Call("torch.cuda.get_arch_list", FORK_FLAG, "wakes"),
     *_rows(FORK_FLAG, "torch.cuda", "get_gencode_flags"),
     Call("torch.cuda.is_available", INITIALISE, "asks"),
+    Call("torch.cuda.current_device", INITIALISE, "asks"),
+    Call("torch.cuda.is_bf16_supported", INITIALISE, "asks"),
+    Call("torch.accelerator.current_device_index", INITIALISE, "asks"),
     Call("torch.cuda._lazy_init", INITIALISE, "starts"),
     Call("torch.cuda.device.__enter__", INITIALISE, "enters"),
     Call("torch.__config__.show", INITIALISE, "wakes"),
     Call("torch.autograd._engine_run_backward", INITIALISE, "wakes"),
     *_rows(INITIALISE, "torch", "autocast amp.GradScaler backends.cudnn.version Tensor.backward"),
-    *_rows(INITIALISE, "torch.cuda", "init current_device"),
+    *_rows(INITIALISE, "torch.cuda", "init"),
     *_rows(INITIALISE, "torch.cuda", "get_device_name get_device_capability"),
     Call("torch.cuda.get_device_properties", INITIALISE, "describes"),
-    *_rows(INITIALISE, "torch.cuda", "is_bf16_supported is_tf32_supported can_device_access_peer"),
+    *_rows(INITIALISE, "torch.cuda", "is_tf32_supported can_device_access_peer"),
     *_rows(INITIALISE, "torch.cuda", "get_rng_state initial_seed reset_peak_memory_stats"),
-    *_rows(INITIALISE, "torch.accelerator", "is_available current_device_index"),
+    *_rows(INITIALISE, "torch.accelerator", "is_available"),
     Call("torch.cuda.set_device", CONTEXT, "selects"),
     Call("torch.accelerator.set_device_index", CONTEXT, "selects"),
     *_rows(CONTEXT, "torch.cuda", "synchronize mem_get_info Stream current_stream default_stream"),

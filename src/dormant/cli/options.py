@@ -9,11 +9,10 @@ from typing import Any, TextIO
 from ..errors import DormantError
 from ..launch.choice import default_machine
 from ..reports import FORMATS, write_report
-from ..rules.catalogue import RULES, find_rule
 from ..rules.findings import Report
 from ..rules.policy import Policy
+from ..settings import load_settings
 from ..simulation.machines import Machine, parse_machine
-from .settings import load_settings
 
 
 def names(text: str) -> list[str]:
@@ -29,12 +28,17 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
 
 
-def add_machine_option(parser: argparse.ArgumentParser) -> None:
+def add_machine_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--machine",
         metavar="M",
         help="real, cpu, or a simulated one such as 4xh100 or 2xa100,1xt4 "
         "(default: real where there is an accelerator, else 2xh100)",
+    )
+    parser.add_argument(
+        "--defer-init",
+        action="store_true",
+        help="answer torch's questions during imports without starting the driver",
     )
 
 
@@ -57,16 +61,12 @@ class Options:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.settings = load_settings()
-        selected = arguments.select or self.settings.get("select", list(RULES))
-        # A rule that the command line selects is wanted, whatever the settings ignore.
-        ignored = (arguments.ignore or []) if arguments.select else self.combined("ignore")
-        self.policy = Policy(
-            rules=frozenset(find_rule(name).name for name in selected)
-            - {find_rule(name).name for name in ignored},
-            allowed_packages=frozenset(
-                name.lower().replace("-", "_") for name in self.combined("allow-package")
-            ),
-            strict=arguments.strict or self.settings.get("strict", False),
+        self.policy = Policy.of(
+            self.settings,
+            arguments.select,
+            arguments.ignore,
+            arguments.allow_package,
+            arguments.strict,
         )
         if output := arguments.output:
             if output.is_dir():
@@ -75,10 +75,6 @@ class Options:
                 raise DormantError(f"cannot write {output}: there is no folder {output.parent}")
             if not os.access(output if output.exists() else output.parent, os.W_OK):
                 raise DormantError(f"cannot write {output}: permission denied")
-
-    def combined(self, key: str) -> list[str]:
-        given = getattr(self.arguments, key.replace("-", "_")) or []
-        return [*self.settings.get(key, []), *given]
 
     def machine(self) -> Machine:
         if self.arguments.machine is not None:

@@ -17,13 +17,13 @@ from ..diagnose.reader import read_run
 from ..errors import DormantError
 from ..launch.supervise import supervise
 from ..launch.watch import Watch
-from .options import Options, add_machine_option, add_report_options, seconds
+from .options import Options, add_machine_options, add_report_options, seconds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND..."
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    add_machine_option(parser)
+    add_machine_options(parser)
     parser.add_argument("--record", metavar="DIR", type=Path, help="keep the recording here")
     parser.add_argument("--timeout", metavar="SECONDS", type=seconds, help="then stop the command")
     parser.add_argument("--fail-fast", action="store_true", help="stop it at the first error")
@@ -54,7 +54,7 @@ def main(arguments: argparse.Namespace) -> int:
         folder = arguments.record or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="dormant-", ignore_cleanup_errors=True)
         )
-        watch = Watch(Path(folder), machine, command)
+        watch = Watch(Path(folder), machine, command, defer=arguments.defer_init)
         detector = _error_detector(watch, options) if arguments.fail_fast else None
         status = supervise(watch, command, arguments.timeout, detector)
         verdict = options.deliver(diagnose(read_run(watch.path)), sys.stderr)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePath
 
-from ..calls import CALLS, NOTHING, QUERY, Call
-from ..rules import source
+from ..calls import CALLS, NOTHING, QUERY
+from ..rules import source, stacks
 from ..rules.findings import Finding, Frame, Related, Severity, Stack
 from .recording import Event, Process, Run
-
-NOWHERE = Frame("", 0)
 
 
 def own_frames(event: Event) -> Stack:
@@ -28,22 +26,9 @@ def is_importing(event: Event) -> bool:
     return any(frame.is_importlib for frame in own_frames(event))
 
 
-def entry_call(event: Event) -> Call | None:
-    """The row of the framework function that the program itself called, if it has one."""
-    entry = None
-    for frame in event.stack or ():
-        if not frame.is_framework or frame.is_body:
-            entry = entry if frame.is_standard_library else None
-        elif entry is None:
-            # torch.cuda.memory.empty_cache goes by torch.cuda.empty_cache.
-            homes = frame.module, frame.module.rpartition(".")[0]
-            entry = next((CALLS[n] for h in homes if (n := f"{h}.{frame.function}") in CALLS), None)
-    return entry
-
-
 def is_harmless_alone(event: Event) -> bool:
     """It reached the driver only because that was already up."""
-    entry = entry_call(event)
+    entry = stacks.entry_call(event.stack or ())
     if entry is None and event.name == "cudaGetDevice" and event.stack:
         # A tensor's methods leave no frame, so only the source can name them.
         methods = re.findall(r"\.(\w+)\(", source.line_at(event.stack[-1]))
@@ -53,7 +38,7 @@ def is_harmless_alone(event: Event) -> bool:
 
 def call_name(event: Event) -> str:
     """What to call the event in a message: by a name that the reader finds on the line."""
-    entry = entry_call(event)
+    entry = stacks.entry_call(event.stack or ())
     if entry and "._" not in entry.name:
         return f"{entry.name}()"
     frames = [frame for frame in event.stack or () if not frame.is_standard_library]
@@ -73,10 +58,6 @@ def change(write: Event) -> str:
     return f"unsetting {write.name}" if value is None else f"{write.name}={value!r}"
 
 
-def place(frame: Frame) -> str:
-    return f"{frame.path}:{frame.line}" if frame.line else frame.path
-
-
 def has_committed(events: list[Event]) -> bool:
     """Whether the program itself, outside any import, has chosen a device or put data on one."""
     return any(
@@ -91,10 +72,6 @@ def has_committed(events: list[Event]) -> bool:
 class Blame:
     run: Run
 
-    def _can_change(self, frame: Frame) -> bool:
-        is_target = frame.package == (self.run.target or "").partition(".")[0]
-        return not frame.is_standard_library and (is_target or not frame.is_framework)
-
     def _with_no_source(self, process: Process) -> Frame:
         ends = (event for event in process.events if event.kind == "imported")
         origin = next((end.fields.get("origin") for end in ends), None)
@@ -103,33 +80,13 @@ class Blame:
         return Frame(process.program, 0)
 
     def innermost(self, stack: Stack | None, process: Process) -> Frame:
-        frames = [frame for frame in stack or () if not frame.is_importlib]
-        changeable = [frame for frame in frames if self._can_change(frame)]
-        # Generated code, such as a dataclass's __init__, has no line that anyone can edit.
-        in_files = [frame for frame in changeable if frame.is_main or frame.path[:1] != "<"]
-        return (in_files or changeable or frames or [self._with_no_source(process)])[-1]
+        return stacks.innermost(stack or (), self.run.target or "") or self._with_no_source(process)
 
     def line(self, event: Event) -> Frame:
         return self.innermost(event.stack, event.process)
 
     def import_statement(self, stack: Stack, trimmed: bool = False) -> Frame | None:
-        """The innermost statement that runs because its module is being imported.
-
-        `trimmed` is for a traceback, from which Python removes importlib's frames.
-        """
-        found, in_statement = None, False
-        padded = (NOWHERE, *stack, NOWHERE)
-        for before, frame, after in zip(padded, stack, padded[2:], strict=False):
-            if frame.function != "<module>":
-                in_statement = in_statement and frame.is_body
-            elif frame.is_main:  # only where it imports a framework module that is to blame
-                in_statement = after.is_importlib and self._can_change(frame)
-            else:
-                is_loaded = before.is_importlib or before.function == "exec_module"
-                is_imported = is_loaded or (trimmed and not frame.path.startswith("<"))
-                in_statement = is_imported and self._can_change(frame)
-            found = frame if in_statement else found
-        return found
+        return stacks.import_statement(stack, self.run.target or "", trimmed)
 
     def _is_users(self, frame: Frame) -> bool:
         if frame.is_installed or frame.is_standard_library:

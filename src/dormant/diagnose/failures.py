@@ -1,6 +1,6 @@
 """Device calls that failed, and what had started the driver before them."""
 
-from .blame import Blame, place
+from .blame import Blame
 from .recording import Event
 
 NOT_INITIALIZED = 3
@@ -32,9 +32,9 @@ def last_failure(blame: Blame) -> str:
     failure = max(blame.run.events("failure"), key=lambda event: event.time, default=None)
     if failure is None:
         return ""
-    where = place(blame.line(failure))
+    where = str(blame.line(failure))
     text = f"A device call had failed at {where}, with {error_text(failure)}."
     starts = (e for e in failure.process.history_of(failure.backend) if e.initialises)
-    if (start := next(starts, None)) and place(blame.line(start)) != where:
-        text += f" The driver was first started at {place(blame.line(start))}."
+    if (start := next(starts, None)) and str(blame.line(start)) != where:
+        text += f" The driver was first started at {blame.line(start)}."
     return text

@@ -1,10 +1,10 @@
 """What a run did not see. A loss is a problem; what was never to be seen is a limit."""
 
-import signal
 from collections.abc import Iterator
 
+from ..errors import describe_status
 from ..rules.findings import Report
-from .blame import Blame, place
+from .blame import Blame
 from .recording import Outcome, Run
 from .visibility import Visibility
 
@@ -21,13 +21,6 @@ PROBLEMS = {
     "had cleared its environment",
     "wrapper": "{name} could not be watched",
 }
-
-
-def describe_status(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    names = {number.value: number.name for number in signal.Signals}
-    return f"was killed by {names.get(-status, f'signal {-status}')}"
 
 
 def describe_outcome(subject: str, outcome: Outcome) -> str:
@@ -91,7 +84,7 @@ def find_gaps(blame: Blame) -> Report:
             texts = report.limits if kind in LIMITS else report.problems
             template = LIMITS.get(kind) or PROBLEMS.get(kind, "{process} was not fully watched")
             texts.append(
-                template.format(name=gap.name, place=place(blame.line(gap)), process=gap.process)
+                template.format(name=gap.name, place=str(blame.line(gap)), process=gap.process)
             )
 
     survivors = {p.pid: p for p in run.processes if run.outcome and p.pid in run.outcome.survivors}

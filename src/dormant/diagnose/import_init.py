@@ -7,7 +7,8 @@ from itertools import pairwise
 from ..rules import source
 from ..rules.catalogue import IMPORT_INIT
 from ..rules.findings import Finding, Frame, Related
-from .blame import NOWHERE, Blame, call_name, is_harmless_alone, is_importing, own_frames
+from ..rules.stacks import NOWHERE
+from .blame import Blame, call_name, is_harmless_alone, is_importing, own_frames
 from .failures import describe_failure
 from .recording import Event, Process
 from .visibility import Visibility
@@ -44,8 +45,11 @@ def _help(event: Event, frame: Frame) -> str:
     advice = "Move this into a function that runs when the answer is first needed."
     if call_name(event).endswith("cuda.is_available()"):
         advice += (
-            " To test for a GPU without starting the driver, use torch.cuda.device_count() > 0."
+            " To test for a GPU without starting the driver, use torch.cuda.device_count() > 0 or"
+            " dormant.is_available()."
         )
+    if frame.is_installed:
+        advice += f" Until {frame.package} is fixed, import it under `with dormant.defer_init():`."
     return advice
 
 

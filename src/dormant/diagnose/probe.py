@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..rules.catalogue import IMPORT_NEEDS_DEVICE
 from ..rules.findings import Finding, Report
-from .blame import Blame, place
+from .blame import Blame
 from .fork_after_init import blame_spoiler, find_spoiler
 from .gaps import describe_outcome
 from .recording import Event, Run
@@ -118,7 +118,7 @@ def judge_import(blame: Blame, optional: bool) -> Report:
     target = run.target or ""
 
     if end and error:
-        where = f" at {place(blame.line(end))}" if end.stack else ""
+        where = f" at {blame.line(end)}" if end.stack else ""
         if missing and not end.stack:
             report.problems.append(f"there is no module named {missing!r} in {run.program}")
         elif optional and missing and missing.partition(".")[0] != target.partition(".")[0]:

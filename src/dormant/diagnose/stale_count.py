@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..rules.catalogue import STALE_COUNT
 from ..rules.findings import Finding, Related
-from .blame import Blame, change, place
+from .blame import Blame, change
 from .recording import Event, Process
 from .visibility import Visibility
 
@@ -70,7 +70,7 @@ def unseen_caches(blame: Blame, process: Process, backend: str) -> Iterator[str]
             if visibility.view(event.environ).count in (None, count.fields.get("count")):
                 continue
             yield (
-                f"the count taken at {place(blame.line(count))} is out of date once "
+                f"the count taken at {blame.line(count)} is out of date once "
                 f"{event.name} changes, and dormant cannot see whether a variable keeps it"
             )
             return

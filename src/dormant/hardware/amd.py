@@ -92,3 +92,11 @@ class Amd(Vendor):
     def has_started(self) -> bool:
         # HIP has no passive probe: asking it for a count starts it.
         return super().has_started() or system.is_open("/dev/kfd")
+
+    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+        # HIP numbers what ROCr leaves, so the first layer stays as it is.
+        environ = system.environment(self.variables)
+        left = _rocr(environ.get("ROCR_VISIBLE_DEVICES"), self.inventory()).devices
+        value = ",".join(str(left.index(device._replace(index=None))) for device in devices) or "-1"
+        names = ["HIP_VISIBLE_DEVICES", *environ.keys() & {"CUDA_VISIBLE_DEVICES"}]
+        return dict.fromkeys(names, value)

@@ -4,7 +4,7 @@ import ctypes
 
 from . import system
 from .device import Device
-from .grammar import Selection, at, plain_integer
+from .grammar import Selection, as_list, at, plain_integer
 from .vendor import Vendor
 
 TYPE_CHECKING = False
@@ -45,3 +45,6 @@ class Ascend(Vendor):
             if rest or not device:
                 return Selection(chosen, f"{where} ends the list")
         return Selection(chosen, "not in the list")
+
+    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+        return {"ASCEND_RT_VISIBLE_DEVICES": as_list(devices, ascending=True)}

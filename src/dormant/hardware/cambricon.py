@@ -4,7 +4,7 @@ import ctypes
 
 from . import system
 from .device import Device
-from .grammar import Selection, at, plain_integer, read_list
+from .grammar import Selection, as_list, at, plain_integer, read_list
 from .vendor import Vendor
 
 TYPE_CHECKING = False
@@ -37,3 +37,7 @@ class Cambricon(Vendor):
         )
         selection.certain = (value or "").partition(",")[0].count("-") < 2  # not a UUID
         return selection
+
+    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+        name = "CN_VISIBLE_DEVICES"  # it wins where it is set
+        return {name if system.environment([name]) else "MLU_VISIBLE_DEVICES": as_list(devices)}

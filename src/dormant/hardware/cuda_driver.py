@@ -85,6 +85,17 @@ def current_device() -> int:
     return device.value if driver and not driver.cuCtxGetDevice(ctypes.byref(device)) else 0
 
 
+def version() -> int:
+    """Such as 13020 for a driver that supports CUDA 13.2, and 0 where none is loaded."""
+    number, driver = ctypes.c_int(), _loaded()
+    return number.value if driver and not driver.cuDriverGetVersion(ctypes.byref(number)) else 0
+
+
+def start() -> int:
+    """The one function here that does start it in this process. Returns cuInit's result."""
+    return int(ctypes.CDLL(NAME).cuInit(0))
+
+
 def ask_a_child(variables: dict[str, str]) -> list[Seen] | None:
     """What a driver would see with these variables. None if no answer came."""
     import ast
@@ -107,6 +118,5 @@ def ask_a_child(variables: dict[str, str]) -> list[Seen] | None:
 
 
 if __name__ == "__main__":
-    own_driver = ctypes.CDLL(NAME)
-    own_driver.cuInit(0)
-    print(f"\n{_ask(own_driver) or []!a}")
+    start()
+    print(f"\n{frozen() or []!a}")

@@ -80,3 +80,8 @@ def read_undocumented_list(value: str | None, devices: "Sequence[Device]") -> Se
     selection = read_list(value, devices, lambda entry: by_number.get(entry.strip()), "ends")
     selection.certain = value is None or len(selection.devices) == value.count(",") + 1
     return selection
+
+
+def as_list(devices: "Sequence[Device]", ascending: bool = False) -> str:
+    numbers = [device.physical_index for device in devices]
+    return ",".join(map(str, sorted(numbers) if ascending else numbers))

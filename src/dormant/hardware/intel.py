@@ -4,7 +4,7 @@ import os
 
 from . import system
 from .device import Device
-from .grammar import Selection, leading_integer, plain_integer
+from .grammar import Selection, as_list, leading_integer, plain_integer
 from .vendor import Vendor
 
 TYPE_CHECKING = False
@@ -80,3 +80,10 @@ class Intel(Vendor):
             ("torch hides an integrated GPU beside a discrete one", len(kept) < len(selected)),
         )
         return Selection(kept, "; ".join(text for text, holds in reasons if holds), masked.certain)
+
+    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+        values = {"ZE_AFFINITY_MASK": as_list(devices, ascending=True)} if devices else {}
+        if not devices or system.environment(["ONEAPI_DEVICE_SELECTOR"]):
+            # Its numbers would now refer to other devices.
+            values["ONEAPI_DEVICE_SELECTOR"] = "level_zero:*" if devices else "!*:*"
+        return values

@@ -73,6 +73,13 @@ class Nvidia(Vendor):
 
         return read_list(value, numbered, find, repeat="hides all")
 
+    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+        # Much code takes the entries for integers, so UUIDs only where numbers could mislead.
+        current = system.environment(self.variables).get("CUDA_VISIBLE_DEVICES", "")
+        if self._is_mixed() or self._has_mig or current.startswith(("GPU-", "MIG-")):
+            return {"CUDA_VISIBLE_DEVICES": ",".join(str(device.uuid) for device in devices)}
+        return super().variables_for(devices)
+
     def has_started(self) -> bool:
         if cuda_driver.frozen() is not None:
             return True
@@ -80,10 +87,13 @@ class Nvidia(Vendor):
         in_bad_fork = getattr(self.torch_module(), "_is_in_bad_fork", bool)
         return not cuda_driver.watched_a_fork and in_bad_fork()
 
+    def _is_mixed(self) -> bool:
+        return len({device.name for device in self.inventory()}) > 1
+
     def has_certain_order(self) -> bool:
         environ = system.environment(self.variables)
         return (
-            len({device.name for device in self.inventory()}) < 2
+            not self._is_mixed()
             or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
             or environ.get("CUDA_VISIBLE_DEVICES", "").startswith("GPU-")
         )

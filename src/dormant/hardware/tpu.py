@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 PCI = "/sys/bus/pci/devices"
 PCI_VENDOR = "0x1ae0"
+BOUNDS = {1: "1,1,1", 2: "1,2,1"}  # the topology that goes with a part of a host's chips
 MODELS = {
     "0x0027": "TPU v2 or v3",
     "0x0056": "TPU",
@@ -38,3 +39,11 @@ class Tpu(Vendor):
 
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
         return read_undocumented_list(environ.get("TPU_VISIBLE_CHIPS"), installed)
+
+    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+        values = super().variables_for(devices)
+        if len(devices) in BOUNDS and len(devices) < len(self.inventory()):
+            for unit in ("HOST", "PROCESS"):  # older and newer names
+                values[f"TPU_CHIPS_PER_{unit}_BOUNDS"] = BOUNDS[len(devices)]
+                values[f"TPU_{unit}_BOUNDS"] = "1,1,1"
+        return values

@@ -4,7 +4,7 @@ import sys
 
 from . import system
 from .device import Device
-from .grammar import Selection
+from .grammar import Selection, as_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,10 @@ class Vendor:
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
         """What the driver would see if it started with these variables."""
         return Selection(installed)
+
+    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+        """The values that would make exactly these visible."""
+        return dict.fromkeys(self.variables[:1], as_list(devices))
 
     def has_started(self) -> bool:
         module = self.torch_module()

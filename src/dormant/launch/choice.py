@@ -10,13 +10,19 @@ DEFAULT = "2xh100"
 BATCH_JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 
 
+def batch_job_variable() -> str | None:
+    return next((name for name in BATCH_JOB_VARIABLES if name in os.environ), None)
+
+
 def default_machine(configured: str | None) -> tuple[Machine, str]:
     """The machine, and what to announce about the choice."""
+    if outer := os.environ.get("DORMANT_MACHINE"):  # this process is itself on a simulated one
+        return parse_machine(outer), ""
     preferred = parse_machine(configured or DEFAULT)
     if preferred.is_real or (not configured and any(intended())):
         return REAL, ""
     # A job that lost its GPUs must not go on to compute on imaginary ones.
-    if variable := next((name for name in BATCH_JOB_VARIABLES if name in os.environ), None):
+    if variable := batch_job_variable():
         return REAL, (
             f"using the real machine, because this is a batch job ({variable} is set). "
             f"To simulate here, pass --machine {preferred.name}."

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,8 @@ class Prober:
     python: str
     folder: Path
     timeout: float
+    defer: bool
+    path: Sequence[str] | None  # in place of the interpreter's own sys.path
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def check_interpreter(self) -> None:
@@ -43,7 +46,13 @@ class Prober:
     def submodules(self, package: str) -> list[str]:
         # As -c, so that the working folder is on the path, and not the script's.
         source = (native.PACKAGE / "record" / "submodules.py").read_text(encoding="utf-8")
-        return re.findall(r"^submodule (\S+)$", self._ask("-c", source, package), re.MULTILINE)
+        return re.findall(
+            r"^submodule (\S+)$", self._ask("-c", self._with_path(source), package), re.MULTILINE
+        )
+
+    def _with_path(self, code: str) -> str:
+        path = [str(entry) for entry in self.path or ()]
+        return f"import sys; sys.path[:] = {path!a}; {code}" if path else code
 
     def _ask(self, *arguments: str) -> str:
         try:
@@ -64,8 +73,8 @@ class Prober:
 
     def probe(self, module: str, machine: Machine) -> Path:
         """Returns the launcher's file of the recording."""
-        command = [self.python, "-c", PROBE, module]
-        watch = Watch(Path(tempfile.mkdtemp(dir=self.folder)), machine, command, target=module)
+        command = [self.python, "-c", self._with_path(PROBE), module]
+        watch = Watch(Path(tempfile.mkdtemp(dir=self.folder)), machine, command, module, self.defer)
         with tempfile.TemporaryFile(dir=self.folder) as log:
             process = start(
                 watch,

@@ -50,13 +50,19 @@ class Watch:
     """Every file of a run starts with its name, so many runs can share a folder."""
 
     def __init__(
-        self, folder: Path, machine: Machine, command: Sequence[str], target: str | None = None
+        self,
+        folder: Path,
+        machine: Machine,
+        command: Sequence[str],
+        target: str | None = None,
+        defer: bool = False,
     ) -> None:
         self.folder = folder.resolve()
         self.name = f"{time.strftime('%Y%m%dT%H%M%S')}-{secrets.token_hex(4)}"
         self.path = self.folder / f"{self.name}.run.jsonl"
         self.environ = machine_environment(machine)
         self.environ["DORMANT_RECORD"] = str(self.folder / self.name)
+        self.environ["DORMANT_DEFER_INIT"] = "1" * defer
         inventory = _inventory(machine)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

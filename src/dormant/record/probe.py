@@ -4,8 +4,8 @@ import os
 import sys
 
 from ..calls import FRAMEWORKS
+from ..intercept.imports import is_import
 from . import recorder
-from .imports import is_import
 from .journal import Frame, describe_frame, stack_from
 
 TYPE_CHECKING = False

@@ -5,23 +5,39 @@ import sys
 from time import monotonic_ns
 
 from ..calls import Call
+from ..intercept.imports import IMPORTS_IN_PROGRESS, AfterImport, is_import
+from ..intercept.wrap import disguise, leave_traceback
 from .caches import AnswerCache, cached_callers
 from .frameworks import TorchWatcher
-from .imports import ImportWatcher
 from .journal import FORMAT_VERSION, Journal, stack_from
-from .wrap import disguise, leave_traceback
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import FrameType, ModuleType
     from typing import Any
 
-    from .wrap import Function
-
-# Holds an entry for each import in progress, in any thread. Without it, assume that one always is.
-IMPORTS_IN_PROGRESS = getattr(sys.modules["_frozen_importlib"], "_module_locks", True)
+    from ..intercept.wrap import Function
 
 current: "Recorder"
+
+
+class ImportWatcher(AfterImport):
+    """Notes each package. Its submodules show in the stack of whatever they go on to do."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()
+        self.journal = journal
+        self.noted = set(sys.stdlib_module_names)
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if path is None and name not in self.noted and is_import(sys._getframe()):
+            self.noted.add(name)
+            self.journal.write("import", name=name, stack=stack_from(sys._getframe(1)))
+        return super().find_spec(name, path, target)
 
 
 class Recorder:
@@ -173,4 +189,4 @@ def start() -> None:
         os.register_at_fork(before=current.before_fork, after_in_child=current.after_fork_in_child)
     imports = ImportWatcher(journal)
     sys.meta_path.insert(0, imports)
-    TorchWatcher(current).attach(imports)
+    TorchWatcher(current, imports)

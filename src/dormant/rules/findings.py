@@ -20,6 +20,9 @@ class Frame(NamedTuple):
     module: str = ""
     is_body: bool = False  # the body of a module or a class, and not of a function
 
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
+
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]

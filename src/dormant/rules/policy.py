@@ -1,7 +1,10 @@
 """Which findings the user wants, and how much they count."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from .catalogue import RULES, find_rule
 from .findings import Finding, Report, merge
 from .source import is_ignored
 
@@ -11,6 +14,26 @@ class Policy:
     rules: frozenset[str]
     allowed_packages: frozenset[str]
     strict: bool
+
+    @classmethod
+    def of(
+        cls,
+        settings: Mapping[str, Any],
+        select: Sequence[str] | None = None,
+        ignore: Sequence[str] | None = None,
+        allow_package: Sequence[str] | None = None,
+        strict: bool = False,
+    ) -> "Policy":
+        """The project's settings, with what was asked for this once."""
+        # A rule that is selected here is wanted, whatever the settings ignore.
+        ignored = [*(ignore or ()), *(() if select else settings.get("ignore", ()))]
+        selected = select or settings.get("select", RULES)
+        allowed = [*settings.get("allow-package", ()), *(allow_package or ())]
+        return cls(
+            frozenset(find_rule(n).name for n in selected) - {find_rule(n).name for n in ignored},
+            frozenset(name.lower().replace("-", "_") for name in allowed),
+            strict or settings.get("strict", False),
+        )
 
     def _keeps(self, finding: Finding) -> bool:
         return (

@@ -14,6 +14,8 @@ def start_recording(boot):
     package.__path__ = [os.path.dirname(os.path.dirname(boot))]
     sys.modules[package.__name__] = package
     __import__("_dormant.record.recorder", fromlist=["start"]).start()
+    if os.environ.get("DORMANT_DEFER_INIT"):
+        __import__("_dormant.guards.defer", fromlist=["defer_imports"]).defer_imports()
 
 
 boot = os.path.dirname(os.path.abspath(__file__))

@@ -21,10 +21,6 @@ def disguise(wrapper: "Function", function: "Function") -> "Function":
     return wrapper
 
 
-def is_wrapper(function: object) -> bool:
-    return str(getattr(function, "__globals__", {}).get("__name__")).startswith(f"{__package__}.")
-
-
 def leave_traceback(error: BaseException) -> None:
     """Call from a wrapper's `except`, so that the program's traceback does not show the wrapper."""
     if error.__traceback__:

@@ -1,8 +1,7 @@
-"""Sees imports go by, and acts on a module as soon as it has run."""
+"""Acts on a module as soon as it has run."""
 
 import sys
 
-from .journal import Journal, stack_from
 from .wrap import leave_traceback
 
 TYPE_CHECKING = False
@@ -12,6 +11,9 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any
 
+# Holds an entry for each import in progress, in any thread. Without it, assume that one always is.
+IMPORTS_IN_PROGRESS = getattr(sys.modules["_frozen_importlib"], "_module_locks", True)
+
 
 def is_import(finder_frame: "FrameType") -> bool:
     """Whether a finder was asked by an import, and not by importlib.util.find_spec."""
@@ -19,29 +21,23 @@ def is_import(finder_frame: "FrameType") -> bool:
     return asker is not None and asker.f_code.co_name == "_find_and_load_unlocked"
 
 
-class ImportWatcher:
-    """A finder that finds nothing of its own."""
+class AfterImport:
+    """A finder for sys.meta_path that finds nothing of its own."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
-        self.actions: dict[str, Callable[[ModuleType], None]] = {}
-        self.noted: set[str] = set(sys.stdlib_module_names)
+    def __init__(self) -> None:
+        self.actions: dict[str, list[Callable[[ModuleType], None]]] = {}
 
-    def after_import(self, name: str, action: "Callable[[ModuleType], None]") -> None:
-        self.actions[name] = action
-        if name in sys.modules:
-            action(sys.modules[name])
+    def add(self, name: str, action: "Callable[[ModuleType], None]") -> None:
+        self.actions.setdefault(name, []).append(action)
+        if module := sys.modules.get(name):
+            action(module)
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        # Packages only. Their submodules show in the stack of whatever they go on to do.
-        if path is None and name not in self.noted and is_import(sys._getframe()):
-            self.noted.add(name)
-            self.journal.write("import", name=name, stack=stack_from(sys._getframe(1)))
-        if name not in self.actions:
+        if name not in self.actions or self not in (finders := list(sys.meta_path)):
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+        for finder in finders[finders.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec:
                 if hasattr(spec.loader, "exec_module"):
@@ -53,9 +49,9 @@ class ImportWatcher:
 class _ThenAct:
     """Stands in for a loader, and steps aside before the module can see it."""
 
-    def __init__(self, loader: "Any", action: "Callable[[ModuleType], None]") -> None:
+    def __init__(self, loader: "Any", actions: "list[Callable[[ModuleType], None]]") -> None:
         self._loader = loader
-        self._action = action
+        self._actions = actions
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(object.__getattribute__(self, "_loader"), name)
@@ -68,4 +64,5 @@ class _ThenAct:
         except BaseException as error:
             leave_traceback(error)
             raise
-        self._action(module)
+        for action in self._actions:
+            action(module)

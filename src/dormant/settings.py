@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..errors import DormantError, unknown
+from .errors import DormantError, unknown
 
 TEXTS = (list, "a list of strings")
 TYPES: dict[str, tuple[Any, str]] = {

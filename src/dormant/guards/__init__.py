@@ -1,0 +1,1 @@
+"""Keeps the driver asleep, or says who woke it, from inside a program and with no launcher."""

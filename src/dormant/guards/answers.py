@@ -1,0 +1,160 @@
+"""True answers to torch's questions about CUDA, found without starting the driver here."""
+
+import ast
+import functools
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from ..calls import Call
+from ..hardware import cuda_driver, torch_build
+from ..hardware.choice import vendor_of
+from ..hardware.device import Device
+from ..hardware.vendors import NVIDIA
+from .guard import NO_ANSWER
+
+PROPERTIES = """(lambda p: {
+    "__repr__": repr(p),
+    **{n: str(v) if n == "uuid" else v for n in dir(p) if n[0] != "_" for v in [getattr(p, n)]},
+})(torch.cuda.get_device_properties(0))"""
+
+
+def _cuda() -> Any:
+    return sys.modules["torch.cuda"]
+
+
+@functools.cache
+def _ask_torch_in_a_child(expression: str, device_uuid: str | None) -> Any:
+    """For what NVML does not know. It takes as long as importing torch does."""
+    environ = {**os.environ, "CUDA_VISIBLE_DEVICES": device_uuid or "", "DORMANT_RECORD": ""}
+    code = (
+        f"import sys; sys.path[:] = {sys.path!a}; import torch; print(); print(ascii({expression}))"
+    )
+    try:
+        child = subprocess.run(
+            [sys.executable, "-c", code],
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=cuda_driver.CHILD_SECONDS,
+            check=True,
+        )
+        return ast.literal_eval(child.stdout.decode(errors="replace").splitlines()[-1])
+    except (OSError, ValueError, TypeError, IndexError, SyntaxError, subprocess.SubprocessError):
+        return NO_ANSWER
+
+
+class _Uuid(str):
+    """Like torch's own, it prints as the UUID and has `bytes`."""
+
+    @property
+    def bytes(self) -> list[int]:
+        return list(uuid.UUID(self).bytes)
+
+
+class Properties:
+    """Stands in for torch's device properties, which only its C++ can make."""
+
+    def __init__(self, index: int, device: Device) -> None:
+        self._index, self._uuid = index, device.uuid
+        if device.name and device.compute_capability:
+            self.name = device.name
+            self.major, self.minor = device.compute_capability
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return _cuda()._CudaDeviceProperties
+
+    def _all(self) -> dict[str, Any]:
+        values = _ask_torch_in_a_child(PROPERTIES, self._uuid)
+        if values is NO_ANSWER:
+            _cuda().init()
+            real = _cuda().get_device_properties(self._index)
+            return {name: getattr(real, name) for name in dir(real)} | {"__repr__": repr(real)}
+        return {name: _Uuid(value) if name == "uuid" else value for name, value in values.items()}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        return self._all()[name]
+
+    def __repr__(self) -> str:
+        return str(self._all()["__repr__"])
+
+
+def _count() -> int | None:
+    """None where torch might not agree: with another build, or a driver that is too old for it."""
+    build = getattr(sys.modules.get("torch.version"), "cuda", None)
+    if not build or not NVIDIA.inventory():
+        return None
+    is_new_enough = cuda_driver.version() // 1000 >= int(build.partition(".")[0])
+    selection = NVIDIA.visible()
+    return len(selection.devices) if is_new_enough and selection.certain else None
+
+
+def _device(index: int) -> Device | None:
+    is_certain = index in range(_count() or 0) and NVIDIA.has_certain_order()
+    return NVIDIA.visible().devices[index] if is_certain else None
+
+
+def _properties(device: object = None) -> object:
+    index = _cuda()._get_device_index(device, optional=True)
+    return Properties(index, found) if (found := _device(index)) else NO_ANSWER
+
+
+def _is_bf16_supported(*args: object, **kwargs: object) -> object:
+    device = _device(0)
+    if device is None:
+        return False if _count() == 0 else NO_ANSWER
+    if (device.compute_capability or (0, 0)) >= (8, 0):
+        return True
+    # On older GPUs torch tries it out, and what it concludes depends on its version.
+    given = f"*{tuple(map(bool, args))}, **{ ({name: bool(v) for name, v in kwargs.items()}) }"
+    return _ask_torch_in_a_child(f"torch.cuda.is_bf16_supported({given})", device.uuid)
+
+
+def _arch_list() -> object:
+    if not _count():
+        return NO_ANSWER
+    found = _ask_torch_in_a_child("torch.cuda.get_arch_list()", NVIDIA.visible().devices[0].uuid)
+    return found if found is NO_ANSWER else list(found)
+
+
+def _current_device() -> object:
+    return 0 if _count() else NO_ANSWER  # choosing another would have started the driver
+
+
+# torch answers its other questions, such as the name or the capability, through these.
+ANSWERS: dict[str, Callable[..., object]] = {
+    "torch.cuda.is_available": lambda: NO_ANSWER if (count := _count()) is None else count > 0,
+    "torch.cuda.device_count": lambda: NO_ANSWER if (count := _count()) is None else count,
+    "torch.cuda.current_device": _current_device,
+    "torch.accelerator.current_device_index": _current_device,
+    "torch.cuda.get_device_properties": _properties,
+    "torch.cuda.is_bf16_supported": _is_bf16_supported,
+    "torch.cuda.get_arch_list": _arch_list,
+}
+
+
+def answer(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    try:
+        return ANSWERS[call.name](*args, **kwargs) if call.name in ANSWERS else NO_ANSWER
+    except TypeError:  # wrong arguments, which torch itself should complain of
+        return NO_ANSWER
+
+
+def why_not(call: Call) -> str | None:
+    """Why a call has no answer. None where there is no driver for it to start."""
+    vendor = vendor_of(call.backend)
+    if vendor is None or not vendor.inventory() or torch_build.obstacle(vendor):
+        return None
+    if call.name not in ANSWERS:
+        return "it needs the device itself"
+    if vendor is NVIDIA and not NVIDIA.has_certain_order():
+        return (
+            "with mixed GPUs, only the driver knows their order. Set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+        )
+    return "the answer is not certain without it"

@@ -1,0 +1,50 @@
+"""A guard as a context manager and as a decorator."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Block:
+    """Makes a fresh guard for each entry, so one object can be nested and shared by threads."""
+
+    def __init__(self, guarded: Callable[[], AbstractContextManager[None]]) -> None:
+        self._guarded = guarded
+        self._entered = threading.local()
+
+    def __enter__(self) -> None:
+        manager = self._guarded()
+        manager.__enter__()
+        vars(self._entered).setdefault("managers", []).append(manager)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._entered.managers.pop().__exit__(kind, error, traceback)
+
+    def __call__(self, function: F) -> F:
+        # The body of a coroutine or a generator runs only after the call has returned.
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self._guarded():
+                return await function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with self._guarded():
+                return (yield from function(*args, **kwargs))
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self._guarded():
+                return function(*args, **kwargs)
+
+        wrapper = generator if inspect.isgeneratorfunction(function) else plain
+        wrapper = coroutine if inspect.iscoroutinefunction(function) else wrapper
+        return cast(F, functools.wraps(function)(wrapper))

@@ -1,0 +1,84 @@
+"""The line that is starting the driver right now, and the one that did."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import DormantError
+from ..record.journal import stack_from
+from ..rules import source, stacks
+from ..rules.findings import Frame, Stack
+
+# The first that a guard let through.
+first_seen: "Culprit | None" = None
+
+
+class Culprit(NamedTuple):
+    frame: Frame
+    stack: Stack
+
+    def from_first_import(self) -> "Culprit":
+        """Without the frames of whatever began to import, such as a test runner's."""
+        bodies = (i for i, f in enumerate(self.stack) if f.function == "<module>" and not f.is_main)
+        return Culprit(self.frame, self.stack[next(bodies, 0) :])
+
+    def explain(self) -> str:
+        """The line, and the way there."""
+        steps = [f for f in self.stack if not f.is_standard_library and not f.is_framework]
+        return "\n".join(
+            f"{'>' if step == self.frame else ' '} {step}  {source.line_at(step).strip()}".rstrip()
+            for step in steps or [self.frame]
+        )
+
+
+def caller_stack() -> Stack:
+    frames = (Frame(*frame) for frame in reversed(stack_from(sys._getframe())))
+    return tuple(frame for frame in frames if frame.package not in ("dormant", "_dormant"))
+
+
+def find_culprit(depth: int = 0) -> Culprit:
+    """`depth` frames are left out at the outer end: those that led to the guard's own block."""
+    stack = caller_stack()[depth:]
+    frame = stacks.import_statement(stack) or stacks.innermost(stack) or stacks.NOWHERE
+    return Culprit(frame, stack)
+
+
+def note_start() -> Culprit:
+    global first_seen
+    culprit = find_culprit()
+    first_seen = first_seen or culprit
+    return culprit
+
+
+def _in_the_recording() -> Frame | None:
+    from ..diagnose.blame import Blame
+    from ..diagnose.reader import RUN_SUFFIX, read_run
+
+    run = read_run(Path(os.environ["DORMANT_RECORD"] + RUN_SUFFIX))
+    process = next((p for p in reversed(run.processes) if p.pid == os.getpid()), None)
+    start = (
+        next((event for event in process.history if event.initialises), None) if process else None
+    )
+    if start is None:
+        return None
+    return stacks.import_statement(start.stack or ()) or Blame(run).line(start)
+
+
+def known_starter() -> Frame | None:
+    """The line that started the driver, if `dormant run` or a guard saw it."""
+    if os.environ.get("DORMANT_RECORD"):
+        try:
+            return _in_the_recording()
+        except DormantError:
+            pass
+    return first_seen.frame if first_seen else None
+
+
+def who_started_it() -> str:
+    if frame := known_starter():
+        return f"It was started at {frame}: {source.line_at(frame).strip()}".removesuffix(": ")
+    import shlex
+
+    command = shlex.join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
+    return f"To find the line that started it, run: dormant run -- {command}"

@@ -1,0 +1,101 @@
+"""`defer_init()`, and `dormant run --defer-init`.
+
+The second loads this module into a program that has barely started, so imports wait until needed.
+"""
+
+import os
+import sys
+
+from ..calls import Call
+from ..intercept.imports import IMPORTS_IN_PROGRESS
+from ..record.journal import stack_from
+from .guard import NO_ANSWER, Guard
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..rules.findings import Frame
+    from .block import Block
+
+
+class _Defer(Guard):
+    def __init__(self) -> None:
+        self.has_warned = False
+
+    def is_on(self) -> bool:
+        from ..hardware.queries import is_initialized
+
+        return not is_initialized()
+
+    def answer(self, call: Call, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> object:
+        if call.backend != "cuda" or not self.is_on():
+            return NO_ANSWER
+        from .answers import answer
+
+        return answer(call, args, kwargs)
+
+    def waking(self, call: Call) -> None:
+        from .answers import why_not
+
+        if not self.has_warned and self.is_on() and (reason := why_not(call)):
+            self.has_warned = True
+            from .culprit import note_start
+
+            culprit = note_start()
+            _warn(
+                f"{culprit.frame} starts the driver despite defer_init(): {reason}", culprit.frame
+            )
+
+    def __enter__(self) -> None:
+        self.was_on = self.is_on()
+        self.engage()
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+        if self.was_on and not self.is_on() and not self.has_warned:
+            from .culprit import find_culprit, who_started_it
+
+            message = f"native code started the driver despite defer_init(). {who_started_it()}"
+            _warn(message, find_culprit().frame)
+
+
+def _warn(message: str, frame: "Frame") -> None:
+    import warnings
+
+    warnings.warn_explicit(message, RuntimeWarning, frame.path, frame.line)
+
+
+class _DeferImports(_Defer):
+    def is_on(self) -> bool:
+        if not super().is_on():
+            self.release()  # there is nothing left to defer, so the program gets plain torch
+            return False
+        stack = stack_from(sys._getframe()) if IMPORTS_IN_PROGRESS else ()
+        return any(path.startswith("<frozen importlib.") for path, *_ in stack)
+
+
+def defer_imports() -> None:
+    """Defer during every import from now on."""
+
+    def before_fork() -> None:
+        if "torch" in sys.modules:
+            from ..hardware import cuda_driver
+
+            cuda_driver.before_fork()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before_fork)
+    _DeferImports().engage()
+
+
+def defer_init() -> "Block":
+    """Give torch's questions about CUDA devices true answers, while the driver stays asleep.
+
+    Put it round the import of a package that asks too early. Where the answer is not certain, or
+    the code really needs the device, the call goes through and a RuntimeWarning names the line.
+    It holds for every thread, and also works as a decorator.
+    """
+    from .block import Block
+
+    return Block(_Defer)

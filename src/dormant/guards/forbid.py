@@ -1,0 +1,81 @@
+"""`forbid_init()`."""
+
+import threading
+import warnings
+from types import TracebackType
+
+from ..calls import Call
+from ..errors import EarlyInitError
+from ..hardware.queries import is_initialized
+from ..rules.stacks import NOWHERE, innermost
+from .block import Block
+from .culprit import caller_stack, find_culprit, known_starter, note_start, who_started_it
+from .guard import Guard
+
+ADVICE = (
+    "Move it into a function that runs when the device is needed, ask dormant.is_available() "
+    "instead, or import it under dormant.defer_init()."
+)
+
+
+class _Forbid(Guard):
+    refuses = True
+
+    def __enter__(self) -> None:
+        stack = caller_stack()
+        self.block = innermost(stack) or NOWHERE
+        self.depth = max(len(stack) - 1, 0)
+        self.thread = threading.get_ident()
+        self.error: EarlyInitError | None = None
+        self.was_too_late = is_initialized()
+        if self.was_too_late:
+            message = f"forbid_init() can catch nothing, as the driver is up. {who_started_it()}"
+            warnings.warn_explicit(message, RuntimeWarning, self.block.path, self.block.line)
+        else:
+            self.engage()
+
+    def waking(self, call: Call) -> None:
+        is_ours = threading.get_ident() == self.thread
+        if not is_ours:  # it is not ours to interrupt, so the block hears of it at its end
+            note_start()
+        culprit = find_culprit(self.depth if is_ours else 0)
+        where = "inside forbid_init()" if is_ours else "from another thread, during forbid_init()"
+        error = EarlyInitError(
+            f"{culprit.frame} starts the {call.backend.upper()} driver {where}:\n"
+            f"{culprit.explain()}\n{ADVICE}",
+            culprit.frame.path,
+            culprit.frame.line,
+        )
+        self.error = self.error or error
+        if is_ours:
+            raise error
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.release()
+        if isinstance(error, (EarlyInitError, KeyboardInterrupt)) or self.was_too_late:
+            return
+        if self.error:  # it was swallowed, or turned into another
+            raise self.error
+        if is_initialized():
+            frame = known_starter() or self.block
+            raise EarlyInitError(
+                f"native code started the driver inside forbid_init() at {self.block}. "
+                + who_started_it(),
+                frame.path,
+                frame.line,
+            )
+
+
+def forbid_init() -> Block:
+    """Raise EarlyInitError if the block, or the decorated function, starts the driver.
+
+    A call into torch is stopped before it starts anything, on a machine with no GPU too. If the
+    error is swallowed, it is raised again when the block ends. So is a start from native code or
+    from another thread.
+    """
+    return Block(_Forbid)

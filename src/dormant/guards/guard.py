@@ -1,0 +1,85 @@
+"""The guards that are in force. torch's functions are diverted for as long as there is one."""
+
+import sys
+from _thread import RLock
+
+from ..calls import CONTEXT, INITIALISE, Call
+from ..intercept.imports import AfterImport
+from ..intercept.rows import Rows
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ..intercept.wrap import Function
+
+NO_ANSWER = object()
+
+_lock = RLock()
+_guards: "tuple[Guard, ...]" = ()
+_finder: AfterImport | None = None
+_undo: "dict[tuple[int, str], Callable[[], None]]" = {}
+
+
+class Guard:
+    refuses = False  # it may raise from `waking`, so it is told before those that only warn
+
+    def answer(self, call: Call, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> object:
+        """The call's result, to spare the driver."""
+        return NO_ANSWER
+
+    def waking(self, call: Call) -> None:
+        """The call goes through, and starts the driver unless that is already up."""
+
+    def failed(self, call: Call, error: Exception) -> None:
+        """The call has raised."""
+
+    def engage(self) -> None:
+        global _guards, _finder
+        with _lock:
+            _guards = (*_guards, self)
+            if _finder is None:
+                _finder = AfterImport()
+                sys.meta_path.insert(0, _finder)
+                Rows(_finder, _divert)
+
+    def release(self) -> None:
+        global _guards, _finder
+        with _lock:
+            _guards = tuple(guard for guard in _guards if guard is not self)
+            if not _guards and _finder:
+                # A new list, because another thread may be going through the old one.
+                sys.meta_path = [finder for finder in sys.meta_path if finder is not _finder]
+                _finder = None
+                while _undo:
+                    _undo.popitem()[1]()
+
+
+def _dispatch(
+    call: Call, original: "Function", args: "tuple[Any, ...]", kwargs: "dict[str, Any]"
+) -> object:
+    guards = _guards
+    for guard in guards:
+        if (answer := guard.answer(call, args, kwargs)) is not NO_ANSWER:
+            return answer
+    if call.effect_now() in (INITIALISE, CONTEXT):
+        for guard in sorted(guards, key=lambda guard: not guard.refuses):
+            guard.waking(call)
+    try:
+        return original(*args, **kwargs)
+    except Exception as error:
+        for guard in guards:
+            guard.failed(call, error)
+        raise
+
+
+def _divert(owner: object, name: str, call: Call) -> None:
+    from ..intercept.divert import divert
+
+    with _lock:
+        # One function can be found under two owners, as a plug-in's are.
+        key = id(getattr(owner, name)), name
+        if _guards and call.role != "tests" and key not in _undo:
+            undo = divert(owner, name, lambda *given: _dispatch(call, *given))
+            _undo[id(getattr(owner, name)), name] = undo

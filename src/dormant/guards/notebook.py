@@ -1,0 +1,107 @@
+"""`%load_ext dormant`: warns in the cell where an earlier start of the driver does harm."""
+
+import os
+import sys
+import tempfile
+from typing import Any
+
+from ..calls import FORK_REFUSALS, Call
+from ..hardware import system
+from ..hardware.queries import is_initialized
+from ..hardware.vendor import Vendor
+from ..hardware.vendors import present
+from ..rules.findings import Frame
+from .culprit import Culprit, find_culprit
+from .guard import Guard
+from .visibility import describe
+
+BEFORE_LOADING = "before `%load_ext dormant`"
+
+
+class _Notebook(Guard):
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.source = ""
+        self.starter = BEFORE_LOADING if is_initialized() else None
+        self.suspect: str | None = None  # a line that starts the driver wherever there is one
+        self.told: dict[str, dict[str, str]] = {}
+        # Forked children leave word here, since what they print may never reach the notebook.
+        self.mailbox = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+
+    def before_cell(self, info: Any) -> None:
+        self.source = info.raw_cell
+
+    def _in_this_cell(self, culprit: Culprit) -> str:
+        in_cell = [f for f in culprit.stack if f.is_main and f.function == "<module>"]
+        top: Frame = in_cell[-1] if in_cell else culprit.frame
+        code = "".join(self.source.splitlines()[top.line - 1 : top.line]).strip()
+        elsewhere = "" if culprit.frame.is_main else f", through {culprit.frame}"
+        return f"at line {top.line} (`{code}`){elsewhere}"
+
+    def waking(self, call: Call) -> None:
+        if self.starter is None and self.suspect is None and not is_initialized():
+            self.suspect = self._in_this_cell(find_culprit())
+
+    def failed(self, call: Call, error: Exception) -> None:
+        is_refusal = any(text in str(error) for text in (*FORK_REFUSALS, "initialization failed"))
+        if os.getpid() != self.pid and is_refusal:
+            self.mailbox.write(b"!")
+
+    def after_cell(self, result: Any) -> None:
+        if self.starter is None and is_initialized():
+            cell = f"in cell [{result.execution_count}]"
+            self.starter = f"{cell} {self.suspect}" if self.suspect else f"{cell}, by native code"
+        self.suspect = None
+        if self.starter is None:
+            return
+        for vendor in present():
+            environ = system.environment(vendor.variables)
+            if environ != self.told.get(vendor.name) and vendor.has_started():
+                self.told[vendor.name] = environ
+                self._check_visibility(vendor)
+        if self.mailbox.seek(0, os.SEEK_END):
+            self.mailbox.truncate(0)
+            self._warn(
+                "fork-after-init",
+                "a forked child could not use the device",
+                'Use the "spawn" start method or dormant.DevicePool(), or restart the kernel and '
+                "fork before that line.",
+            )
+
+    def _check_visibility(self, vendor: Vendor) -> None:
+        wanted, actual = vendor.would_see(), vendor.visible()
+        physical = [[d.physical_index for d in seen.devices] for seen in (wanted, actual)]
+        if wanted.certain and physical[0] != physical[1]:
+            self._warn(
+                "late-visibility",
+                f"{vendor.variables[0]} now asks for {describe(wanted.devices)}, but this kernel "
+                f"keeps {describe(actual.devices)}",
+                "Restart the kernel, and set the variable before that line.",
+            )
+
+    def _warn(self, rule: str, harm: str, advice: str) -> None:
+        text = (
+            f"dormant: warning[{rule}]: {harm}.\nThe driver was started {self.starter}.\n{advice}"
+        )
+        print(text, file=sys.stderr)
+
+
+_loaded: _Notebook | None = None
+
+
+def load_ipython_extension(shell: Any) -> None:
+    global _loaded
+    _loaded = _Notebook()
+    _loaded.engage()
+    shell.events.register("pre_run_cell", _loaded.before_cell)
+    shell.events.register("post_run_cell", _loaded.after_cell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    global _loaded
+    if _loaded:
+        shell.events.unregister("pre_run_cell", _loaded.before_cell)
+        shell.events.unregister("post_run_cell", _loaded.after_cell)
+        _loaded.release()
+        _loaded.mailbox.close()
+        _loaded = None

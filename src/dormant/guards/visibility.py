@@ -1,0 +1,131 @@
+"""Choosing the visible devices, and checking that a process got them."""
+
+import operator
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+from ..errors import AlreadyInitializedError, DeviceError, NoSuchDeviceError
+from ..hardware import cuda_driver, system
+from ..hardware.choice import default_vendor, vendor_of
+from ..hardware.device import Device
+from ..hardware.queries import devices as visible_devices
+from ..hardware.vendor import Vendor
+from ..hardware.vendors import NVIDIA, present
+from .culprit import who_started_it
+
+Wanted = int | str | Device
+NOT_INITIALIZED = 3
+
+
+def describe(devices: Sequence[Device]) -> str:
+    listed = ", ".join(f"{device.kind} device {device.physical_index}" for device in devices)
+    return listed or "no device"
+
+
+def _is_same(one: Device, other: Device) -> bool:
+    return one._replace(index=None) == other._replace(index=None)
+
+
+def _find(wanted: Wanted, visible: Sequence[Device]) -> Device:
+    if isinstance(wanted, Device):
+        matches = [device for device in visible if _is_same(device, wanted)]
+    elif isinstance(wanted, str) and not wanted.isdecimal():
+        prefixes = (wanted, f"GPU-{wanted}")  # torch prints a UUID without it
+        matches = [d for d in visible if wanted and (d.uuid or "").startswith(prefixes)]
+    else:
+        index = int(wanted) if isinstance(wanted, str) else operator.index(wanted)
+        matches = [device for device in visible if device.index == index]
+    if len(matches) != 1:
+        cause = "matches several" if matches else "is not one"
+        indices = f"0 to {len(visible) - 1}" if visible else "there are none"
+        raise NoSuchDeviceError(f"{wanted!r} {cause} of the visible devices ({indices})")
+    return matches[0]
+
+
+def _listed(wanted: Wanted | Iterable[Wanted]) -> list[Wanted]:
+    if isinstance(wanted, str):
+        return [entry.strip() for entry in wanted.split(",") if entry.strip()]
+    return list(wanted) if isinstance(wanted, Iterable) else [wanted]
+
+
+def resolve(
+    wanted: Wanted | Iterable[Wanted] | None, kind: str | None
+) -> tuple[Vendor | None, list[Device]]:
+    """The vendor, and the visible devices that are named. None names them all."""
+    entries = None if wanted is None else _listed(wanted)
+    kind = kind or next((e.kind for e in entries or () if isinstance(e, Device)), None)
+    vendor = vendor_of(kind) if kind else default_vendor()
+    visible = visible_devices(vendor.kind) if vendor else []
+    chosen = visible if entries is None else [_find(entry, visible) for entry in entries]
+    if len(set(chosen)) < len(chosen):
+        raise NoSuchDeviceError(f"{entries} names a device twice")
+    return vendor, chosen
+
+
+def set_visible_devices(wanted: Wanted | Iterable[Wanted], kind: str | None = None) -> None:
+    """Hide every device but these, from this process and its children.
+
+    They are indices, UUIDs or Devices. An index counts among the devices that are visible now, so
+    a mask from Slurm or a container is narrowed and never escaped. An empty list hides them all.
+
+    Raises AlreadyInitializedError if the driver has started with other devices, and ValueError for
+    a device that is not visible.
+    """
+    vendor, chosen = resolve(wanted, kind)
+    if vendor is None:
+        return
+    if vendor.has_started() and chosen != visible_devices(vendor.kind):
+        raise AlreadyInitializedError(
+            f"too late to choose {describe(chosen)}: the driver has already started, with "
+            f"{describe(visible_devices(vendor.kind))}. {who_started_it()}"
+        )
+    if not vendor.variables and len(chosen) != len(vendor.inventory()):
+        raise DeviceError(f"{vendor.name} has no variable that hides a device")
+    os.environ.update(vendor.variables_for(chosen))
+    # Up to 2.3, torch would go on giving the old count.
+    count = getattr(sys.modules.get("torch.cuda"), "device_count", None)
+    getattr(count, "cache_clear", bool)()
+
+
+def _start_cuda() -> None:
+    status = cuda_driver.start()
+    if status == NOT_INITIALIZED:
+        raise DeviceError(
+            "this process cannot use CUDA, most likely because it was forked after the driver had "
+            f"started. {who_started_it()}"
+        )
+    if status:
+        variables = system.environment(NVIDIA.variables)
+        raise DeviceError(f"the CUDA driver failed to start, with error {status} and {variables}")
+
+
+def validate_devices(expected: Device | Iterable[Device] | None = None) -> list[Device]:
+    """In a worker, check that it has exactly the devices that it should, and return them.
+
+    `expected` comes from `dormant.devices()` in the parent. By default it is whatever the
+    variables now ask for. This starts NVIDIA's driver, since only that can tell.
+
+    Raises DeviceError if the worker has other devices, or none, or was forked too late.
+    """
+    wanted = [expected] if isinstance(expected, Device) else list(expected or ())
+    vendor = vendor_of(wanted[0].kind) if wanted else default_vendor() or next(present(), None)
+    if vendor is None:
+        return []
+    was_up = vendor.has_started()
+    if vendor is NVIDIA and NVIDIA.inventory():
+        _start_cuda()
+    actual = visible_devices(vendor.kind)
+    if not wanted:
+        asked = vendor.would_see()
+        wanted = list(asked.devices) if asked.certain else actual
+    # Some vendors cannot reorder, so the order is not compared.
+    if not actual or {d._replace(index=None) for d in actual} != {
+        d._replace(index=None) for d in wanted
+    }:
+        cause = f" Its driver was already up. {who_started_it()}" if was_up else ""
+        raise DeviceError(
+            f"process {os.getpid()} should have {describe(wanted)}, and has {describe(actual)}, "
+            f"with {system.environment(vendor.variables)}.{cause}"
+        )
+    return actual

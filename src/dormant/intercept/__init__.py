@@ -1,0 +1,4 @@
+"""Gets in front of torch's functions, for the recorder and for the guards.
+
+The recorder loads these modules into watched programs, so they import nothing of note.
+"""
