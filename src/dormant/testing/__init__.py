@@ -1,0 +1,49 @@
+"""Keeps an import clean from a test suite. The pytest plugin is in `plugin`."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+__all__ = ["assert_import_clean"]
+
+
+def assert_import_clean(
+    module: str,
+    *,
+    recursive: bool = False,
+    exclude: "Sequence[str]" = (),
+    machine: str | None = None,
+) -> None:
+    """Fail unless `dormant imports` finds no error in `module`, and reaches a verdict.
+
+    The import runs in a fresh process with this one's sys.path, so earlier tests cannot disturb
+    it. The settings in pyproject.toml apply. By default the machine is chosen as for the command.
+    """
+    __tracebackhide__ = True  # for pytest
+    # Only now, because pytest imports this package in every session.
+    import io
+    import sys
+
+    from ..judge import judge_imports
+    from ..launch.choice import default_machine
+    from ..reports import write_report
+    from ..rules.policy import Policy
+    from ..settings import load_settings
+    from ..simulation.machines import parse_machine
+
+    settings = load_settings()
+    report = judge_imports(
+        [module],
+        parse_machine(machine) if machine else default_machine(settings.get("machine"))[0],
+        recursive=recursive,
+        exclude=[
+            *settings.get("exclude", ()),
+            *([exclude] if isinstance(exclude, str) else exclude),
+        ],
+        path=sys.path,
+    )
+    report = Policy.of(settings).apply(report)
+    if report.exit_status:
+        text = io.StringIO()
+        write_report(report, "text", text)
+        raise AssertionError(f"importing {module} is not clean\n\n{text.getvalue()}")

@@ -1,0 +1,86 @@
+"""A test session on a chosen machine, with its collection watched."""
+
+import warnings
+
+import pytest
+
+from ..errors import DormantError
+from ..guards.witness import Witness
+from ..hardware.queries import is_initialized
+from ..launch.choice import batch_job_variable
+from ..rules.findings import Frame
+from ..rules.source import is_ignored
+from ..simulation.activate import simulate
+from ..simulation.machines import REAL, parse_machine
+from .items import Check
+
+HARM = (
+    "Tests can then neither choose their devices nor fork. Ask dormant.devices() instead, or move "
+    "the question into the test or a fixture."
+)
+
+
+class Session:
+    def __init__(self, config: pytest.Config, strict: bool) -> None:
+        self.strict = strict
+        self.starts: dict[Frame, str] = {}
+        # As for the command: in a batch job, only the command line simulates.
+        configured = None if batch_job_variable() else config.getini("dormant_machine")
+        try:
+            name = config.known_args_namespace.dormant_machine or configured
+            self.machine = parse_machine(name) if name else REAL
+            if not self.machine.is_real:
+                simulate(self.machine.name)
+        except DormantError as error:
+            raise pytest.UsageError(f"dormant: {error}") from None
+        self.is_explained = is_initialized()
+        self.witness = Witness()
+        self.witness.engage()
+        config.add_cleanup(self.witness.release)
+
+    def pytest_report_header(self) -> str:
+        return f"dormant: machine {self.machine.name}"
+
+    def _look_for_a_native_start(self, path: str) -> None:
+        if not self.is_explained and is_initialized():
+            self.is_explained = True
+            if not self.witness.culprits:
+                self.starts[Frame(path, 0)] = (
+                    f"native code started the driver while {path} was collected. "
+                    f"`dormant run -- pytest` names the line. {HARM}"
+                )
+
+    def pytest_sessionstart(self) -> None:
+        self._look_for_a_native_start("conftest.py")
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._look_for_a_native_start(report.fspath)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        self.witness.release()
+        for frame, culprit in self.witness.culprits.items():
+            if not any(is_ignored(step, "import-init") for step in culprit.stack):
+                way = culprit.from_first_import().explain()
+                self.starts[frame] = f"{frame} starts the driver during collection:\n{way}\n{HARM}"
+        if self.strict:
+            items.append(Check.of(session, "collection", self._assert_no_start))
+            return
+        for frame, message in self.starts.items():
+            # Not raised, since with `-W error` that would end the session from inside a hook.
+            warning = warnings.WarningMessage(
+                pytest.PytestWarning(message), pytest.PytestWarning, frame.path, frame.line
+            )
+            details = {
+                "warning_message": warning,
+                "when": "collect",
+                "nodeid": "",
+                "location": None,
+            }
+            session.config.hook.pytest_warning_recorded.call_historic(kwargs=details)
+
+    def _assert_no_start(self) -> None:
+        if self.starts:
+            raise AssertionError("\n\n".join(self.starts.values()))

@@ -1,0 +1,146 @@
+import pytest
+from support import CUDA_API
+
+COUNT = "import dormant\ndef test_count(): assert dormant.device_count() == {}"
+GUILTY = "from cuda_api import *\ndriver.cuInit(0)"
+
+
+@pytest.fixture
+def suite(pytester, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    pytester.makepyfile(cuda_api=CUDA_API)
+    return pytester
+
+
+def test_it_is_idle_until_asked(suite):
+    suite.makepyfile("""
+        import os, sys
+        def test_nothing_is_loaded():
+            loaded = {name for name in sys.modules if name.startswith("dormant")}
+            assert loaded == {"dormant", "dormant.testing", "dormant.testing.plugin"}
+            assert not any(name.startswith("DORMANT_M") for name in os.environ)
+    """)
+    suite.runpytest_subprocess().assert_outcomes(passed=1, warnings=0)
+
+
+def test_assert_import_clean(suite):
+    suite.makepyfile(**{"src/guilty": GUILTY, "src/clean": "import dormant; dormant.devices()"})
+    suite.makeini("[pytest]\npythonpath = src .")
+    suite.makepyfile("""
+        import pytest
+        from dormant.testing import assert_import_clean
+
+        @pytest.mark.parametrize("module", ["clean", "guilty", "missing"])
+        def test_import(module):
+            assert_import_clean(module, machine="t4")
+    """)
+    result = suite.runpytest_subprocess()
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(["*--> src/guilty.py:2", "*no module named 'missing'*"])
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_listed_modules_become_tests(suite, workers):
+    suite.makepyfile(
+        **{"pkg/__init__": "", "pkg/guilty": GUILTY, "test_own": "def test_it(): pass"}
+    )
+    suite.makeini("[pytest]\ndormant_imports = pkg pkg.*")
+    result = suite.runpytest_subprocess("-n", workers)
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["*--> pkg/guilty.py:2", "FAILED *import_clean?pkg.*"])
+    suite.runpytest_subprocess("test_own.py").assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_marker_beats_the_option_which_beats_the_setting(suite, workers):
+    suite.makeini("[pytest]\ndormant_machine = 3xt4")
+    suite.makeconftest("import dormant; assert dormant.device_count()")
+    suite.makepyfile(test_plain=COUNT.format(3))
+    suite.runpytest_subprocess("-n", workers).assert_outcomes(passed=1)
+
+    marked = COUNT.format(8).replace(
+        "def", "@__import__('pytest').mark.dormant_machine('8xl4')\ndef"
+    )
+    suite.makepyfile(test_plain=COUNT.format(4), test_marked=marked)
+    suite.runpytest_subprocess("-n", workers, "--dormant-machine=4xh100").assert_outcomes(passed=2)
+
+
+def test_a_marked_test_has_a_fresh_process_and_ordinary_outcomes(suite):
+    suite.makepyfile(
+        test_a="""
+        import dormant, pytest
+        from cuda_api import *
+        fresh = pytest.mark.dormant_machine("2xt4")
+
+        @pytest.fixture(scope="module")
+        def shared():
+            yield
+
+        def test_before(shared): pass
+
+        @fresh
+        @pytest.mark.parametrize("turn", [1, 2])
+        def test_fresh(turn, shared, tmp_path):
+            assert not dormant.is_initialized() and driver.cuInit(0) == 0
+
+        @fresh
+        def test_fails():
+            print("a clue")
+            assert dormant.device_count() == 5
+
+        @fresh
+        def test_skips(): pytest.skip("not today")
+
+        @fresh
+        @pytest.mark.xfail
+        def test_xfails(): assert False
+
+        @pytest.mark.dormant_machine("2xt5")
+        def test_misspelt(): pass
+
+        @fresh
+        def test_crashes(): os.abort()
+        """,
+        test_b="def test_after(): pass",
+    )
+    result = suite.runpytest_subprocess("-rs", "--junitxml=results.xml")
+    result.assert_outcomes(passed=4, failed=3, skipped=1, xfailed=1)
+    lines = ["E*assert 2 == 5", "a clue", "*Did you mean '2xt4'*", "*SIGABRT*", "SKIPPED*not today"]
+    result.stdout.fnmatch_lines(lines)
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_start_during_collection_is_reported_with_its_line(suite, workers):
+    suite.makepyfile(
+        test_kernels="""
+        import pytest, torch
+        torch.manual_seed(0)
+
+        @pytest.mark.skipif(torch.cuda.get_device_capability() < (8, 0), reason="needs Ampere")
+        def test_one(): torch.cuda.is_available()
+
+        torch.manual_seed(0), torch.cuda.memory_allocated()
+        HAS_GPU = torch.cuda.is_available()
+        torch.cuda.is_available()  # dormant: ignore[import-init]
+        """
+    )
+    result = suite.runpytest_subprocess("--dormant-machine", "2xh100", "-n", workers)
+    result.assert_outcomes(passed=1)
+    reported = [line for line in result.outlines if "during collection" in line]
+    assert [line.split(":")[1] for line in reported] == ["4", "8"]
+
+
+def test_strict_fails_and_a_native_start_names_its_file(suite):
+    suite.makepyfile(test_clean=COUNT.format(1))
+    options = "--dormant-machine=t4", "--dormant-strict"
+    suite.runpytest_subprocess(*options).assert_outcomes(passed=2)
+    suite.makepyfile(test_native=GUILTY)
+    result = suite.runpytest_subprocess(*options)
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["native code started the driver while test_native.py was*"])
+
+
+def test_an_unknown_machine_is_a_usage_error(suite):
+    result = suite.runpytest_subprocess("--dormant-machine", "h1000")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*unknown machine 'h1000'*"])
