@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import ClassVar
 
 from setuptools import Command, Distribution, setup
 from setuptools.command.bdist_wheel import bdist_wheel
@@ -85,7 +86,7 @@ def build_libraries(folder, scratch):
 
 class BuildNative(Command):
     description = "build dormant's native libraries"
-    user_options = ()
+    user_options: ClassVar = []
     editable_mode = False
 
     def initialize_options(self):
