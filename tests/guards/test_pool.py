@@ -1,5 +1,7 @@
 """None of these programs has a main guard."""
 
+import sys
+
 import pytest
 
 WHERE = "lambda _: tuple(d.physical_index for d in __import__('dormant').devices())"
@@ -116,3 +118,67 @@ def test_with_no_accelerator_it_runs_on_the_cpu(project):
             print(pool.worker_devices, list(pool.map(abs, [-1, -2, -3])))
     """
     assert project.simulate(source, "cpu").stdout == "[(), ()] [1, 2, 3]\n"
+
+
+def test_a_task_can_start_processes_of_its_own(project):
+    done = project.simulate("""
+        def work():
+            import multiprocessing, torch
+            child = multiprocessing.get_context("spawn").Process(target=int)
+            child.start(), child.join()
+            return child.exitcode, len(list(torch.utils.data.DataLoader(range(4), num_workers=1)))
+
+        with dormant.DevicePool([0]) as pool:
+            print(*pool.submit(work).result())
+    """)
+    assert done.stdout == "0 4\n"
+
+
+@pytest.mark.parametrize("ending", ["pass", "pool.shutdown(wait=False)"])
+def test_queued_tasks_still_run_when_the_script_ends(project, ending):
+    project.simulate(f"""
+        import pathlib, time
+        pool = dormant.DevicePool([0])
+        for number in range(4):
+            pool.submit(lambda n: (time.sleep(0.1), pathlib.Path(f"done{{n}}").touch()), number)
+        {ending}
+    """)
+    assert len(list(project.folder.glob("done*"))) == 4
+
+
+def test_workers_end_with_a_killed_parent(project):
+    project.program("import dormant\npool = dormant.DevicePool()\nos.kill(os.getpid(), 9)")
+    assert project.run().problems == f"{sys.executable} was killed by SIGKILL"  # and none outlived
+
+
+def test_deaths_that_loky_alone_would_not_tell(project):
+    done = project.simulate("""
+        import signal, time
+
+        def fork_and_die():
+            if os.fork() == 0:  # it holds the worker's pipes until it is told to go
+                while not os.path.exists("go"):
+                    time.sleep(0.05)
+                os._exit(0)
+            os._exit(5)
+
+        with dormant.DevicePool([0]) as pool:
+            try:
+                print(pool.submit(fork_and_die).exception(timeout=60).exit_status)
+            finally:
+                open("go", "w").close()
+            os.kill(pool.submit(os.getpid).result(), signal.SIGKILL)  # while it is idle
+            time.sleep(1)
+            print(pool.submit(abs, -1).result())
+
+        ignore_sigterm = lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            with dormant.DevicePool([0], initializer=ignore_sigterm) as pool:
+                endless = pool.submit(signal.pause)
+                while not endless.running():
+                    pass
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            print(endless.exception().exit_status)
+    """)
+    assert done.stdout.split() == ["5", "1", "-9"]

@@ -1,100 +1,20 @@
-"""`DevicePool`: a process for each device. loky runs the processes."""
+"""`DevicePool`: a process for each device."""
 
-import contextlib
-import importlib
+import os
 import queue
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import loky
-from loky.backend.context import LokyContext
-from loky.process_executor import TerminatedWorkerError
-
-from ..errors import DeviceError, NoSuchDeviceError, WorkerDiedError, describe_status
-from ..hardware.choice import vendor_of
+from ..errors import NoSuchDeviceError
 from ..hardware.device import Device
 from ..hardware.queries import devices as visible_devices
-from .visibility import Wanted, describe, resolve, validate_devices
+from .visibility import Wanted, resolve
+from .worker import Worker, prepare
 
 T = TypeVar("T")
-
-
-def _prepare(visible: list[Device], current: Device | None) -> None:
-    """The first thing that a worker runs."""
-    # loky would take a loaded model for a leak, and swap in a worker that was never prepared.
-    loky.process_executor._USE_PSUTIL = False
-    if visible:
-        validate_devices(visible)
-    if current:
-        vendor = vendor_of(current.kind)
-        importlib.import_module((vendor and vendor.torch_package) or "torch")
-        getattr(importlib.import_module("torch"), current.kind).set_device(current.index)
-
-
-class _Context(LokyContext):  # type: ignore[misc]
-    """Keeps hold of the process, for its exit status."""
-
-    def Process(self, *args: Any, **kwargs: Any) -> Any:
-        self.process = LokyContext.Process(*args, **kwargs)
-        return self.process
-
-
-class _Worker:
-    """One process, which is started again after it has died. One thread uses it at a time."""
-
-    def __init__(
-        self,
-        devices: tuple[Device, ...],
-        environ: dict[str, str],
-        preparations: list[tuple[Any, ...]],
-    ) -> None:
-        self.devices = devices
-        self._environ = environ
-        self._preparations = preparations
-        self._context = _Context()
-        self._executor: Executor | None = None
-
-    def __str__(self) -> str:
-        return f"the worker on {describe(self.devices) if self.devices else 'the CPU'}"
-
-    def start(self) -> None:
-        # The variables are passed to exec, so they hold before the interpreter imports anything.
-        self._executor = loky.ProcessPoolExecutor(1, context=self._context, env=self._environ)
-        try:
-            for preparation in self._preparations:
-                self.run(*preparation)
-        except BaseException as error:
-            self.stop()
-            if isinstance(error, DeviceError):
-                raise DeviceError(f"{self} failed its check: {error}") from None
-            raise
-
-    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        if self._executor is None:
-            self.start()
-        assert self._executor is not None
-        try:
-            return self._executor.submit(function, *args, **kwargs).result()
-        except TerminatedWorkerError:
-            self.stop()
-            status = self._context.process.exitcode
-            raise WorkerDiedError(
-                f"{self} {describe_status(status)}", self.devices, status
-            ) from None
-        except loky.BrokenProcessPool:  # a task or a result that could not be unpickled
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        executor, self._executor = self._executor, None
-        if executor:
-            executor.shutdown()
-
-    def kill(self) -> None:
-        with contextlib.suppress(AttributeError, OSError):
-            self._context.process.terminate()
 
 
 class DevicePool(Executor):
@@ -116,7 +36,7 @@ class DevicePool(Executor):
 
     def __init__(
         self,
-        devices: Wanted | Iterable[Wanted] | None = None,
+        devices: Iterable[Wanted] | None = None,
         *,
         kind: str | None = None,
         devices_per_worker: int = 1,
@@ -125,6 +45,8 @@ class DevicePool(Executor):
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[object] = (),
     ) -> None:
+        if isinstance(devices, int):  # other executors take a number of workers here
+            raise TypeError(f"DevicePool takes a list of devices, such as list(range({devices}))")
         if devices_per_worker < 1 or workers_per_device < 1:
             raise ValueError("devices_per_worker and workers_per_device must be at least 1")
         vendor, chosen = resolve(devices, kind)
@@ -142,16 +64,16 @@ class DevicePool(Executor):
             visible = list(group) if isolate or not group else visible_devices(group[0].kind)
             environ = vendor.variables_for(visible) if vendor and group else {}
             preparations: list[tuple[Any, ...]] = [
-                (_prepare, visible, group[0] if group and not isolate else None)
+                (prepare, os.getpid(), visible, group[0] if group and not isolate else None)
             ]
             if initializer:
                 preparations.append((initializer, *initargs))
-            self._workers.append(_Worker(group, environ, preparations))
+            self._workers.append(Worker(group, environ, preparations))
 
         # A thread for each worker waits on its task. That gives us queueing and cancellation.
         self._threads = ThreadPoolExecutor(len(self._workers), "dormant-pool")
         self._stopping = threading.Lock()
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         try:
             for started in [self._threads.submit(worker.start) for worker in self._workers]:
                 started.result()
@@ -160,6 +82,9 @@ class DevicePool(Executor):
             raise
         for worker in self._workers:
             self._idle.put(worker)
+        # At exit, queued tasks must run before loky's own hook, which was registered earlier.
+        shutdown = weakref.WeakMethod(self.shutdown)
+        threading._register_atexit(lambda: (shutdown() or bool)())  # type: ignore[attr-defined]
 
     @property
     def worker_devices(self) -> list[tuple[Device, ...]]:
