@@ -98,13 +98,21 @@ def test_a_marked_test_has_a_fresh_process_and_ordinary_outcomes(suite):
         @pytest.mark.dormant_machine("2xt5")
         def test_misspelt(): pass
 
+        @pytest.mark.dormant_machine(4)
+        def test_no_name(): pass
+
+        @fresh
+        def test_warns(): __import__("warnings").warn("mind this")
+
         @fresh
         def test_crashes(): os.abort()
         """,
         test_b="def test_after(): pass",
     )
-    result = suite.runpytest_subprocess("-rs", "--junitxml=results.xml")
-    result.assert_outcomes(passed=4, failed=3, skipped=1, xfailed=1)
+    result = suite.runpytest_subprocess(
+        "-rs", "--junitxml=out.xml", "-pno:cacheprovider", "--strict-config"
+    )
+    result.assert_outcomes(passed=5, failed=4, skipped=1, xfailed=1, warnings=1)
     lines = ["E*assert 2 == 5", "a clue", "*Did you mean '2xt4'*", "*SIGABRT*", "SKIPPED*not today"]
     result.stdout.fnmatch_lines(lines)
 

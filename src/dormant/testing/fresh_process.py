@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from ..errors import DormantError, describe_status
 from ..launch.choice import DEFAULT
 from ..simulation.machines import parse_machine
+from .items import record_warning
 from .plugin import ONLY_TEST
 
 
@@ -34,10 +36,18 @@ class OnlyTest:
             i for i in items if i.nodeid == self.nodeid or self.nodeid.startswith(f"{i.nodeid}@")
         ]
 
+    def _send(self, data: dict[str, object]) -> None:
+        with open(self.reports, "a", encoding="utf-8") as file:
+            file.write(json.dumps(data, default=str) + "\n")
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "runtest":
+            text = f"{warning_message.category.__name__}: {warning_message.message}"
+            self._send({"warning": [text, warning_message.filename, warning_message.lineno]})
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         data = self.config.hook.pytest_report_to_serializable(config=self.config, report=report)
-        with open(self.reports, "a", encoding="utf-8") as file:
-            file.write(json.dumps({**data, "nodeid": self.nodeid}, default=str) + "\n")
+        self._send({**data, "nodeid": self.nodeid})
 
 
 def _failure(item: pytest.Item, message: str) -> pytest.TestReport:
@@ -63,35 +73,51 @@ def _run(item: pytest.Item, name: str) -> list[pytest.TestReport]:
         reports.touch()
         environ[ONLY_TEST] = json.dumps([item.nodeid, str(item.path), str(reports)])
         # Its own, or it would empty the session's.
-        command += [f"--basetemp={folder}/tmp", "-o", f"cache_dir={folder}/cache"]
+        command += [f"--basetemp={folder}/tmp"]
+        command += ["-o", f"cache_dir={folder}/cache"] * hasattr(config, "cache")
         done = subprocess.run(
             command,
             cwd=config.invocation_params.dir,
             env=environ,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=None if config.getoption("capture") == "no" else subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
         lines = reports.read_text(encoding="utf-8").splitlines()
 
     results = []
     for data in map(json.loads, lines):
+        if "warning" in data:
+            text, path, line = data["warning"]
+            record_warning(config, text, path, line, item.nodeid)
+            continue
         if isinstance(data["longrepr"], list):  # a skip's place and reason, which JSON made a list
             data["longrepr"] = tuple(data["longrepr"])
         data["location"] = tuple(data["location"])
         results.append(config.hook.pytest_report_from_serializable(config=config, data=data))
+    if done.returncode == pytest.ExitCode.NO_TESTS_COLLECTED:
+        raise DormantError(
+            f"on {name} there is no such test. Do its parameters depend on the machine?"
+        )
     if not results or results[-1].when != "teardown":
-        output = done.stdout.decode(errors="replace")
+        output = (done.stdout or b"").decode(errors="replace")
         results.append(_failure(item, f"its process {describe_status(done.returncode)}:\n{output}"))
     return results
 
 
+def _machine_of(marker: pytest.Mark) -> str:
+    given = [*marker.args, *marker.kwargs.values()] or [DEFAULT]
+    if len(given) > 1 or not isinstance(given[0], str) or marker.kwargs.keys() - {"machine"}:
+        raise DormantError(f"{marker.name} takes the name of one machine, such as {DEFAULT!r}")
+    return given[0]
+
+
 def run_in_fresh_process(
-    item: pytest.Item, nextitem: pytest.Item | None, machine: str = DEFAULT
+    item: pytest.Item, nextitem: pytest.Item | None, marker: pytest.Mark
 ) -> None:
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     try:
-        reports = _run(item, machine)
+        reports = _run(item, _machine_of(marker))
     except DormantError as error:
         reports = [_failure(item, f"dormant: {error}")]
     # The test before this one left up the fixtures that the two share. The next may not need them.

@@ -1,5 +1,6 @@
-"""Tests that come from settings, and not from a file."""
+"""What the plugin adds to a session: tests that come from no file, and warnings."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -37,3 +38,13 @@ def import_check(session: pytest.Session, entry: str) -> Check:
     module, recursive = entry.removesuffix(".*"), entry.endswith(".*")
     name = f"import_clean[{entry}]"
     return Check.of(session, name, lambda: assert_import_clean(module, recursive=recursive))
+
+
+def record_warning(
+    config: pytest.Config, text: str, path: str, line: int, nodeid: str = ""
+) -> None:
+    """Put it in the summary. Raising it could, under `-W error`, end the session from a hook."""
+    warning = warnings.WarningMessage(pytest.PytestWarning(text), pytest.PytestWarning, path, line)
+    when = "runtest" if nodeid else "collect"
+    details = {"warning_message": warning, "when": when, "nodeid": nodeid, "location": None}
+    config.hook.pytest_warning_recorded.call_historic(kwargs=details)

@@ -57,5 +57,5 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
         return None
     from .fresh_process import run_in_fresh_process
 
-    run_in_fresh_process(item, nextitem, *marker.args, **marker.kwargs)
+    run_in_fresh_process(item, nextitem, marker)
     return True

@@ -1,7 +1,5 @@
 """A test session on a chosen machine, with its collection watched."""
 
-import warnings
-
 import pytest
 
 from ..errors import DormantError
@@ -12,7 +10,7 @@ from ..rules.findings import Frame
 from ..rules.source import is_ignored
 from ..simulation.activate import simulate
 from ..simulation.machines import REAL, parse_machine
-from .items import Check
+from .items import Check, record_warning
 
 HARM = (
     "Tests can then neither choose their devices nor fork. Ask dormant.devices() instead, or move "
@@ -69,17 +67,7 @@ class Session:
             items.append(Check.of(session, "collection", self._assert_no_start))
             return
         for frame, message in self.starts.items():
-            # Not raised, since with `-W error` that would end the session from inside a hook.
-            warning = warnings.WarningMessage(
-                pytest.PytestWarning(message), pytest.PytestWarning, frame.path, frame.line
-            )
-            details = {
-                "warning_message": warning,
-                "when": "collect",
-                "nodeid": "",
-                "location": None,
-            }
-            session.config.hook.pytest_warning_recorded.call_historic(kwargs=details)
+            record_warning(session.config, message, frame.path, frame.line)
 
     def _assert_no_start(self) -> None:
         if self.starts:
