@@ -16,7 +16,7 @@ CONTEXT = "context"  # initialises, and takes memory on a device
 FRAMEWORKS = frozenset(
     {"torch", "torch_npu", "torch_mlu", "torch_musa"}
     | {"jax", "jaxlib", "cupy", "cupy_backends", "numba", "numba_cuda", "triton", "tensorflow"}
-    | {"cuda", "pycuda", "pynvml", "dormant"}
+    | {"cuda", "pycuda", "pynvml", "dormant", "typing_extensions"}
 )
 
 # Backends that a package adds to torch, and the module that becomes `torch.<backend>`.
@@ -53,8 +53,23 @@ class Call:
         self.role = role
         self.backend = backend
 
-    def effect_now(self) -> str:
+    def device_in(self, args: "tuple[object, ...]", kwargs: "dict[str, object]") -> int | None:
+        """The index that a call which selects or enters a device is given."""
+        if self.role not in ("selects", "enters"):
+            return None
+        device = args[0] if args else kwargs.get("device")
+        if self.role == "enters":
+            device = getattr(device, "idx", None)
+        elif isinstance(device, str):
+            device = int(number) if (number := device.partition(":")[2]).isdecimal() else None
+        elif type(device).__name__ == "device":
+            device = getattr(device, "index", None)
+        return device if type(device) is int else None
+
+    def effect_on(self, device: int | None) -> str:
         """Its effect in the environment as it stands."""
+        if device is not None and device < 0:  # torch's way to say "the CPU, so do nothing"
+            return NOTHING
         is_switched = self.name == "torch.cuda.is_available" and os.environ.get(NVML_SWITCH) == "1"
         return QUERY if is_switched else self.effect
 

@@ -66,6 +66,30 @@ def test_torch_calls(project):
     assert done.stdout.split() == ["0", "0", "0", "fine", "fine", "caught", "True", "cuda:0"]
 
 
+def test_look_alikes_and_mocks(project):
+    result = project.check_import("""
+        import dormant, inspect, torch
+        from unittest import mock
+
+        with torch.cuda.device_of(torch.ones(1)):
+            torch.cuda.set_device(-1)
+        with dormant.forbid_init(), torch.cuda.device_of(torch.ones(1)):
+            torch.cuda.set_device(-1)
+            assert list(inspect.signature(torch.cuda.set_device).parameters) == ["device"]
+        for fake in (mock.Mock(return_value="mine"), lambda: "mine"):
+            with mock.patch("torch.cuda.is_available", fake):
+                with dormant.defer_init(), dormant.forbid_init():
+                    assert torch.cuda.is_available() == "mine"
+    """)
+    assert result.status == 0
+
+
+@pytest.mark.parametrize("target", [type("Suite", (), {}), lambda: (yield)])
+def test_what_a_decorator_cannot_guard_is_refused(target):
+    with pytest.raises(TypeError, match="use a `with` block"):
+        dormant.forbid_init()(target)
+
+
 NATIVE = """
     import dormant
     try:

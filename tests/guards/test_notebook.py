@@ -57,3 +57,12 @@ def test_a_native_start_and_a_pool(cell):
     cell("def where(_):\n    return dormant.devices()[0].physical_index")
     assert cell("with dormant.DevicePool() as p: print(sorted(p.map(where, 'ab')))") == "[0, 1]\n"
     assert "in cell [2], by native code" in cell("os.environ['CUDA_VISIBLE_DEVICES'] = '1'")
+
+
+@pytest.mark.parametrize("opening", ["\n\n", "%%time\nx = 1\n"])
+def test_a_start_with_every_device_hidden_and_its_line_in_the_cell(cell, opening):
+    cell("import torch\n%env CUDA_VISIBLE_DEVICES=")
+    assert "dormant:" not in cell(f"{opening}torch.cuda.is_available()")
+    late = cell("%env CUDA_VISIBLE_DEVICES=0")
+    assert "keeps no device" in late
+    assert "in cell [3] at line 3 (`torch.cuda.is_available()`)" in late

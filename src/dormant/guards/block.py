@@ -32,19 +32,20 @@ class Block:
         self._entered.managers.pop().__exit__(kind, error, traceback)
 
     def __call__(self, function: F) -> F:
-        # The body of a coroutine or a generator runs only after the call has returned.
+        is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        if inspect.isclass(function) or is_generator:
+            raise TypeError(
+                f"cannot guard {function!r} as a decorator: use a `with` block inside it"
+            )
+
+        # A coroutine's body runs only after the call has returned.
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
             with self._guarded():
                 return await function(*args, **kwargs)
-
-        def generator(*args: Any, **kwargs: Any) -> Any:
-            with self._guarded():
-                return (yield from function(*args, **kwargs))
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self._guarded():
                 return function(*args, **kwargs)
 
-        wrapper = generator if inspect.isgeneratorfunction(function) else plain
-        wrapper = coroutine if inspect.iscoroutinefunction(function) else wrapper
+        wrapper = coroutine if inspect.iscoroutinefunction(function) else plain
         return cast(F, functools.wraps(function)(wrapper))

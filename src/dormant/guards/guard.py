@@ -3,7 +3,7 @@
 import sys
 from _thread import RLock
 
-from ..calls import CONTEXT, INITIALISE, Call
+from ..calls import CONTEXT, FRAMEWORKS, INITIALISE, Call
 from ..intercept.imports import AfterImport
 from ..intercept.rows import Rows
 
@@ -19,7 +19,7 @@ NO_ANSWER = object()
 _lock = RLock()
 _guards: "tuple[Guard, ...]" = ()
 _finder: AfterImport | None = None
-_undo: "dict[tuple[int, str], Callable[[], None]]" = {}
+_undo: "dict[int, Callable[[], None]]" = {}
 
 
 class Guard:
@@ -63,7 +63,7 @@ def _dispatch(
     for guard in guards:
         if (answer := guard.answer(call, args, kwargs)) is not NO_ANSWER:
             return answer
-    if call.effect_now() in (INITIALISE, CONTEXT):
+    if call.effect_on(call.device_in(args, kwargs)) in (INITIALISE, CONTEXT):
         for guard in sorted(guards, key=lambda guard: not guard.refuses):
             guard.waking(call)
     try:
@@ -77,9 +77,11 @@ def _dispatch(
 def _divert(owner: object, name: str, call: Call) -> None:
     from ..intercept.divert import divert
 
+    function = getattr(owner, name)
+    # A mock, or a program's `lambda: False`, starts nothing and must keep its own answer.
+    is_torchs = (getattr(function, "__module__", None) or "torch").partition(".")[0] in FRAMEWORKS
     with _lock:
-        # One function can be found under two owners, as a plug-in's are.
-        key = id(getattr(owner, name)), name
-        if _guards and call.role != "tests" and key not in _undo:
+        # By function, because a plug-in's can be found under two owners.
+        if _guards and is_torchs and call.role != "tests" and id(function) not in _undo:
             undo = divert(owner, name, lambda *given: _dispatch(call, *given))
-            _undo[id(getattr(owner, name)), name] = undo
+            _undo[id(getattr(owner, name))] = undo

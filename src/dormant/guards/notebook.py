@@ -6,11 +6,10 @@ import tempfile
 from typing import Any
 
 from ..calls import FORK_REFUSALS, Call
-from ..hardware import system
+from ..hardware import cuda_driver, system, torch_build
 from ..hardware.queries import is_initialized
 from ..hardware.vendor import Vendor
-from ..hardware.vendors import present
-from ..rules.findings import Frame
+from ..hardware.vendors import NVIDIA, present
 from .culprit import Culprit, find_culprit
 from .guard import Guard
 from .visibility import describe
@@ -32,15 +31,23 @@ class _Notebook(Guard):
         self.source = info.raw_cell
 
     def _in_this_cell(self, culprit: Culprit) -> str:
-        in_cell = [f for f in culprit.stack if f.is_main and f.function == "<module>"]
-        top: Frame = in_cell[-1] if in_cell else culprit.frame
-        code = "".join(self.source.splitlines()[top.line - 1 : top.line]).strip()
+        functions = [frame.function for frame in culprit.stack]
+        below = culprit.stack[functions.index("run_code") :] if "run_code" in functions else ()
+        cell, *magics = [f for f in below if f.is_main and f.is_body] or [culprit.frame]
+        lines = self.source.splitlines()
+        # IPython drops leading blank lines, and runs the body of a %%magic as code of its own.
+        line = cell.line + next((i for i, text in enumerate(lines) if text.strip()), 0)
+        line += magics[0].line if magics and self.source.lstrip().startswith("%%") else 0
+        code = "".join(lines[line - 1 : line]).strip()
         elsewhere = "" if culprit.frame.is_main else f", through {culprit.frame}"
-        return f"at line {top.line} (`{code}`){elsewhere}"
+        return f"at line {line} (`{code}`){elsewhere}"
 
     def waking(self, call: Call) -> None:
         if self.starter is None and self.suspect is None and not is_initialized():
             self.suspect = self._in_this_cell(find_culprit())
+            is_drivable = call.backend == "cuda" and torch_build.is_built_for(NVIDIA)
+            if is_drivable and NVIDIA.inventory() and not NVIDIA.visible().devices:
+                cuda_driver.note_start_without_devices()
 
     def failed(self, call: Call, error: Exception) -> None:
         is_refusal = any(text in str(error) for text in (*FORK_REFUSALS, "initialization failed"))

@@ -1,13 +1,12 @@
 """Choosing the visible devices, and checking that a process got them."""
 
-import operator
 import os
 import sys
 from collections.abc import Iterable, Sequence
 
 from ..errors import AlreadyInitializedError, DeviceError, NoSuchDeviceError
 from ..hardware import cuda_driver, system
-from ..hardware.choice import default_vendor, vendor_of
+from ..hardware.choice import default_vendor, intended, vendor_of
 from ..hardware.device import Device
 from ..hardware.queries import devices as visible_devices
 from ..hardware.vendor import Vendor
@@ -28,14 +27,15 @@ def _is_same(one: Device, other: Device) -> bool:
 
 
 def _find(wanted: Wanted, visible: Sequence[Device]) -> Device:
+    if visible and not isinstance(wanted, (int, Device)):  # "cuda:1", or a torch.device
+        wanted = str(wanted).removeprefix(f"{visible[0].kind}:")
     if isinstance(wanted, Device):
         matches = [device for device in visible if _is_same(device, wanted)]
     elif isinstance(wanted, str) and not wanted.isdecimal():
         prefixes = (wanted, f"GPU-{wanted}")  # torch prints a UUID without it
         matches = [d for d in visible if wanted and (d.uuid or "").startswith(prefixes)]
     else:
-        index = int(wanted) if isinstance(wanted, str) else operator.index(wanted)
-        matches = [device for device in visible if device.index == index]
+        matches = [device for device in visible if device.index == int(wanted)]
     if len(matches) != 1:
         cause = "matches several" if matches else "is not one"
         indices = f"0 to {len(visible) - 1}" if visible else "there are none"
@@ -56,6 +56,8 @@ def resolve(
     entries = None if wanted is None else _listed(wanted)
     kind = kind or next((e.kind for e in entries or () if isinstance(e, Device)), None)
     vendor = vendor_of(kind) if kind else default_vendor()
+    if vendor is None and not kind and entries is not None:  # DORMANT_ACCELERATOR=cpu hides none
+        vendor = next(intended(), None)
     visible = visible_devices(vendor.kind) if vendor else []
     chosen = visible if entries is None else [_find(entry, visible) for entry in entries]
     if len(set(chosen)) < len(chosen):

@@ -72,6 +72,12 @@ def frozen() -> list[Seen] | None:
     return _frozen
 
 
+def note_start_without_devices() -> None:
+    """A driver that found no device answers as if asleep, so only a witness can tell us."""
+    global _frozen
+    _frozen = []
+
+
 def before_fork() -> None:
     """In the child, a driver that has started answers just like one that has not. So ask now."""
     global watched_a_fork

@@ -43,7 +43,12 @@ def divert(owner: object, name: str, handler: "Handler") -> "Callable[[], None]"
     )
     original.__kwdefaults__ = defaults
 
+    # inspect.signature goes by __wrapped__.
+    adds_wrapped = vars(function).setdefault("__wrapped__", original) is original
+
     def undo() -> None:
+        if adds_wrapped:
+            del vars(function)["__wrapped__"]
         function.__code__ = code
         function.__kwdefaults__ = defaults
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from ..calls import Call
+from ..calls import NOTHING, Call
 from ..intercept.imports import AfterImport
 from ..intercept.rows import Rows
 from ..intercept.wrap import disguise, leave_traceback
@@ -15,27 +15,16 @@ if TYPE_CHECKING:
     from .recorder import Recorder
 
 
-def _device_index(call: Call, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> int | None:
-    device = args[0] if args else kwargs.get("device")
-    if call.role == "enters":
-        device = getattr(device, "idx", None)
-    elif isinstance(device, str):
-        device = int(number) if (number := device.partition(":")[2]).isdecimal() else None
-    elif type(device).__name__ == "device":
-        device = getattr(device, "index", None)
-    return device if type(device) is int and device >= 0 else None
-
-
 def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
     names_device = call.role in ("selects", "enters")
     noted_by_result = call.role in ("counts", "describes", "tests")
 
     def wrapper(*args: "Any", **kwargs: "Any") -> "Any":
         caller = sys._getframe().f_back
-        if not noted_by_result and recorder.may_be_news(
-            call, caller, device := _device_index(call, args, kwargs) if names_device else None
-        ):
-            recorder.called(call, call.effect_now(), caller, device=device)
+        device = call.device_in(args, kwargs) if names_device else None
+        is_news = not noted_by_result and recorder.may_be_news(call, caller, device)
+        if is_news and (effect := call.effect_on(device)) != NOTHING:
+            recorder.called(call, effect, caller, device=device)
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
