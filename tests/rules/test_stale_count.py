@@ -44,7 +44,9 @@ def test_imports_narrows_the_mask_and_recounts(project):
 
         BANNER = f"{gpu_count()} GPUs"
     """)
-    assert "answers 2 where 1 is right" in result.findings[0]["message"]
+    (finding,) = result.findings
+    assert "answers 2 where 1 is right" in finding["message"]
+    assert finding["related"] == []
 
 
 def test_workers_default_arguments_and_properties(project):

@@ -66,7 +66,7 @@ def unseen_caches(blame: Blame, process: Process, backend: str) -> Iterator[str]
         if event.role == "counts" and event.backend == backend:
             is_own = event.stack and not event.stack[-1].is_framework
             count = event if is_own else count
-        elif count and event.kind == "environ" and event.stack:
+        elif count and event.kind == "environ":
             if visibility.view(event.environ).count in (None, count.fields.get("count")):
                 continue
             yield (
@@ -80,7 +80,8 @@ def _finding(
     blame: Blame, filler: Event, write: Event, use: Event | None, expected: int | None
 ) -> Finding:
     related: list[Related] = []
-    if write.stack:  # the probe's own write and recount have no place in the user's code
+    # The probe's own write and recount have no place in the user's code.
+    if any(not frame.is_standard_library for frame in write.stack or ()):
         related.append(blame.related(write, "the variable is changed here"))
     if use and use.stack:
         related.append(blame.related(use, "the old count is given here"))
