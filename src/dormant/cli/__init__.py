@@ -4,12 +4,12 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from .. import __version__
 from ..errors import DormantError
-from . import devices, explain, imports, report, run
 
-COMMANDS = (imports, run, devices, report, explain)
+COMMANDS = ("imports", "run", "devices", "report", "explain")
 USAGE_OR_FAULT = 2
 INTERRUPTED = 130
 
@@ -22,7 +22,7 @@ exit status:
 """
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dormant",
         description="Names the line that starts the GPU driver too early. Needs no GPU.",
@@ -31,10 +31,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"dormant {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in COMMANDS:
+    for name in names:
+        command = import_module(f".{name}", __name__)
         summary, _, examples = (command.__doc__ or "").partition("\n\n")
         subparser = commands.add_parser(
-            command.__name__.rpartition(".")[2],
+            name,
             help=summary.strip(),
             description=summary,
             epilog=examples,
@@ -47,7 +48,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    # Loading only the command that is asked for keeps the start-up of `run` short.
+    asked = [name for name in argv[:1] if name in COMMANDS]
+    arguments = _parser(asked or COMMANDS).parse_args(argv)
     try:
         status: int = arguments.main(arguments)
         sys.stdout.flush()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -58,7 +57,7 @@ class Watch:
         defer: bool = False,
     ) -> None:
         self.folder = folder.resolve()
-        self.name = f"{time.strftime('%Y%m%dT%H%M%S')}-{secrets.token_hex(4)}"
+        self.name = f"{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(4).hex()}"
         self.path = self.folder / f"{self.name}.run.jsonl"
         self.environ = machine_environment(machine)
         self.environ["DORMANT_RECORD"] = str(self.folder / self.name)
