@@ -3,6 +3,7 @@ import os
 import random
 
 import pytest
+from support import ROOT
 
 from dormant.diagnose import diagnose
 from dormant.diagnose.reader import read_folders
@@ -101,6 +102,13 @@ def test_a_damaged_recording_is_never_clean(project, recording, damage, cause):
     result = project.judge("report", "recording")
     assert result.status in (1, 3)
     assert cause in result.problems
+
+
+def test_a_recording_of_format_version_1_still_opens(project):
+    result = project.judge("report", ROOT / "tests/recordings/version-1")
+    rules = "fork-after-init", "import-init", "late-visibility"
+    assert result.places == [(rule, "/project/library.py", 3) for rule in rules]
+    assert result.problems == ""
 
 
 def test_a_newer_format_is_refused(project, recording):
