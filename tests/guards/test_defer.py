@@ -54,13 +54,16 @@ def test_every_answer_is_the_drivers_own(project, profile):
 @pytest.mark.parametrize(
     "package", ["torchao==0.5.0", "torchao==0.15.0", "torchao==0.18.0", "kornia==0.6.8"]
 )
-def test_guilty_releases_are_cured(project, package):
+@pytest.mark.parametrize(
+    "profile", [pytest.param(p, marks=() if p == "h100" else pytest.mark.field) for p in PROFILES]
+)
+def test_guilty_releases_are_cured(project, package, profile):
     source = f"""
         with dormant.defer_init():
             import {package.partition("=")[0]}
         import torch
     """
-    done = project.simulate(source + CURED, env=python_path(release(package)))
+    done = project.simulate(source + CURED, f"2x{profile}", env=python_path(release(package)))
     assert "despite defer_init" not in done.stderr
 
 
