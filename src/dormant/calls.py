@@ -53,6 +53,10 @@ class Call:
         self.role = role
         self.backend = backend
 
+    @property
+    def is_harmless(self) -> bool:
+        return self.effect in (NOTHING, QUERY)
+
     def device_in(self, args: "tuple[object, ...]", kwargs: "dict[str, object]") -> int | None:
         """The index that a call which selects or enters a device is given."""
         if self.role not in ("selects", "enters"):

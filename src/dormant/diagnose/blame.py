@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePath
 
-from ..calls import CALLS, NOTHING, QUERY
+from ..calls import CALLS
 from ..rules import source, stacks
 from ..rules.findings import Finding, Frame, Related, Severity, Stack
 from .recording import Event, Process, Run
@@ -33,7 +33,7 @@ def is_harmless_alone(event: Event) -> bool:
         # A tensor's methods leave no frame, so only the source can name them.
         methods = re.findall(r"\.(\w+)\(", source.line_at(event.stack[-1]))
         entry = CALLS.get(f"torch.Tensor.{methods[-1]}") if methods else None
-    return entry is not None and entry.effect in (NOTHING, QUERY)
+    return entry is not None and entry.is_harmless
 
 
 def call_name(event: Event) -> str:
@@ -73,8 +73,8 @@ class Blame:
     run: Run
 
     def _with_no_source(self, process: Process) -> Frame:
-        ends = (event for event in process.events if event.kind == "imported")
-        origin = next((end.fields.get("origin") for end in ends), None)
+        end = process.first("imported")
+        origin = end.fields.get("origin") if end else None
         if origin:
             return Frame(origin, 1 if origin.endswith(".py") else 0, "", self.run.target or "")
         return Frame(process.program, 0)

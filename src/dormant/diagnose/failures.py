@@ -34,7 +34,7 @@ def last_failure(blame: Blame) -> str:
         return ""
     where = str(blame.line(failure))
     text = f"A device call had failed at {where}, with {error_text(failure)}."
-    starts = (e for e in failure.process.history_of(failure.backend) if e.initialises)
-    if (start := next(starts, None)) and str(blame.line(start)) != where:
+    start = failure.process.initialiser(failure.backend)
+    if start and str(blame.line(start)) != where:
         text += f" The driver was first started at {blame.line(start)}."
     return text

@@ -44,7 +44,7 @@ def _losses(run: Run) -> Iterator[str]:
                 f"{process} used the device, but only its driver calls were seen. The Python "
                 "recorder needs Python 3.10 or later, without -I, -E or -S."
             )
-        start = next((event for event in process.history if event.initialises), None)
+        start = process.initialiser()
         if start and start.stack is None:
             yield f"{process} started the driver from an unknown line: another thread kept the GIL"
 

@@ -58,14 +58,14 @@ def _consequence(process: Process, visibility: Visibility) -> str:
         f"After this import, changes to {visibility.variable} are ignored, "
         "and forked children cannot use the device."
     )
-    tried = next((e.fields for e in process.events if e.kind == "symptoms"), None)
+    tried = process.first("symptoms")
     seen = []
     if tried and visibility.variable == "CUDA_VISIBLE_DEVICES":
-        if count := tried.get("driver_count"):
+        if count := tried.fields.get("driver_count"):
             seen.append(
-                f"with {visibility.variable}={tried['mask']!r} the driver still saw {count}"
+                f"with {visibility.variable}={tried.fields['mask']!r} the driver still saw {count}"
             )
-        if error := tried.get("fork_error"):
+        if error := tried.fields.get("fork_error"):
             seen.append(f'a forked child failed with "{error}"')
     return f"{text} Tried: {'; '.join(seen)}." if seen else text
 

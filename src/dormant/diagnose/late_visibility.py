@@ -42,15 +42,15 @@ def _was_for_a_child(write: Event, use: Event, visibility: Visibility) -> bool:
 def late_visibility(blame: Blame, process: Process, backend: str) -> Iterator[Finding]:
     visibility = Visibility(blame.run, backend)
     history = process.history_of(backend)
-    start = next((event for event in history if event.initialises), None)
+    start = process.initialiser(backend)
     if start is None or spoiled_uses(process, backend):  # the fork is the deeper cause
         return
-    ends = [event.time for event in process.events if event.kind == "imported"]
+    end = process.first("imported")
     frozen = wanted = visibility.view(start.environ)
     write = None
     for index in range(history.index(start), len(history)):
         event = history[index]
-        if ends and event.time > ends[0]:
+        if end and event.time > end.time:
             return  # the probe's own trial, which import-init reports
         if event.kind == "environ" and (view := visibility.view(event.environ)) != wanted:
             wanted, write = view, event if view != frozen else None

@@ -12,7 +12,7 @@ from .recording import Event, Run
 
 
 def _event(run: Run, kind: str) -> Event | None:
-    return next((e for e in run.probe.events if e.kind == kind), None) if run.probe else None
+    return run.probe.first(kind) if run.probe else None
 
 
 def _during_import(run: Run) -> list[Event]:

@@ -76,6 +76,14 @@ class Process:
     def history_of(self, backend: str) -> list[Event]:
         return [e for e in self.history if e.backend == backend or e.kind == "environ"]
 
+    def initialiser(self, backend: str | None = None) -> Event | None:
+        """The call that started a driver, here or before the fork."""
+        starts = (e for e in self.history if e.initialises and backend in (None, e.backend))
+        return next(starts, None)
+
+    def first(self, kind: str) -> Event | None:
+        return next((event for event in self.events if event.kind == kind), None)
+
     def __str__(self) -> str:
         return f"process {self.pid} ({self.program})"
 
@@ -105,8 +113,7 @@ class Run:
         """The process that imported the target. `--python` may have been a wrapper around it."""
         if self.target is None:
             return None
-        reporting = (p for p in self.processes if any(e.kind == "importing" for e in p.events))
-        return next(reporting, None)
+        return next((process for process in self.processes if process.first("importing")), None)
 
     def events(self, kind: str) -> Iterator[Event]:
         return (e for process in self.processes for e in process.events if e.kind == kind)

@@ -22,8 +22,7 @@ def stale_count(blame: Blame, process: Process, backend: str) -> Iterator[Findin
         if event.kind == "environ" and event.name in visibility.variables:
             write = event
         elif event.role == "starts" and started is None:
-            first = next((e for e in process.history_of(backend) if e.initialises), event)
-            started = visibility.view(first.environ)
+            started = visibility.view((process.initialiser(backend) or event).environ)
         elif event.kind == "cached" and answer is None:
             if write and event.process is process:
                 yield from _stale_properties(blame, visibility, event, write)

@@ -67,7 +67,7 @@ class Worker:
 def _workers(blame: Blame) -> Iterator[Worker]:
     visibility = Visibility(blame.run, "cuda")
     for process in blame.run.processes:
-        start = next((e for e in process.history_of("cuda") if e.initialises), None)
+        start = process.initialiser("cuda")
         visible = visibility.view(start.environ).devices if start else ()
         if isinstance(visible, tuple) and (worker := Worker(process, visible)).contexts:
             yield worker

@@ -1,9 +1,7 @@
 """True answers to torch's questions about CUDA, found without starting the driver here."""
 
-import ast
 import functools
 import os
-import subprocess
 import sys
 import uuid
 from collections.abc import Callable
@@ -29,22 +27,12 @@ def _cuda() -> Any:
 @functools.cache
 def _ask_torch_in_a_child(expression: str, device_uuid: str | None) -> Any:
     """For what NVML does not know. It takes as long as importing torch does."""
-    environ = {**os.environ, "CUDA_VISIBLE_DEVICES": device_uuid or "", "DORMANT_RECORD": ""}
+    environ = {**os.environ, "CUDA_VISIBLE_DEVICES": device_uuid or ""}
     code = (
         f"import sys; sys.path[:] = {sys.path!a}; import torch; print(); print(ascii({expression}))"
     )
-    try:
-        child = subprocess.run(
-            [sys.executable, "-c", code],
-            env=environ,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=cuda_driver.CHILD_SECONDS,
-            check=True,
-        )
-        return ast.literal_eval(child.stdout.decode(errors="replace").splitlines()[-1])
-    except (OSError, ValueError, TypeError, IndexError, SyntaxError, subprocess.SubprocessError):
-        return NO_ANSWER
+    found = cuda_driver.ask_python(["-c", code], environ)
+    return NO_ANSWER if found is None else found
 
 
 class _Uuid(str):

@@ -57,9 +57,7 @@ def _in_the_recording() -> Frame | None:
 
     run = read_run(Path(os.environ["DORMANT_RECORD"] + RUN_SUFFIX))
     process = next((p for p in reversed(run.processes) if p.pid == os.getpid()), None)
-    start = (
-        next((event for event in process.history if event.initialises), None) if process else None
-    )
+    start = process.initialiser() if process else None
     if start is None:
         return None
     return stacks.import_statement(start.stack or ()) or Blame(run).line(start)

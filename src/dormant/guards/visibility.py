@@ -22,15 +22,16 @@ def describe(devices: Sequence[Device]) -> str:
     return listed or "no device"
 
 
-def _is_same(one: Device, other: Device) -> bool:
-    return one._replace(index=None) == other._replace(index=None)
+def _unnumbered(device: Device) -> Device:
+    """The same physical device has another index under another mask."""
+    return device._replace(index=None)
 
 
 def _find(wanted: Wanted, visible: Sequence[Device]) -> Device:
     if visible and not isinstance(wanted, (int, Device)):  # "cuda:1", or a torch.device
         wanted = str(wanted).removeprefix(f"{visible[0].kind}:")
     if isinstance(wanted, Device):
-        matches = [device for device in visible if _is_same(device, wanted)]
+        matches = [device for device in visible if _unnumbered(device) == _unnumbered(wanted)]
     elif isinstance(wanted, str) and not wanted.isdecimal():
         prefixes = (wanted, f"GPU-{wanted}")  # torch prints a UUID without it
         matches = [d for d in visible if wanted and (d.uuid or "").startswith(prefixes)]
@@ -122,9 +123,7 @@ def validate_devices(expected: Device | Iterable[Device] | None = None) -> list[
         asked = vendor.would_see()
         wanted = list(asked.devices) if asked.certain else actual
     # Some vendors cannot reorder, so the order is not compared.
-    if not actual or {d._replace(index=None) for d in actual} != {
-        d._replace(index=None) for d in wanted
-    }:
+    if not actual or set(map(_unnumbered, actual)) != set(map(_unnumbered, wanted)):
         cause = f" Its driver was already up. {who_started_it()}" if was_up else ""
         raise DeviceError(
             f"process {os.getpid()} should have {describe(wanted)}, and has {describe(actual)}, "

@@ -1,6 +1,6 @@
 """A guard that stops nothing, and only notes who starts the driver."""
 
-from ..calls import NOTHING, QUERY, Call
+from ..calls import Call
 from ..hardware.queries import is_initialized
 from ..rules.findings import Frame
 from ..rules.stacks import entry_call
@@ -19,7 +19,7 @@ class Witness(Guard):
         elif call.role in ("asks", "describes") and not self._was_up:
             culprit = find_culprit()
             # Once the driver is up, torch itself asks from calls that would not have started it.
-            if (entry := entry_call(culprit.stack)) and entry.effect in (NOTHING, QUERY):
+            if (entry := entry_call(culprit.stack)) and entry.is_harmless:
                 return
         else:
             return

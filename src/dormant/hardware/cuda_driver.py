@@ -102,25 +102,31 @@ def start() -> int:
     return int(ctypes.CDLL(NAME).cuInit(0))
 
 
-def ask_a_child(variables: dict[str, str]) -> list[Seen] | None:
-    """What a driver would see with these variables. None if no answer came."""
+def ask_python(arguments: list[str], environ: dict[str, str]) -> object:
+    """The literal that a short-lived interpreter prints last. None if no answer came."""
     import ast
     import subprocess
 
-    own = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
-    environ = {name: value for name, value in os.environ.items() if name not in own}
-    environ.update(variables, DORMANT_RECORD="")  # this start is nobody's bug
     try:
         child = subprocess.run(
-            [sys.executable, "-I", "-S", __file__],
-            env=environ,
+            [sys.executable, *arguments],
+            env={**environ, "DORMANT_RECORD": ""},  # its start of the driver is nobody's bug
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=CHILD_SECONDS,
+            check=True,
         )
-        return list(ast.literal_eval(child.stdout.decode().splitlines()[-1]))
-    except (OSError, ValueError, TypeError, IndexError, SyntaxError, subprocess.TimeoutExpired):
+        return ast.literal_eval(child.stdout.decode(errors="replace").splitlines()[-1])
+    except (OSError, ValueError, TypeError, IndexError, SyntaxError, subprocess.SubprocessError):
         return None
+
+
+def ask_a_child(variables: dict[str, str]) -> list[Seen] | None:
+    """What a driver would see with these variables. None if no answer came."""
+    own = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+    environ = {name: value for name, value in os.environ.items() if name not in own}
+    answer = ask_python(["-I", "-S", __file__], environ | variables)
+    return answer if isinstance(answer, list) else None
 
 
 if __name__ == "__main__":
