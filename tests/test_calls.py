@@ -2,7 +2,7 @@
 
 import json
 
-from dormant.calls import CALLS
+from dormant.calls.torch import ROWS
 
 EXAMPLES = {
     "torch.manual_seed": "torch.manual_seed(0)",
@@ -22,7 +22,7 @@ EXAMPLES = {
 
 
 def test_every_row(project):
-    rows = [call for call in CALLS.values() if call.backend == "cuda"]
+    rows = [call for call in ROWS if call.backend == "cuda" and call.role != "connects"]
     code = {row.name: EXAMPLES.get(row.name, f"{row.name}()") for row in rows}
     done = project.simulate(f"""
         import json, torch

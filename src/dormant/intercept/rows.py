@@ -20,6 +20,7 @@ class Rows:
         # Each as soon as it has run, before other modules can take references to its functions.
         for name in ("cuda", "xpu", "accelerator", "autograd", "__config__"):
             imports.add(f"torch.{name}", self._builtin_imported)
+        imports.add("torch.distributed.distributed_c10d", self._builtin_imported)
         for name in ("torch", *PLUGIN_BACKENDS.values()):
             imports.add(name, self._look_for_plugins)
         imports.add("torch._dynamo.eval_frame", hide_from_compiler)

@@ -134,7 +134,7 @@ class Recorder:
             self._follow_caches(call, result, caller)
 
     def failed(self, call: Call, error: BaseException, caller: "FrameType | None") -> None:
-        if isinstance(error, (RuntimeError, AssertionError)):
+        if isinstance(error, (RuntimeError, AssertionError)) or call.role == "connects":
             message = str(error).strip().partition("\n")[0]
             if self.may_be_news(call, caller, message):
                 fields = {"name": call.name, "backend": call.backend, "message": message}

@@ -7,22 +7,26 @@ import os
 import sys
 
 
-def start_recording(boot):
+def start(boot):
     # type: (str) -> None
     # Under a name of its own: the program may not have dormant, or may have another version.
     package = type(sys)("_dormant")
     package.__path__ = [os.path.dirname(os.path.dirname(boot))]
     sys.modules[package.__name__] = package
-    __import__("_dormant.record.recorder", fromlist=["start"]).start()
-    if os.environ.get("DORMANT_DEFER_INIT"):
-        __import__("_dormant.guards.defer", fromlist=["defer_imports"]).defer_imports()
+    # The simulation first, so that the recorder and the guards get in front of what it changes.
+    if os.environ.get("DORMANT_MACHINE", "cpu") != "cpu":
+        __import__("_dormant.simulation.inside", fromlist=["start"]).start()
+    if os.environ.get("DORMANT_RECORD"):
+        __import__("_dormant.record.recorder", fromlist=["start"]).start()
+        if os.environ.get("DORMANT_DEFER_INIT"):
+            __import__("_dormant.guards.defer", fromlist=["defer_imports"]).defer_imports()
 
 
 boot = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if entry != boot]
-if os.environ.get("DORMANT_RECORD") and sys.version_info >= (3, 10):
-    if "_dormant" not in sys.modules:  # an outer dormant's copy of this file may come next
-        start_recording(boot)
+# An outer dormant's copy of this file may come next.
+if sys.version_info >= (3, 10) and "_dormant" not in sys.modules:
+    start(boot)
 
 # Hand over to the user's own sitecustomize. If there is none, `site` expects this ImportError.
 itself = sys.modules.pop("sitecustomize")

@@ -1,0 +1,37 @@
+"""What each framework call does to the driver, when it is the first call in a process.
+
+This is the only place that knows. The recorder loads it into watched programs, so it imports next
+to nothing. A name that ends in `.*` stands for the other calls in that namespace.
+"""
+
+from . import jax, others, torch
+from .call import CONTEXT, FORK_FLAG, INITIALISE, NOTHING, NVML_SWITCH, QUERY, Call
+from .torch import FORK_REFUSALS, PLUGIN_BACKENDS
+
+__all__ = [
+    "CALLS",
+    "CONTEXT",
+    "FORK_FLAG",
+    "FORK_REFUSALS",
+    "FRAMEWORKS",
+    "INITIALISE",
+    "NOTHING",
+    "NVML_SWITCH",
+    "PLUGIN_BACKENDS",
+    "QUERY",
+    "Call",
+    "row_for",
+]
+
+# A finding points at the line that called into these, unless one is itself being judged.
+FRAMEWORKS = frozenset(
+    {"torch", "torch_npu", "torch_mlu", "torch_musa"}
+    | {"jax", "jaxlib", "cupy", "cupy_backends", "numba", "numba_cuda", "triton", "tensorflow"}
+    | {"cuda", "pycuda", "pynvml", "dormant", "typing_extensions"}
+)
+
+CALLS = {row.name: row for row in (*torch.ROWS, *jax.ROWS, *others.ROWS)}
+
+
+def row_for(name: str) -> Call | None:
+    return CALLS.get(name) or CALLS.get(f"{name.rpartition('.')[0]}.*")
