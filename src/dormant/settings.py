@@ -1,19 +1,37 @@
 """The table [tool.dormant] in the nearest pyproject.toml."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from .errors import DormantError, unknown
 
-TEXTS = (list, "a list of strings")
-TYPES: dict[str, tuple[Any, str]] = {
-    "machine": (str, "a string"),
+Kind = tuple[Callable[[object], bool], str]
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+TEXT: Kind = (lambda value: isinstance(value, str), "a string")
+TEXTS: Kind = (_is_texts, "a list of strings")
+SWITCH: Kind = (lambda value: isinstance(value, bool), "true or false")
+TABLE: Kind = (
+    lambda value: isinstance(value, dict) and all(map(_is_texts, value.values())),
+    "a table of lists of strings",
+)
+TYPES = {
+    "machine": TEXT,
     "select": TEXTS,
     "ignore": TEXTS,
+    "per-file-ignores": TABLE,
     "allow-package": TEXTS,
     "exclude": TEXTS,
-    "strict": (bool, "true or false"),
+    "baseline": TEXT,
+    "strict": SWITCH,
+    "cuda-only": SWITCH,
+    "helper-module": TEXT,
 }
 
 
@@ -31,12 +49,17 @@ def _parse(path: Path) -> Any:
         raise DormantError(f"cannot read {path}: {error}") from error
 
 
-def load_settings() -> dict[str, Any]:
+def find_settings() -> tuple[Path, dict[str, Any]]:
+    """The folder that paths in the settings start from, and the settings."""
     here = Path.cwd()
     for path in (folder / "pyproject.toml" for folder in (here, *here.parents)):
         if path.is_file() and (table := _parse(path)) is not None:
-            return _checked(table, path)
-    return {}
+            return path.parent, _checked(table, path)
+    return here, {}
+
+
+def load_settings() -> dict[str, Any]:
+    return find_settings()[1]
 
 
 def _checked(table: Any, path: Path) -> dict[str, Any]:
@@ -45,8 +68,7 @@ def _checked(table: Any, path: Path) -> dict[str, Any]:
     for key, value in table.items():
         if key not in TYPES:
             raise DormantError(f"{path}: {unknown('setting', key, TYPES)}")
-        kind, wanted = TYPES[key]
-        items = value if isinstance(value, list) else ()
-        if not isinstance(value, kind) or not all(isinstance(item, str) for item in items):
+        is_right, wanted = TYPES[key]
+        if not is_right(value):
             raise DormantError(f"{path}: tool.dormant.{key} must be {wanted}, not {value!r}")
     return table

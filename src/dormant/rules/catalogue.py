@@ -148,6 +148,101 @@ torch.cuda.set_device(local_rank)
 step = torch.empty(1, device="cuda")""",
 )
 
+HARDCODED_DEVICE = Rule(
+    name="hardcoded-device",
+    summary="CUDA is named as the device in code that could run on another.",
+    why="""\
+`"cuda"`, `.cuda()`, `autocast("cuda")` and `torch.cuda.current_device()` as a device all fail on an
+Ascend NPU, an Intel GPU, a Mac and a CPU, with "Torch not compiled with CUDA enabled".
+
+This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
+reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`.""",
+    fine=(
+        "Code behind a CUDA test, an early return or a skip marker.",
+        'A chooser with a fallback: `"cuda" if torch.cuda.is_available() else "cpu"`.',
+        'A comparison with `"cuda"`, or a table of device types that holds it.',
+    ),
+    broken="""\
+flag = torch.zeros(1, device="cuda")""",
+    repaired="""\
+flag = torch.zeros(1, device=dormant.accelerator_type())""",
+)
+
+HARDCODED_BACKEND = Rule(
+    name="hardcoded-backend",
+    summary="NCCL is named as the backend in code that could use another.",
+    why="""\
+NCCL needs a CUDA device. Ascend uses HCCL, Intel XCCL, and a CPU Gloo, so making the process group
+fails on each of them.
+
+This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
+making the group fails on a machine that has no CUDA, such as `2xascend` or `cpu`.""",
+    fine=(
+        "Code behind a CUDA test, an early return or a skip marker.",
+        'A chooser with a fallback: `"nccl" if torch.cuda.is_available() else "gloo"`.',
+    ),
+    broken="""\
+torch.distributed.init_process_group("nccl")""",
+    repaired="""\
+torch.distributed.init_process_group(dormant.distributed_backend())""",
+)
+
+CUDA_ONLY_API = Rule(
+    name="cuda-only-api",
+    summary="A `torch.cuda` function is called where there may be no CUDA.",
+    why="""\
+`torch.cuda.synchronize()`, `set_device()`, `Stream()` and their kin raise without CUDA. Others,
+such as `empty_cache()` and `max_memory_allocated()`, do nothing or answer 0 on another accelerator.
+Each accelerator has a module with the same functions, and `torch.get_device_module` finds it.
+This is a warning.""",
+    fine=(
+        "Code behind a CUDA test, an early return or a skip marker.",
+        "Questions that any machine can answer: `is_available()`, `device_count()`.",
+        "Seeding, and code that launches a CUDA kernel of its own.",
+    ),
+    broken="""\
+torch.cuda.synchronize()""",
+    repaired="""\
+torch.get_device_module(dormant.accelerator_type()).synchronize()""",
+)
+
+CUDA_ONLY_TEST = Rule(
+    name="cuda-only-test",
+    summary='A test for CUDA stands for "is on the accelerator".',
+    why="""\
+`.is_cuda` and `device.type == "cuda"` are false on every other accelerator. Where they decide
+whether to move a tensor to or from the CPU, an NPU silently takes the CPU's branch, and the failure
+comes later. This is a warning.""",
+    fine=(
+        "A real choice of a CUDA kernel, or of a `torch.cuda` function.",
+        "A test that goes on to ask about other accelerators.",
+    ),
+    broken="""\
+if weight.is_cuda:
+    weight = weight.cpu()""",
+    repaired="""\
+if weight.device.type == dormant.accelerator_type():
+    weight = weight.cpu()""",
+)
+
+UNMAPPED_LOAD = Rule(
+    name="unmapped-load",
+    summary="`torch.load` has no `map_location`, in library or distributed code.",
+    why="""\
+Each tensor goes back to the device that it was saved from. A checkpoint from a GPU then fails to
+load on any other machine, and in a distributed job every rank fills the GPU of the rank that saved
+it. This is a warning.""",
+    fine=(
+        "A script or a test that is not distributed.",
+        "Code behind a CUDA test that is not distributed.",
+        "Arguments that are passed on with `*` or `**`.",
+    ),
+    broken="""\
+state = torch.load(path)""",
+    repaired="""\
+state = torch.load(path, map_location="cpu")""",
+)
+
 RULES = {
     rule.name: rule
     for rule in (
@@ -157,6 +252,11 @@ RULES = {
         STALE_COUNT,
         FORK_AFTER_INIT,
         STRAY_CONTEXT,
+        HARDCODED_DEVICE,
+        HARDCODED_BACKEND,
+        CUDA_ONLY_API,
+        CUDA_ONLY_TEST,
+        UNMAPPED_LOAD,
     )
 }
 
