@@ -9,7 +9,8 @@ from importlib import import_module
 from .. import __version__
 from ..errors import DormantError
 
-COMMANDS = ("imports", "run", "devices", "report", "explain")
+NAMES = ("imports", "run", "check", "devices", "report", "explain")
+COMMANDS = tuple(name for name in NAMES if os.path.exists(f"{__path__[0]}/{name}.py"))
 USAGE_OR_FAULT = 2
 INTERRUPTED = 130
 
@@ -43,7 +44,7 @@ def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
             allow_abbrev=False,  # an abbreviation would stop working when an option is added
         )
         command.configure(subparser)
-        subparser.set_defaults(main=command.main)
+        subparser.set_defaults(main=command.main, command_name=name)
     return parser
 
 

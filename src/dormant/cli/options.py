@@ -3,16 +3,19 @@
 import argparse
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ..errors import DormantError
-from ..launch.choice import default_machine
-from ..reports import FORMATS, write_report
+from ..reports import FORMATS, words, write_report
+from ..reports.terminal import printable
 from ..rules.findings import Report
 from ..rules.policy import Policy
-from ..settings import load_settings
-from ..simulation.machines import Machine, parse_machine
+from ..settings import find_settings
+
+if TYPE_CHECKING:  # `check` runs nothing, and does not pay for what the other commands import
+    from ..simulation.machines import Machine
 
 
 def names(text: str) -> list[str]:
@@ -53,6 +56,28 @@ def add_report_options(parser: argparse.ArgumentParser, stream: str = "stdout") 
         "--allow-package", metavar="NAME", help="accept what this dependency does", **many
     )
     group.add_argument("--strict", action="store_true", help="count warnings as errors")
+    baselines = group.add_mutually_exclusive_group()
+    baselines.add_argument(
+        "--baseline", metavar="FILE", type=Path, help="report only findings that are not in it"
+    )
+    baselines.add_argument(
+        "--write-baseline", metavar="FILE", type=Path, help="accept all that is found now"
+    )
+    group.add_argument("--statistics", action="store_true", help="count the findings by rule")
+    group.add_argument("--all-frames", action="store_true", help="do not fold frameworks' frames")
+
+
+def _check_writable(path: Path) -> None:
+    if path.is_dir():
+        raise DormantError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise DormantError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise DormantError(f"cannot write {path}: permission denied")
+
+
+def announce(message: str) -> None:
+    print(f"dormant: {printable(message)}", file=sys.stderr, flush=True)
 
 
 class Options:
@@ -60,41 +85,84 @@ class Options:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
-        self.settings = load_settings()
+        self.root, self.settings = find_settings()
+        self._check_files()
         self.policy = Policy.of(
-            self.settings,
+            # A new baseline takes in what the old one hid.
+            {**self.settings, "baseline": ""} if arguments.write_baseline else self.settings,
             arguments.select,
             arguments.ignore,
             arguments.allow_package,
             arguments.strict,
+            root=self.root,
+            baseline=arguments.baseline,
         )
-        if output := arguments.output:
-            if output.is_dir():
-                raise DormantError(f"cannot write {output}: it is a folder")
-            if not output.parent.is_dir():
-                raise DormantError(f"cannot write {output}: there is no folder {output.parent}")
-            if not os.access(output if output.exists() else output.parent, os.W_OK):
-                raise DormantError(f"cannot write {output}: permission denied")
 
-    def machine(self) -> Machine:
+    def _check_files(self) -> None:
+        output, written = self.arguments.output, self.arguments.write_baseline
+        for path in filter(None, [output, written]):
+            _check_writable(path)
+        baselines = [
+            written,
+            self.arguments.baseline,
+            self.root / self.settings.get("baseline", ""),
+        ]
+        if output and output.resolve() in [path.resolve() for path in baselines if path]:
+            raise DormantError(f"cannot write the report to {output}: that is the baseline")
+        if written:
+            from ..rules.baseline import existing_sections
+
+            existing_sections(written)
+
+    def machine(self) -> "Machine":
+        from ..launch.choice import default_machine
+        from ..simulation.machines import parse_machine
+
         if self.arguments.machine is not None:
             return parse_machine(self.arguments.machine)
         machine, announcement = default_machine(self.settings.get("machine"))
         if announcement:
-            print(f"dormant: {announcement}", file=sys.stderr, flush=True)
+            announce(announcement)
         return machine
+
+    def _accept(self, report: Report) -> Report:
+        """Move the findings into the baseline that is to be written."""
+        from ..rules.baseline import write_baseline
+
+        path = self.arguments.write_baseline
+        command = {"report": "run"}.get(self.arguments.command_name, self.arguments.command_name)
+        added, removed = write_baseline(path, command, report, self.root)
+        count = words.plural(len(report.findings), "finding")
+        announce(f"wrote {count} to {path} ({added} added, {removed} removed).")
+        return replace(report, findings=[], baselined=len(report.findings))
+
+    def _write(self, report: Report, stream: TextIO) -> None:
+        format = self.arguments.format
+        if self.arguments.statistics and format in ("text", "concise"):
+            format = "statistics"
+        write_report(report, format, stream, all_frames=self.arguments.all_frames)
 
     def deliver(self, report: Report, stream: TextIO) -> int:
         """Write what the user wants of the report, and return the exit status."""
         report = self.policy.apply(report)
-        output = self.arguments.output
+        if self.arguments.write_baseline:
+            try:
+                report = self._accept(report)
+            except DormantError:
+                self._write(report, sys.stderr)  # the run is not lost
+                raise
+        output, format = self.arguments.output, self.arguments.format
         if output is None:
-            write_report(report, self.arguments.format, stream)
-            return report.exit_status
-        try:
-            with output.open("w", encoding="utf-8") as file:
-                write_report(report, self.arguments.format, file)
-        except OSError as error:
-            write_report(report, self.arguments.format, sys.stderr)
-            raise DormantError(f"cannot write {output}: {error.strerror}") from error
+            self._write(report, stream)
+        else:
+            try:
+                with output.open("w", encoding="utf-8") as file:
+                    self._write(report, file)
+            except OSError as error:
+                self._write(report, sys.stderr)
+                raise DormantError(f"cannot write {output}: {error.strerror}") from error
+        if self.arguments.statistics and format not in ("text", "concise"):
+            write_report(report, "statistics", sys.stderr)
+        elif output and (format in ("html", "sarif") or sys.stderr.isatty()):
+            announce(f"{words.verdict(report)} Wrote {output}")
         return report.exit_status

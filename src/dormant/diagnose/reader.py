@@ -43,7 +43,7 @@ def _stack(frames: Any) -> Stack | None:
     if frames is None:
         return None
     stack = [Frame(*frame) for frame in reversed(frames)]
-    if any(tuple(map(type, frame)) != (str, int, str, str, bool) for frame in stack):
+    if any(tuple(map(type, frame)) != (str, int, str, str, bool, int) for frame in stack):
         raise ValueError("not a frame")
     if any(frame.module == "_dormant.record.probe" for frame in stack[:2]):
         stack = stack[1:] if stack[0].is_main else stack  # the line that started the probe

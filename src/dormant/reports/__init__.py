@@ -5,8 +5,10 @@ from typing import TextIO
 
 from ..rules.findings import Report
 
-FORMATS = ("text", "json")
+FORMATS = ("text", "concise", "json")
 
 
-def write_report(report: Report, format: str, stream: TextIO) -> None:
-    import_module(f".{format}", __name__).write(report, stream)
+def write_report(report: Report, format: str, stream: TextIO, all_frames: bool = False) -> None:
+    # Only text has to choose: the other formats hold every frame, or none.
+    options = {"all_frames": all_frames} if format == "text" else {}
+    import_module(f".{format}", __name__).write(report, stream, **options)

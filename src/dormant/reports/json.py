@@ -3,6 +3,7 @@
 import json
 from typing import TextIO
 
+from ..rules import source
 from ..rules.findings import Finding, Frame, Report
 from .paths import shorten
 
@@ -10,7 +11,8 @@ VERSION = 1
 
 
 def _place(frame: Frame) -> dict[str, object]:
-    return {"path": shorten(frame.path), "line": frame.line}
+    cell = {"cell": frame.cell} if frame.cell else {}
+    return {"path": shorten(frame.path), **cell, "line": frame.line}
 
 
 def _finding(finding: Finding) -> dict[str, object]:
@@ -21,6 +23,8 @@ def _finding(finding: Finding) -> dict[str, object]:
         "breaks": finding.breaks,
         "help": finding.help,
         **_place(finding.frame),
+        "code": source.line_at(finding.frame).strip(),
+        "fix": finding.fix,
         "package": finding.frame.package,
         "processes": len(finding.processes) or 1,
         "stack": [{**_place(frame), "function": frame.function} for frame in finding.stack],
@@ -35,5 +39,6 @@ def write(report: Report, stream: TextIO) -> None:
         "findings": [_finding(finding) for finding in report.findings],
         "problems": [{"message": shorten(message)} for message in report.problems],
         "limits": [{"message": shorten(message)} for message in report.limits],
+        "baselined": report.baselined,
     }
     stream.write(json.dumps(document, indent=2) + "\n")

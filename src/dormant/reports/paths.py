@@ -1,6 +1,9 @@
 """Paths as the reader would write them."""
 
 import os
+from pathlib import PurePath
+
+from ..rules.findings import Frame
 
 
 def shorten(text: str) -> str:
@@ -9,3 +12,17 @@ def shorten(text: str) -> str:
     if here == os.sep:
         return text
     return text.removeprefix(here).replace(f" {here}", " ")
+
+
+def place(frame: Frame) -> str:
+    """A place that an editor can open."""
+    return shorten(str(frame))
+
+
+def brief_place(frame: Frame) -> str:
+    """A place from its package down."""
+    parts = PurePath(frame.path).parts
+    depth = frame.module.count(".") + 1 + (parts[-1:] == ("__init__.py",))
+    if len(parts) > depth and PurePath(parts[-depth]).stem == frame.package:
+        return str(frame._replace(path=str(PurePath(*parts[-depth:]))))
+    return place(frame)

@@ -19,9 +19,11 @@ class Frame(NamedTuple):
     function: str = ""
     module: str = ""
     is_body: bool = False  # the body of a module or a class, and not of a function
+    cell: int = 0  # in a notebook, from 1 and counting every kind of cell; `line` is inside it
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.line}" if self.line else self.path
+        cell = f":cell {self.cell}" if self.cell else ""
+        return f"{self.path}{cell}:{self.line}" if self.line else f"{self.path}{cell}"
 
     @property
     def package(self) -> str:
@@ -67,18 +69,20 @@ class Finding:
     related: tuple[Related, ...] = ()
     severity: Severity = "error"
     processes: frozenset[object] = frozenset()  # those in which it was found
+    fix: str = ""  # "safe" or "unsafe", if `dormant check` can make the change
 
     @property
-    def place(self) -> tuple[str, str, int]:
-        return self.rule, self.frame.path, self.frame.line
+    def place(self) -> tuple[str, str, int, int]:
+        return self.rule, self.frame.path, self.frame.cell, self.frame.line
 
 
 @dataclass
 class Report:
-    machine: str
+    machine: str  # empty for a static check, which runs nothing
     findings: list[Finding] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # why there is no verdict
     limits: list[str] = field(default_factory=list)  # what this mode is known not to see
+    baselined: int = 0  # how many findings a baseline left out
 
     def extend(self, other: "Report") -> None:
         self.findings += other.findings
@@ -94,7 +98,7 @@ class Report:
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
     """One finding for each rule and line, at its worst."""
-    merged: dict[tuple[str, str, int], Finding] = {}
+    merged: dict[tuple[str, str, int, int], Finding] = {}
     for finding in findings:
         if kept := merged.get(finding.place):
             worst = finding if (kept.severity, finding.severity) == ("warning", "error") else kept

@@ -1,12 +1,50 @@
 """Which findings the user wants, and how much they count."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from ..errors import DormantError
 from .catalogue import RULES, find_rule
 from .findings import Finding, Report, merge
 from .source import is_ignored
+
+if TYPE_CHECKING:
+    from .baseline import Baseline
+
+
+def _rules(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(find_rule(name).name for name in names)
+
+
+def _per_file(table: Mapping[str, Sequence[str]], root: Path) -> Callable[[str], frozenset[str]]:
+    """A function from a path to the rules that are ignored in that file."""
+    if not table:
+        return lambda path: frozenset()
+    from pathspec import GitIgnoreSpec
+
+    rows = []
+    for pattern, names in table.items():
+        glob = pattern.removeprefix("!")
+        try:
+            spec = GitIgnoreSpec.from_lines([glob[1:] if glob.startswith("./") else glob])
+        except ValueError:
+            raise DormantError(f"per-file-ignores: {pattern!r} is not a valid pattern") from None
+        rows.append((spec, glob == pattern, _rules(names)))
+
+    @functools.cache
+    def ignored_in(path: str) -> frozenset[str]:
+        file = Path(os.path.abspath(path))
+        if not file.is_relative_to(root):
+            return frozenset()
+        name = file.relative_to(root)
+        matching = (rules for spec, wanted, rules in rows if spec.match_file(name) == wanted)
+        return frozenset().union(*matching)
+
+    return ignored_in
 
 
 @dataclass(frozen=True)
@@ -14,6 +52,8 @@ class Policy:
     rules: frozenset[str]
     allowed_packages: frozenset[str]
     strict: bool
+    ignored_in: Callable[[str], frozenset[str]]
+    baseline: "Baseline | None"
 
     @classmethod
     def of(
@@ -23,34 +63,67 @@ class Policy:
         ignore: Sequence[str] | None = None,
         allow_package: Sequence[str] | None = None,
         strict: bool = False,
+        *,
+        root: Path = Path(),
+        baseline: Path | None = None,
     ) -> "Policy":
-        """The project's settings, with what was asked for this once."""
+        """The settings found in `root`, with what was asked for this once."""
         # A rule that is selected here is wanted, whatever the settings ignore.
         ignored = [*(ignore or ()), *(() if select else settings.get("ignore", ()))]
-        selected = select or settings.get("select", RULES)
         allowed = [*settings.get("allow-package", ()), *(allow_package or ())]
+        root = root.absolute()
+        accepted = None
+        if baseline or settings.get("baseline"):
+            from .baseline import read_baseline
+
+            accepted = read_baseline(baseline or root / settings["baseline"], root)
         return cls(
-            frozenset(find_rule(n).name for n in selected) - {find_rule(n).name for n in ignored},
+            _rules(select or settings.get("select", RULES)) - _rules(ignored),
             frozenset(name.lower().replace("-", "_") for name in allowed),
             strict or settings.get("strict", False),
+            _per_file(settings.get("per-file-ignores", {}), root),
+            accepted,
         )
 
-    def _keeps(self, finding: Finding) -> bool:
+    def _is_wanted(self, finding: Finding) -> bool:
         return (
             finding.rule in self.rules
             and finding.frame.package.lower() not in self.allowed_packages
+            and finding.rule not in self.ignored_in(finding.frame.path)
             and not any(is_ignored(f, finding.rule) for f in (finding.frame, *finding.stack))
         )
 
+    def keeps(self, finding: Finding) -> bool:
+        """False for a finding that is ignored, deselected or baselined.
+
+        Alone, a copy of a baselined line cannot be told from the original. `kept` can tell.
+        """
+        return bool(self.kept([finding]))
+
+    def kept(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Those that `apply` would report, not merged. Give it all of a file's at once."""
+        wanted = list(filter(self._is_wanted, findings))
+        if self.baseline is None:
+            return wanted
+        new = {finding.place for finding in self.baseline.new(merge(wanted))}
+        return [finding for finding in wanted if finding.place in new]
+
     def apply(self, report: Report) -> Report:
         # Merged only now: a comment silences one way to a line, and not the others.
-        findings = merge(filter(self._keeps, report.findings))
+        wanted = merge(filter(self._is_wanted, report.findings))
+        findings = self.baseline.new(wanted) if self.baseline else wanted
         if self.strict:
             findings = [replace(finding, severity="error") for finding in findings]
         limits = list(dict.fromkeys(report.limits))
-        if any(finding.rule == "import-init" for finding in findings):
+        if report.machine and any(finding.rule == "import-init" for finding in findings):
             limits.append(
                 "a culprit behind a package's own cache (such as lru_cache) shows only once the "
                 "first caller is fixed, so run again after fixing these"
             )
-        return Report(report.machine, findings, list(dict.fromkeys(report.problems)), limits)
+        return replace(
+            report,
+            findings=findings,
+            problems=list(dict.fromkeys(report.problems)),
+            limits=limits,
+            baselined=report.baselined + len(wanted) - len(findings),
+        )

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import json
 import os
 import re
 import tokenize
@@ -10,62 +11,98 @@ import warnings
 from .findings import Frame
 
 MAX_BYTES = 16 << 20
+MAX_NOTEBOOK_BYTES = 256 << 20  # most of a notebook is its outputs
+IGNORE = re.compile(r"#\s*dormant:\s*ignore(?:\[([^\]]*)\]|(?![\w\[-]))")
+
+
+def _is_readable(path: str, limit: int) -> bool:
+    # A recording can name any path, and a pipe or a device would never end.
+    return os.path.isfile(path) and os.path.getsize(path) <= limit
 
 
 @functools.cache
-def lines(path: str) -> list[str]:
+def _cells(path: str) -> list[str]:
     try:
-        # A recording can name any path, and a pipe or a device would never end.
-        if not os.path.isfile(path) or os.path.getsize(path) > MAX_BYTES:
+        if not _is_readable(path, MAX_NOTEBOOK_BYTES):
             return []
-        with tokenize.open(path) as file:
-            return [line.rstrip("\n") for line in file]
-    except (OSError, SyntaxError, ValueError):
+        with open(path, "rb") as file:
+            return ["".join(cell.get("source", "")) for cell in json.load(file)["cells"]]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return []
 
 
+@functools.cache
+def _text(path: str, cell: int) -> str:
+    if cell:
+        return re.sub(r"\r\n?", "\n", "".join(_cells(path)[cell - 1 : cell]))
+    try:
+        if not _is_readable(path, MAX_BYTES):
+            return ""
+        with tokenize.open(path) as file:
+            return file.read()
+    except (OSError, SyntaxError, ValueError):
+        return ""
+
+
+@functools.cache
+def lines(path: str, cell: int = 0) -> list[str]:
+    text = _text(path, cell)
+    # Not splitlines(), which also breaks at form feeds, where Python does not.
+    return text.removesuffix("\n").split("\n") if text else []
+
+
 def line_at(frame: Frame) -> str:
-    source = lines(frame.path)
+    source = lines(frame.path, frame.cell)
     return source[frame.line - 1] if 0 < frame.line <= len(source) else ""
 
 
 @functools.cache
-def tree(path: str) -> ast.Module:
+def tree(path: str, cell: int = 0) -> ast.Module:
+    text = _text(path, cell)
+    if cell:  # a magic is no Python, and must not hide the statements around it
+        text = re.sub(r"^([ \t]*)[%!]\w.*", r"\1pass", text, flags=re.MULTILINE)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse("\n".join(lines(path)))
-    except (SyntaxError, ValueError, RecursionError):
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.Module([], [])
 
 
 def statements_around(frame: Frame) -> list[ast.stmt]:
     """The statements that hold the frame's line, outermost first."""
-    return [
-        node
-        for node in ast.walk(tree(frame.path))
-        if isinstance(node, ast.stmt) and node.lineno <= frame.line <= (node.end_lineno or 0)
-    ]
+    around: list[ast.AST] = [tree(frame.path, frame.cell)]
+    for node in around:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, (ast.excepthandler, ast.match_case)) or (
+                isinstance(child, ast.stmt)
+                and child.lineno <= frame.line <= (child.end_lineno or 0)
+            ):
+                around.append(child)
+    return [node for node in around if isinstance(node, ast.stmt)]
 
 
 def statement_lines(frame: Frame) -> list[str]:
     """The frame's line, with the rest of a simple statement that runs over several."""
     around = statements_around(frame)
-    if not around or hasattr(around[-1], "body"):
+    if not around or hasattr(around[-1], "body") or hasattr(around[-1], "cases"):
         return [line_at(frame)]
-    return lines(frame.path)[around[-1].lineno - 1 : around[-1].end_lineno]
-
-
-IGNORE = re.compile(r"#\s*dormant:\s*ignore(?:\[([^\]]*)\]|(?![\w\[-]))")
+    return lines(frame.path, frame.cell)[around[-1].lineno - 1 : around[-1].end_lineno]
 
 
 @functools.cache
-def _has_ignores(path: str) -> bool:
-    return any(map(IGNORE.search, lines(path)))
+def _has_ignores(path: str, cell: int) -> bool:
+    return "dormant:" in _text(path, cell)
 
 
 def is_ignored(frame: Frame, rule: str) -> bool:
-    if not _has_ignores(frame.path):
+    if not _has_ignores(frame.path, frame.cell):  # as in most files, which are then never parsed
         return False
     comments = (match for line in statement_lines(frame) for match in IGNORE.finditer(line))
     return any(c[1] is None or rule in map(str.strip, c[1].split(",")) for c in comments)
+
+
+def forget() -> None:
+    """Read files anew from now on, because some have been edited."""
+    for reader in (_cells, _text, lines, tree, _has_ignores):
+        reader.cache_clear()

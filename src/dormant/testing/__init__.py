@@ -28,10 +28,11 @@ def assert_import_clean(
     from ..launch.choice import default_machine
     from ..reports import write_report
     from ..rules.policy import Policy
-    from ..settings import load_settings
+    from ..settings import find_settings
     from ..simulation.machines import parse_machine
 
-    settings = load_settings()
+    root, settings = find_settings()
+    policy = Policy.of(settings, root=root)
     report = judge_imports(
         [module],
         parse_machine(machine) if machine else default_machine(settings.get("machine"))[0],
@@ -42,7 +43,7 @@ def assert_import_clean(
         ],
         path=sys.path,
     )
-    report = Policy.of(settings).apply(report)
+    report = policy.apply(report)
     if report.exit_status:
         text = io.StringIO()
         write_report(report, "text", text)

@@ -1,0 +1,24 @@
+"""How execution got to a finding, with the frames that nobody edits set apart."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from ..rules.findings import Finding, Frame, Stack
+from .words import plural
+
+
+class Stretch(NamedTuple):
+    frames: Stack
+    is_plumbing: bool  # in the standard library or a framework
+
+    def __str__(self) -> str:
+        packages = ", ".join(dict.fromkeys(frame.package for frame in self.frames))
+        return f"{plural(len(self.frames), 'frame')} in {packages}"
+
+
+def stretches(finding: Finding) -> list[Stretch]:
+    def is_plumbing(frame: Frame) -> bool:
+        is_foreign = frame.is_framework and frame.package != finding.frame.package
+        return frame != finding.frame and (is_foreign or frame.is_standard_library)
+
+    return [Stretch(tuple(group), key) for key, group in groupby(finding.stack, is_plumbing)]

@@ -1,0 +1,53 @@
+"""The sentences that every format shares."""
+
+import re
+from collections import Counter
+
+from ..rules.findings import Finding, Report
+from .paths import shorten
+
+NOT_INSTALLED = re.compile(r"not judged: (\S+) is not installed")
+MACHINES = {"real": "this machine", "cpu": "a machine with no accelerator"}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'es' if noun.endswith('s') else 's'}" if count != 1 else f"1 {noun}"
+
+
+def headline(finding: Finding) -> str:
+    count = len(finding.processes)
+    return finding.message + (f" (in {count} processes)" if count > 1 else "")
+
+
+def verdict(report: Report) -> str:
+    severities = Counter(finding.severity for finding in report.findings)
+    counts = [plural(count, severity) for severity, count in sorted(severities.items())]
+    machine = MACHINES.get(report.machine, f"a simulated {report.machine}")
+    where = f" on {machine}" if report.machine else ""
+    accepted = f" ({report.baselined} in the baseline)" if report.baselined else ""
+    if report.exit_status == 3:
+        return f"{', '.join([f'No verdict{where}', *counts])}{accepted}."
+    nothing = "No new findings" if report.baselined else "No findings"
+    return f"{' and '.join(counts) or nothing}{where}{accepted}."
+
+
+def fixable(report: Report) -> str:
+    fixes = Counter(finding.fix for finding in report.findings)
+    if not fixes["safe"]:
+        return f"{fixes['unsafe']} can be fixed with --fix --unsafe-fixes." * bool(fixes["unsafe"])
+    more = f", and {fixes['unsafe']} more with --unsafe-fixes" * bool(fixes["unsafe"])
+    return f"{fixes['safe']} can be fixed with --fix{more}."
+
+
+def problems(report: Report) -> list[str]:
+    return [shorten(problem) for problem in report.problems]
+
+
+def limits(report: Report) -> list[str]:
+    """The report's limits, with the packages that are not installed in one."""
+    every = [shorten(limit) for limit in report.limits]
+    missing = [match[1] for limit in every if (match := NOT_INSTALLED.fullmatch(limit))]
+    if len(missing) < 2:
+        return every
+    others = [limit for limit in every if not NOT_INSTALLED.fullmatch(limit)]
+    return [f"not judged, because they are not installed: {', '.join(missing)}", *others]
