@@ -2,19 +2,26 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from .. import __version__
 from ..errors import DormantError
 
-NAMES = ("imports", "run", "check", "devices", "report", "explain")
+NAMES = ("imports", "run", "check", "devices", "report", "explain", "completion")
 COMMANDS = tuple(name for name in NAMES if os.path.exists(f"{__path__[0]}/{name}.py"))
 USAGE_OR_FAULT = 2
 INTERRUPTED = 130
 
-EXIT_STATUS = """\
+EPILOG = """\
+examples:
+  dormant imports mypackage --recursive    what does importing it start?
+  dormant run -- python train.py           watch a command and all its children
+  dormant check src                        read the source, and run none of it
+
 exit status:
   0  no error was found
   1  at least one was
@@ -23,11 +30,33 @@ exit status:
 """
 
 
-def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+class Parser(argparse.ArgumentParser):
+    """Guesses what a slip stood for, and does not bury it under the whole usage."""
+
+    def error(self, message: str) -> NoReturn:
+        from difflib import get_close_matches
+
+        known = [name for action in self._actions for name in action.option_strings]
+        if choices := re.search(r"\(choose from (.*)\)", message):
+            known = re.findall(r"[\w-]+", choices[1])
+        if slip := re.search(r"(?:invalid choice: '|unrecognized arguments: )([\w-]+)", message):
+            guesses = get_close_matches(slip[1], known, 1, cutoff=0.7)
+            message += "".join(f". Did you mean {guess!r}?" for guess in guesses)
+        _complain(f"{message}\nMore: {self.prog} --help")
+        self.exit(USAGE_OR_FAULT)
+
+
+def _complain(message: str) -> None:
+    from ..reports.terminal import printable
+
+    print("dormant:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def make_parser(names: Sequence[str]) -> argparse.ArgumentParser:
+    parser = Parser(
         prog="dormant",
         description="Names the line that starts the GPU driver too early. Needs no GPU.",
-        epilog=EXIT_STATUS,
+        epilog=EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"dormant {__version__}")
@@ -44,20 +73,29 @@ def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
             allow_abbrev=False,  # an abbreviation would stop working when an option is added
         )
         command.configure(subparser)
-        subparser.set_defaults(main=command.main, command_name=name)
+        subparser.set_defaults(main=command.main, command_name=name, complain=subparser.error)
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     # Loading only the command that is asked for keeps the start-up of `run` short.
     asked = [name for name in argv[:1] if name in COMMANDS]
-    arguments = _parser(asked or COMMANDS).parse_args(argv)
+    parser = make_parser(asked or COMMANDS)
+    if not argv:
+        parser.exit(USAGE_OR_FAULT, parser.format_help())
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:  # the command's own parser knows which options were meant
+        arguments.complain(f"unrecognized arguments: {' '.join(unknown)}")
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
         status: int = arguments.main(arguments)
         sys.stdout.flush()
     except DormantError as error:
-        print(f"dormant: {error}", file=sys.stderr)
+        _complain(str(error))
         return USAGE_OR_FAULT
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -19,6 +19,7 @@ from ..hardware.queries import accelerator_type
 from ..hardware.slips import VARIABLES, find_slips
 from ..hardware.vendor import Vendor
 from ..hardware.vendors import present
+from ..reports.terminal import is_styled, printable
 from ..simulation.activate import simulate
 from ..simulation.machines import parse_machine
 
@@ -83,7 +84,14 @@ def _write_text(survey: dict[str, Any], stream: TextIO) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    console = Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = Console(
+        file=stream,
+        force_terminal=is_styled(stream),
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+    )
     if survey["machine"] != "real":
         console.print(f"Simulated machine: {survey['machine']}")
     for name, value in survey["variables"].items():
@@ -92,16 +100,18 @@ def _write_text(survey: dict[str, Any], stream: TextIO) -> None:
         headers = "Physical", "Visible as", "Name", "UUID", "Free / total GiB", "Compute"
         table = Table(*headers, box=None, pad_edge=False)
         for device in survey["devices"]:
-            table.add_row(*_cells(device), style=None if device["visible"] else "dim")
+            table.add_row(
+                *map(printable, _cells(device)), style=None if device["visible"] else "dim"
+            )
         console.print(table, width=max(console.width, 90), crop=False)
     else:
         console.print("No accelerator is installed.")
     hidden = (device for device in survey["devices"] if not device["visible"])
     for vendor, reason in dict.fromkeys((device["vendor"], device["reason"]) for device in hidden):
-        console.print(f"Hidden {vendor} devices: {reason}.")
+        console.print(printable(f"Hidden {vendor} devices: {reason}."))
     console.print(f"dormant.accelerator_type() is {survey['accelerator']!r}.")
     for note in survey["notes"]:
-        console.print(f"note: {note['message']}", style="yellow")
+        console.print(printable(f"note: {note['message']}"), style="yellow")
 
 
 def _write(survey: dict[str, Any], format: str, stream: TextIO) -> None:

@@ -7,6 +7,7 @@ example:
 import argparse
 import sys
 
+from ..reports.terminal import is_styled
 from ..rules.catalogue import RULES, as_markdown, find_rule
 
 
@@ -19,7 +20,7 @@ def main(arguments: argparse.Namespace) -> int:
         width = max(map(len, RULES))
         for rule in RULES.values():
             print(f"{rule.name:{width}}  {rule.summary}")
-    elif sys.stdout.isatty():
+    elif is_styled(sys.stdout):
         from rich.console import Console
         from rich.markdown import Markdown
 

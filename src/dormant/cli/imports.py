@@ -11,9 +11,11 @@ import signal
 import sys
 from collections.abc import Iterable
 
+from ..interpreter import project_python
 from ..judge import DEFAULT_TIMEOUT, judge_imports
+from ..reports.terminal import is_styled
 from ..rules.findings import Report
-from .options import Options, add_machine_options, add_report_options, names, seconds
+from .options import Options, add_machine_options, add_report_options, announce, names, seconds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="skip these submodules and all below them; * matches anything",
     )
     parser.add_argument(
-        "--python", metavar="PATH", default=sys.executable, help="the interpreter to import in"
+        "--python", metavar="PATH", help="the interpreter to import in (default: the project's)"
     )
     parser.add_argument(
         "--timeout",
@@ -41,12 +43,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _with_progress(results: Iterable[Report], total: int) -> Iterable[Report]:
-    if total < 2 or not sys.stderr.isatty():
+    if total < 2 or not is_styled(sys.stderr):
         return results
     from rich.console import Console
     from rich.progress import track
 
     return track(results, "Importing", total, console=Console(stderr=True), transient=True)
+
+
+def _default_python() -> str:
+    python = project_python()
+    if python != sys.executable:
+        announce(f"importing in {python}. --python picks another.")
+    return python
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -57,7 +66,7 @@ def main(arguments: argparse.Namespace) -> int:
         options.machine(),
         recursive=arguments.recursive,
         exclude=[*options.settings.get("exclude", ()), *(arguments.exclude or ())],
-        python=arguments.python,
+        python=arguments.python or _default_python(),
         timeout=arguments.timeout,
         defer=arguments.defer_init,
         progress=_with_progress,

@@ -1,0 +1,43 @@
+"""Where in the repository a finding is shown. A review can only show the repository's own lines."""
+
+import os
+from pathlib import Path
+
+from ..rules.findings import Finding, Frame
+from .paths import brief_place
+from .words import headline
+
+
+class Checkout:
+    def __init__(self) -> None:
+        here = Path.cwd()
+        self.root = next((f for f in (here, *here.parents) if (f / ".git").exists()), here)
+        self._names: dict[str, str | None] = {}
+
+    def name(self, frame: Frame) -> str | None:
+        """The path of the frame's file from the root, if it is one of the project's."""
+        if frame.path not in self._names:
+            self._names[frame.path] = self._find(frame)
+        return self._names[frame.path]
+
+    def _find(self, frame: Frame) -> str | None:
+        # A virtual environment, or a whole Python, may lie inside the checkout.
+        if frame.is_installed or frame.is_standard_library or not os.path.isfile(frame.path):
+            return None
+        spellings = Path(os.path.abspath(frame.path)), Path(frame.path).resolve()
+        inside = (path for path in spellings if path.is_relative_to(self.root))
+        return next((path.relative_to(self.root).as_posix() for path in inside), None)
+
+    def anchor(self, finding: Finding) -> Frame:
+        """The line to change, or else the project's own last line on the way there."""
+        stack = finding.stack
+        way = stack[: stack.index(finding.frame)] if finding.frame in stack else stack
+        candidates = finding.frame, *reversed(way), *(frame for frame, _ in finding.related)
+        return next(filter(self.name, candidates), finding.frame)
+
+
+def annotation(finding: Finding, anchor: Frame) -> str:
+    """All that a reader needs, who sees it beside `anchor`."""
+    is_elsewhere = anchor != finding.frame or anchor.cell
+    where = f", at {brief_place(finding.frame)}" if is_elsewhere else ""
+    return "\n".join(filter(None, [f"{headline(finding)}{where}", finding.breaks, finding.help]))
