@@ -1,6 +1,7 @@
 /* The simulated libcuda.so.1. What exports/driver.txt lists and this file lacks is refused. */
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "machine.h"
@@ -67,6 +68,12 @@ static int get_memory(size_t *bytes, int device) {
     return GIVE(bytes, gpu->memory);
 }
 
+static int can_access_peer(int *can, int device, int peer) {
+    TRY(machine_visible_gpu(device, NULL));
+    TRY(machine_visible_gpu(peer, NULL));
+    return GIVE(can, device != peer);
+}
+
 static int get_capability(int *major, int *minor, int device) {
     struct gpu *gpu;
     TRY(machine_visible_gpu(device, &gpu));
@@ -85,6 +92,7 @@ ASKS(cuDeviceGetAttribute, (int *value, int attribute, int device),
      properties_attribute(device, attribute, value))
 ASKS(cuDeviceComputeCapability, (int *major, int *minor, int device),
      get_capability(major, minor, device))
+ASKS(cuDeviceCanAccessPeer, (int *can, int device, int peer), can_access_peer(can, device, peer))
 
 /* Contexts */
 
@@ -136,10 +144,39 @@ COMMITS(cuMemcpyHtoD_v2, (void *to, const void *from, size_t size), memory_copy(
 COMMITS(cuMemcpyDtoH_v2, (void *to, const void *from, size_t size), memory_copy(to, from, size))
 COMMITS(cuMemcpyDtoD_v2, (void *to, const void *from, size_t size), memory_copy(to, from, size))
 COMMITS(cuMemsetD8_v2, (void *to, unsigned char byte, size_t size), memory_fill(to, byte, size))
+COMMITS(cuMemcpyHtoDAsync_v2, (void *to, const void *from, size_t size, void *stream),
+        memory_copy(to, from, size))
+COMMITS(cuMemcpyDtoHAsync_v2, (void *to, const void *from, size_t size, void *stream),
+        memory_copy(to, from, size))
+ASKS(cuMemAllocHost_v2, (void **address, size_t size),
+     memory_allocate(MEMORY_PINNED, size, address))
+ASKS(cuMemHostAlloc, (void **address, size_t size, unsigned flags),
+     memory_allocate(MEMORY_PINNED, size, address))
+
+/* Streams. All work is done at once, so none ever waits. */
+
+/* As the runtime's: a handle from either is good in the other, and points at its priority. */
+static int create_stream(int **stream) {
+    TRY(context_require());
+    if (!stream) return INVALID_VALUE;
+    return (*stream = calloc(1, sizeof **stream)) ? SUCCESS : OUT_OF_MEMORY;
+}
+
+ASKS(cuStreamCreate, (int **stream, unsigned flags), create_stream(stream))
+ASKS(cuStreamCreateWithPriority, (int **stream, unsigned flags, int priority),
+     priority ? refuse("stream priorities in the driver") : create_stream(stream))
+ASKS(cuStreamQuery, (void *stream), context_require())
+ASKS(cuStreamSynchronize, (void *stream), context_require())
 
 /* Clean-up is not observed: destructors run it in forked children that never wanted the device. */
 
 EXPORT int cuMemFree_v2(void *address) { return memory_free(MEMORY_DEVICE, address); }
+
+EXPORT int cuMemFreeHost(void *address) { return memory_free(MEMORY_PINNED, address); }
+
+EXPORT int cuStreamDestroy_v2(int *stream) {
+    return (uintptr_t)stream <= 2 ? INVALID_HANDLE : (free(stream), SUCCESS); /* 0 to 2: defaults */
+}
 
 EXPORT int cuDevicePrimaryCtxRelease_v2(int device) { return release_primary(device, false); }
 

@@ -54,6 +54,13 @@ enum { NONE = -1, NAME_AT = 0, UUID_AT = 256, PROPERTIES_SIZE_12 = 1032, PROPERT
 
 static int reserved_shared(const struct gpu *gpu) { return gpu->major >= 8 ? 1024 : 0; }
 
+/* Attributes that numba.cuda.detect() prints. CUDA 13 has dropped two of their fields. */
+enum { KERNEL_TIMEOUT = 17, TCC_DRIVER = 35, SINGLE_TO_DOUBLE_RATIO = 87 };
+
+static int double_ratio(const struct gpu *gpu) {
+    return gpu->minor == 0 ? 2 : gpu->major == 7 ? 32 : 64;
+}
+
 int properties_attribute(int device, int attribute, int *value) {
     struct gpu *gpu;
     TRY(machine_visible_gpu(device, &gpu));
@@ -61,6 +68,8 @@ int properties_attribute(int device, int attribute, int *value) {
 #define ANSWER(field, number, offset_12, offset_13, type, expression)                              \
     if (attribute == (number)) return *value = (int)(expression), SUCCESS;
     PROPERTIES(ANSWER)
+    if (attribute == KERNEL_TIMEOUT || attribute == TCC_DRIVER) return GIVE(value, 0);
+    if (attribute == SINGLE_TO_DOUBLE_RATIO) return GIVE(value, double_ratio(gpu));
     char name[48];
     snprintf(name, sizeof name, "device attribute %d", attribute);
     return refuse(name);

@@ -1,6 +1,6 @@
 """The variables through which launchers tell a worker its rank."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 
@@ -20,12 +20,20 @@ LAUNCHERS = (
 RANK_VARIABLES = tuple(name for launcher in LAUNCHERS for name in launcher)
 
 
+def _launchers_at_work(environ: Mapping[str, str]) -> list[RankVariables]:
+    return [launcher for launcher in LAUNCHERS if environ.get(launcher.world_size) != "1"]
+
+
+def _first_number(environ: Mapping[str, str], names: Iterable[str]) -> int | None:
+    return next((int(environ[name]) for name in names if environ.get(name, "").isdecimal()), None)
+
+
 def local_rank(environ: Mapping[str, str]) -> int | None:
     """The worker's rank on its node, else its global rank. None outside a job of several ranks."""
-    for launcher in LAUNCHERS:
-        if environ.get(launcher.world_size) == "1":
-            continue
-        for name in (launcher.local_rank, launcher.rank):
-            if environ.get(name, "").isdecimal():
-                return int(environ[name])
-    return None
+    launchers = _launchers_at_work(environ)
+    return _first_number(environ, (name for v in launchers for name in (v.local_rank, v.rank)))
+
+
+def global_rank(environ: Mapping[str, str]) -> int | None:
+    """The worker's rank in the whole job. None outside a job of several ranks."""
+    return _first_number(environ, (launcher.rank for launcher in _launchers_at_work(environ)))

@@ -6,7 +6,8 @@ to nothing. A name that ends in `.*` stands for the other calls in that namespac
 
 from . import jax, others, torch
 from .call import CONTEXT, FORK_FLAG, INITIALISE, NOTHING, NVML_SWITCH, QUERY, Call
-from .torch import FORK_REFUSALS, PLUGIN_BACKENDS
+from .others import NO_DEVICE_ERRORS, RUNTIMES, TITLES, WATCHED_MODULES
+from .torch import PLUGIN_BACKENDS
 
 __all__ = [
     "CALLS",
@@ -16,9 +17,13 @@ __all__ = [
     "FRAMEWORKS",
     "INITIALISE",
     "NOTHING",
+    "NO_DEVICE_ERRORS",
     "NVML_SWITCH",
     "PLUGIN_BACKENDS",
     "QUERY",
+    "RUNTIMES",
+    "TITLES",
+    "WATCHED_MODULES",
     "Call",
     "row_for",
 ]
@@ -29,6 +34,8 @@ FRAMEWORKS = frozenset(
     | {"jax", "jaxlib", "cupy", "cupy_backends", "numba", "numba_cuda", "triton", "tensorflow"}
     | {"cuda", "pycuda", "pynvml", "dormant", "typing_extensions"}
 )
+
+FORK_REFUSALS = (*torch.FORK_REFUSALS, *others.FORK_REFUSALS)
 
 CALLS = {row.name: row for row in (*torch.ROWS, *jax.ROWS, *others.ROWS)}
 

@@ -2,6 +2,10 @@
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 NOTHING = "nothing"
 QUERY = "query"  # asks the management library, and leaves the driver asleep
 FORK_FLAG = "fork-flag"  # leaves it asleep, but torch will refuse the device in a forked child
@@ -26,16 +30,30 @@ class Call:
     tests       says whether the backend has started, so that code can avoid starting it
     selects     makes its argument the current device
     enters      makes a device current for the length of a `with` block
+    computes    puts data on a device
     connects    makes a process group; only its failure is of note
+
+    `runtime` names a framework whose own runtime the call starts, with or without a driver under
+    it. While `unless()` is true, the call does nothing.
     """
 
-    __slots__ = ("backend", "effect", "name", "role")
+    __slots__ = ("backend", "effect", "name", "role", "runtime", "unless")
 
-    def __init__(self, name: str, effect: str, role: str = "", backend: str = "cuda") -> None:
+    def __init__(
+        self,
+        name: str,
+        effect: str,
+        role: str = "",
+        backend: str = "cuda",
+        runtime: str = "",
+        unless: "Callable[[], bool] | None" = None,
+    ) -> None:
         self.name = name
         self.effect = effect
         self.role = role
         self.backend = backend
+        self.runtime = runtime
+        self.unless = unless
 
     @property
     def is_harmless(self) -> bool:
@@ -57,6 +75,8 @@ class Call:
     def effect_on(self, device: int | None) -> str:
         """Its effect in the environment as it stands."""
         if device is not None and device < 0:  # torch's way to say "the CPU, so do nothing"
+            return NOTHING
+        if self.unless and self.unless():
             return NOTHING
         is_switched = self.name == "torch.cuda.is_available" and os.environ.get(NVML_SWITCH) == "1"
         return QUERY if is_switched else self.effect

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePath
 
-from ..calls import CALLS
+from ..calls import CALLS, TITLES
 from ..rules import source, stacks
 from ..rules.findings import Finding, Frame, Related, Severity, Stack
 from .recording import Event, Process, Run
@@ -33,16 +33,41 @@ def is_harmless_alone(event: Event) -> bool:
         # A tensor's methods leave no frame, so only the source can name them.
         methods = re.findall(r"\.(\w+)\(", source.line_at(event.stack[-1]))
         entry = CALLS.get(f"torch.Tensor.{methods[-1]}") if methods else None
-    return entry is not None and entry.is_harmless
+    return entry is not None and entry.is_harmless and entry.name.startswith("torch.")
+
+
+def _split(event: Event) -> tuple[list[Frame], list[Frame]]:
+    """The program's frames, and those of the framework that it called."""
+    frames = [frame for frame in event.stack or () if not frame.is_standard_library]
+    inside = list(takewhile(lambda frame: frame.is_framework, reversed(frames)))[::-1]
+    return frames[: len(frames) - len(inside)], inside
+
+
+def other_framework(event: Event) -> str | None:
+    """The name of the framework that the program called, unless that is torch."""
+    _, inside = _split(event)
+    return TITLES.get(inside[0].package if inside else event.name.partition(".")[0])
+
+
+def _as_written(event: Event) -> str | None:
+    """These frameworks define their functions far from where they publish them."""
+    outside, inside = _split(event)
+    line = source.line_at(outside[-1]) if outside else ""
+    for function in (*(frame.function for frame in inside), event.name.rpartition(".")[2]):
+        if found := re.search(rf"((?:\w+\.)*\b{re.escape(function)})([(.])", line):
+            return f"{found[1]}()" if found[2] == "(" else found[1]
+    return None
 
 
 def call_name(event: Event) -> str:
     """What to call the event in a message: by a name that the reader finds on the line."""
+    if framework := other_framework(event):
+        return _as_written(event) or f"this use of {framework}"
     entry = stacks.entry_call(event.stack or ())
     if entry and "._" not in entry.name:
         return f"{entry.name}()"
     frames = [frame for frame in event.stack or () if not frame.is_standard_library]
-    inside = list(takewhile(lambda frame: frame.is_framework, reversed(frames)))
+    _, inside = _split(event)
     if event.name.endswith("._engine_run_backward"):
         return "backward()"
     if event.name.endswith(".__enter__"):
@@ -50,7 +75,7 @@ def call_name(event: Event) -> str:
     is_spelt = not event.is_native or not frames or event.name in source.line_at(frames[-1])
     if "._" in event.name.replace(".__config__", "") or not is_spelt:
         return f"this use of {event.backend.upper()}"
-    return f"{inside[-1].module}, through {event.name}()," if inside else f"{event.name}()"
+    return f"{inside[0].module}, through {event.name}()," if inside else f"{event.name}()"
 
 
 def change(write: Event) -> str:
@@ -62,7 +87,7 @@ def has_committed(events: list[Event]) -> bool:
     """Whether the program itself, outside any import, has chosen a device or put data on one."""
     return any(
         event.kind == "call"
-        and (event.fields.get("commits") or event.role in ("selects", "enters"))
+        and (event.fields.get("commits") or event.role in ("selects", "enters", "computes"))
         and not is_importing(event)
         for event in events
     )

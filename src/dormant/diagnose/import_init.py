@@ -1,14 +1,16 @@
 """The rule import-init."""
 
 import ast
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ..calls import RUNTIMES
 from ..rules import source
 from ..rules.catalogue import IMPORT_INIT
 from ..rules.findings import Finding, Frame, Related
 from ..rules.stacks import NOWHERE
-from .blame import Blame, call_name, is_harmless_alone, is_importing, own_frames
+from .blame import Blame, call_name, is_harmless_alone, is_importing, other_framework, own_frames
 from .failures import describe_failure
 from .recording import Event, Process
 from .visibility import Visibility
@@ -43,6 +45,10 @@ def _help(event: Event, frame: Frame) -> str:
     if any(step == frame and after.is_importlib for step, after in pairwise(stack)):
         return "Move this import into the function that needs it."
     advice = "Move this into a function that runs when the answer is first needed."
+    if other_framework(event):  # defer_init has answers only for torch
+        if re.search(r"available|count|devices", call_name(event), re.IGNORECASE):
+            advice += " dormant.device_count() counts the GPUs without starting anything."
+        return advice
     if call_name(event).endswith("cuda.is_available()"):
         advice += (
             " To test for a GPU without starting the driver, use torch.cuda.device_count() > 0 or"
@@ -114,7 +120,8 @@ def _finding(
     visibility: Visibility,
 ) -> Finding:
     where = "from a thread, " * (bool(event.fields.get("borrowed")) or not is_importing(event))
-    message = f"{call_name(event)} starts {visibility.driver} {where}at import"
+    runtime = RUNTIMES.get(event.backend)
+    message = f"{call_name(event)} starts {runtime or visibility.driver} {where}at import"
     related: tuple[Related, ...] = ()
     if first:
         breaks = (
@@ -122,6 +129,11 @@ def _finding(
             "and spoils forks in its place."
         )
         related = (Related(first, "it had already been started here"),)
+    elif runtime:
+        breaks = (
+            "After this import its devices are fixed: CUDA_VISIBLE_DEVICES is ignored, its own "
+            "device and cluster settings come too late, and forked children cannot use it."
+        )
     else:
         breaks = _consequence(event.process, visibility)
         failure = next((e for e in events if e.kind == "failure"), None)

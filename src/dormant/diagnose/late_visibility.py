@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from ..calls import RUNTIMES
 from ..rules.catalogue import LATE_VISIBILITY
 from ..rules.findings import Finding
-from .blame import Blame, call_name, change, has_committed
+from .blame import Blame, call_name, change, has_committed, other_framework
 from .fork_after_init import spoiled_uses
 from .recording import Event, Process
 from .visibility import View, Visibility
@@ -39,9 +40,17 @@ def _was_for_a_child(write: Event, use: Event, visibility: Visibility) -> bool:
     return False
 
 
+def _history(process: Process, backend: str) -> list[Event]:
+    """With the calls of each runtime, such as JAX's, that was seen to stand on this driver."""
+    own = process.history_of(backend)
+    callers = {f.package for event in own if event.initialises for f in event.stack or ()}
+    backends = {backend, *(callers & RUNTIMES.keys())}
+    return [e for e in process.history if e.backend in backends or e.kind == "environ"]
+
+
 def late_visibility(blame: Blame, process: Process, backend: str) -> Iterator[Finding]:
     visibility = Visibility(blame.run, backend)
-    history = process.history_of(backend)
+    history = _history(process, backend)
     start = process.initialiser(backend)
     if start is None or spoiled_uses(process, backend):  # the fork is the deeper cause
         return
@@ -65,13 +74,15 @@ def _finding(
 ) -> Finding:
     devices = f"wanted {visibility.view(write.environ)}, got {visibility.view(start.environ)}"
     used = blame.related(use, "the driver is used here")
+    is_other = other_framework(start) is not None
     if committed:
         culprit = write
         message = f"{change(write)} comes after the program has begun to use the device: {devices}"
         related = (blame.related(start, "the driver was started here"), used)
+        selector = "the framework's own call" if is_other else f"torch.{start.backend}.set_device()"
         help = (
             f"Set {write.name} before the first use of the device. To change device later, use "
-            f"torch.{start.backend}.set_device(); to give the value to a child, pass env=."
+            f"{selector}; to give the value to a child, pass env=."
         )
     else:
         culprit = start
@@ -79,7 +90,7 @@ def _finding(
         related = (blame.related(write, "the variable is changed here, too late"), used)
         help = (
             f"Make this call after {write.name} is set, or ask without starting the driver: "
-            f"torch.{start.backend}.device_count() does."
+            f"{'dormant' if is_other else f'torch.{start.backend}'}.device_count() does."
         )
     return blame.finding(
         LATE_VISIBILITY.name,

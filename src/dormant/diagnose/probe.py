@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from ..calls import NO_DEVICE_ERRORS
 from ..rules.catalogue import IMPORT_NEEDS_DEVICE
 from ..rules.findings import Finding, Report
 from .blame import Blame
@@ -36,6 +37,8 @@ def _failed_on_a_device_call(run: Run) -> bool:
     if end is None or not end.fields.get("error") or not end.stack:
         return False
     if re.search(r"lib(cuda|nvidia-ml)\.so|NVMLError", end.fields["error"]):
+        return True
+    if any(words in end.fields["error"] for words in NO_DEVICE_ERRORS):
         return True
     blame = Blame(run)
     statement = blame.import_statement(end.stack, trimmed=True)

@@ -19,7 +19,7 @@ COMMON: dict[str, Any] = {"level": str, "time": int, "backend": (str, NULL)}
 COUNT: dict[str, Any] = {"count": (int, NULL), "environ": (dict, NULL)}
 SCHEMA: dict[str, dict[str, Any]] = {
     "run": {"version": int, "machine": str, "program": str, "target": (str, NULL), "folder": str}
-    | {"native": bool, "devices": dict},
+    | {"native": bool, "devices": dict, "host": (str, NULL)},
     "outcome": {"status": int, "stopped": (str, NULL), "detail": str, "survivors": list}
     | {"sizes": dict},
     "start": {**COMMON, "version": int, "pid": int, "parent": int, "python": bool, "program": str}
@@ -84,6 +84,11 @@ def _records(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
         damage.append(f"{path} is damaged at line {bad[0]}{more}")
 
 
+def _host(path: Path) -> str:
+    """From RUN.HOST.PID.TICKS.jsonl, where only the host can hold a dot."""
+    return ".".join(path.name.split(".")[1:-3])
+
+
 def _read_processes(path: Path, damage: list[str]) -> list[Process]:
     processes: list[Process] = []
     for record in _records(path, damage):
@@ -100,6 +105,7 @@ def _read_processes(path: Path, damage: list[str]) -> list[Process]:
                         is_python=record["python"],
                         environ=record.get("environ") or {},
                         forked_at=record.get("forked_at"),
+                        host=_host(path),
                     )
                 )
             processes[-1].levels.add(level)
@@ -116,14 +122,15 @@ def _read_processes(path: Path, damage: list[str]) -> list[Process]:
 
 def _link(processes: list[Process]) -> None:
     """Join children to parents, and replay the writes to the environment."""
-    latest: dict[int, list[Process]] = {}
+    latest: dict[tuple[str, int], list[Process]] = {}
     for process in processes:
         born = process.forked_at or process.started
-        earlier = [p for p in latest.get(process.parent_pid, ()) if p.started <= born]
+        candidates = latest.get((process.host, process.parent_pid), ())
+        earlier = [candidate for candidate in candidates if candidate.started <= born]
         if earlier:
             process.parent = earlier[-1]
             process.parent.children.append(process)
-        latest.setdefault(process.pid, []).append(process)
+        latest.setdefault((process.host, process.pid), []).append(process)
 
         if process.parent and process.forked_at and "native" not in process.levels:
             inherited = process.inherited
@@ -154,6 +161,7 @@ def read_run(path: Path) -> Run:
         head = records["run"]
         details = head["machine"], head["program"], head.get("target"), head["folder"]
         run = Run(*details, head["native"], _devices(head["devices"]), damage=damage)
+        run.host = head.get("host") or ""
     except (KeyError, TypeError, ValueError, OverflowError):
         raise DormantError(f"{path} is not the start of a dormant recording") from None
 

@@ -52,6 +52,7 @@ class Process:
     is_python: bool
     environ: Mapping[str, str]  # at its start
     forked_at: int | None  # None after exec
+    host: str = ""
     levels: set[str] = field(default_factory=set)  # the recorders that were at work in it
     fork_stack: Stack = ()
     events: list[Event] = field(default_factory=list)
@@ -104,6 +105,7 @@ class Run:
     folder: str  # where it was started
     has_native: bool
     devices: Mapping[str, Sequence[Device]]  # by vendor
+    host: str = ""  # the launcher's
     outcome: Outcome | None = None
     processes: list[Process] = field(default_factory=list)  # in the order of their start
     damage: list[str] = field(default_factory=list)

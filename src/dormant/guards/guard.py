@@ -1,4 +1,4 @@
-"""The guards that are in force. torch's functions are diverted for as long as there is one."""
+"""The guards that are in force. Frameworks' functions are diverted while there is one."""
 
 import sys
 from _thread import RLock
@@ -77,11 +77,13 @@ def _dispatch(
 def _divert(owner: object, name: str, call: Call) -> None:
     from ..intercept.divert import divert
 
+    if isinstance(getattr(owner, name), property):
+        owner, name = getattr(owner, name), "fget"
     function = getattr(owner, name)
     # A mock, or a program's `lambda: False`, starts nothing and must keep its own answer.
-    is_torchs = (getattr(function, "__module__", None) or "torch").partition(".")[0] in FRAMEWORKS
+    is_genuine = (getattr(function, "__module__", None) or "torch").partition(".")[0] in FRAMEWORKS
     with _lock:
         # By function, because a plug-in's can be found under two owners.
-        if _guards and is_torchs and call.role != "tests" and id(function) not in _undo:
+        if _guards and is_genuine and call.role != "tests" and id(function) not in _undo:
             undo = divert(owner, name, lambda *given: _dispatch(call, *given))
             _undo[id(getattr(owner, name))] = undo

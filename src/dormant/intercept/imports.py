@@ -40,7 +40,9 @@ class AfterImport:
         for finder in finders[finders.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec:
-                if hasattr(spec.loader, "exec_module"):
+                # A finder that redirects an import, as numba-cuda's does, asks this one again.
+                is_ours = isinstance(spec.loader, _ThenAct) and spec.loader.does(self.actions[name])
+                if hasattr(spec.loader, "exec_module") and not is_ours:
                     spec.loader = _ThenAct(spec.loader, self.actions[name])  # type: ignore[assignment]
                 return spec
         return None
@@ -52,6 +54,10 @@ class _ThenAct:
     def __init__(self, loader: "Any", actions: "list[Callable[[ModuleType], None]]") -> None:
         self._loader = loader
         self._actions = actions
+
+    def does(self, actions: object) -> bool:
+        inner = self._loader
+        return self._actions is actions or (isinstance(inner, _ThenAct) and inner.does(actions))
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(object.__getattribute__(self, "_loader"), name)

@@ -1,8 +1,8 @@
-"""Finds the functions behind the call table's rows, as torch's modules are imported."""
+"""Finds the functions behind the call table's rows, as the frameworks' modules are imported."""
 
 import sys
 
-from ..calls import CALLS, PLUGIN_BACKENDS, Call
+from ..calls import CALLS, PLUGIN_BACKENDS, WATCHED_MODULES, Call
 from .dynamo import hide_from_compiler
 from .imports import AfterImport
 
@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class Rows:
-    """Calls `visit(owner, attribute, row)` for each row that has a role, perhaps more than once."""
+    """Calls `visit(owner, attribute, row)` for each row that has a role, perhaps more than once.
+
+    The attribute is a function, or a property of a class.
+    """
 
     def __init__(self, imports: AfterImport, visit: "Callable[[object, str, Call], None]") -> None:
         self.visit = visit
@@ -23,6 +26,8 @@ class Rows:
         imports.add("torch.distributed.distributed_c10d", self._builtin_imported)
         for name in ("torch", *PLUGIN_BACKENDS.values()):
             imports.add(name, self._look_for_plugins)
+        for name in dict.fromkeys(WATCHED_MODULES):
+            imports.add(name, lambda module: self.visit_module(module.__name__, module))
         imports.add("torch._dynamo.eval_frame", hide_from_compiler)
 
     def _builtin_imported(self, module: "ModuleType") -> None:
@@ -42,5 +47,6 @@ class Rows:
             if call.role and call.name.startswith(f"{namespace}."):
                 *parents, name = call.name.removeprefix(f"{namespace}.").split(".")
                 owner = getattr(module, parents[0], None) if parents else module
-                if callable(getattr(owner, name, None)):
+                member = getattr(owner, name, None)
+                if callable(member) or isinstance(member, property):
                     self.visit(owner, name, call)

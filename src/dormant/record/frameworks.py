@@ -1,4 +1,4 @@
-"""Wraps the rows of the call table that have a role, as torch's modules are imported."""
+"""Wraps the rows of the call table that have a role, as the frameworks' modules are imported."""
 
 import sys
 
@@ -44,17 +44,20 @@ def _is_wrapper(function: object) -> bool:
     return getattr(function, "__globals__", None) is globals()
 
 
-class TorchWatcher:
+class FrameworkWatcher:
     def __init__(self, recorder: "Recorder", imports: AfterImport) -> None:
         self.recorder = recorder
         self.rows = Rows(imports, self._watch)
         imports.add("torch", self._torch_imported)
 
     def _watch(self, owner: object, name: str, call: Call) -> None:
-        function = getattr(owner, name)
+        member = getattr(owner, name)
+        is_property = isinstance(member, property)
+        function = member.fget if is_property else member
         try:
             if not _is_wrapper(function):
-                setattr(owner, name, _wrap(function, call, self.recorder))
+                wrapper = _wrap(function, call, self.recorder)
+                setattr(owner, name, member.getter(wrapper) if is_property else wrapper)
         except (AttributeError, TypeError):
             self.recorder.journal.write("gap", kind="wrapper", name=call.name, stack=())
 

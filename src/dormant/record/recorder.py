@@ -8,7 +8,7 @@ from ..calls import Call
 from ..intercept.imports import IMPORTS_IN_PROGRESS, AfterImport, is_import
 from ..intercept.wrap import disguise, leave_traceback
 from .caches import AnswerCache, cached_callers
-from .frameworks import TorchWatcher
+from .frameworks import FrameworkWatcher
 from .journal import FORMAT_VERSION, Journal, stack_from
 
 TYPE_CHECKING = False
@@ -114,7 +114,7 @@ class Recorder:
             self.journal.write(
                 "call",
                 name=call.name,
-                backend=call.backend,
+                backend=call.runtime or call.backend,
                 effect=effect,
                 role=call.role,
                 **{key: value for key, value in fields.items() if value is not None},
@@ -137,8 +137,8 @@ class Recorder:
         if isinstance(error, (RuntimeError, AssertionError)) or call.role == "connects":
             message = str(error).strip().partition("\n")[0]
             if self.may_be_news(call, caller, message):
-                fields = {"name": call.name, "backend": call.backend, "message": message}
-                self.journal.write("failure", **fields, stack=stack_from(caller))
+                fields = {"name": call.name, "backend": call.runtime or call.backend}
+                self.journal.write("failure", **fields, message=message, stack=stack_from(caller))
 
     # Cached answers
 
@@ -189,4 +189,4 @@ def start() -> None:
         os.register_at_fork(before=current.before_fork, after_in_child=current.after_fork_in_child)
     imports = ImportWatcher(journal)
     sys.meta_path.insert(0, imports)
-    TorchWatcher(current, imports)
+    FrameworkWatcher(current, imports)

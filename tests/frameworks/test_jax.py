@@ -1,0 +1,149 @@
+"""JAX, with the CPU-only jaxlib that CI usually has."""
+
+import sys
+
+import pytest
+from support import python_path, release
+
+
+@pytest.fixture
+def jax():
+    packages = "jax==0.10.2", "jaxlib==0.10.2", "ml_dtypes==0.7.0", "opt_einsum==3.4.0"
+    return python_path(release(*packages, "scipy==1.17.1"))
+
+
+@pytest.mark.parametrize("machine", ["2xh100", "cpu"])
+def test_every_statement_that_needs_the_backend_is_reported(project, jax, machine):
+    result = project.check_import(
+        """
+        import jax, jax.numpy as jnp
+        EPSILON = jnp.finfo(jnp.float32).eps
+        double = jax.jit(lambda x: 2 * x)
+        SHAPE = jax.eval_shape(double, 1.0)
+        COUNT = jax.device_count()  # reported: import-init
+        AGAIN = jax.device_count()  # reported: import-init
+        LOCAL = jax.local_devices()  # reported: import-init
+        ONES = jnp.ones(3)  # reported: import-init
+        MORE = jnp.ones(3)  # reported: import-init
+        TWO = double(1.0)  # reported: import-init
+        MOVED = jax.device_put(1.0)  # reported: import-init
+        TYPE = jnp.result_type(1.0)
+        if jax._src.xla_bridge.backends_are_initialized():
+            SEEN = jax.devices()
+        def later(key=jax.random.key(0)):  # reported: import-init
+            return jnp.zeros(3)
+        """,
+        machine=machine,
+        env=jax,
+    )
+    first = min(result.findings, key=lambda finding: finding["line"])
+    assert first["message"] == "jax.device_count() starts JAX's backend at import"
+    assert "defer_init" not in first["help"]
+
+
+def test_code_that_keeps_jax_on_the_cpu_is_clean(project, jax):
+    source = """
+        import jax
+        jax.config.update("jax_platforms", "cpu")
+        assert jax.default_backend() == "cpu" and jax.numpy.ones(2).sum() == 2
+        """
+    project.check_import(source, env=jax)
+
+
+def test_a_job_that_keeps_jax_on_the_cpu_hides_nothing(project, jax):
+    source = "import jax\njax.devices()  # reported: import-init"
+    project.check_import(source, env={**jax, "JAX_PLATFORMS": "cpu"})
+
+
+def test_an_import_that_insists_on_a_gpu(project, jax):
+    source = "import jax\njax.devices('gpu')  # reported: import-init, import-needs-device"
+    project.check_import(source, env=jax)
+
+
+def test_it_sees_the_simulated_gpus_and_computes_rightly(project, jax):
+    result = project.check(
+        """
+        import jax, jax.numpy as jnp
+        os.environ[VARIABLE] = "1,2"
+        print(jax.default_backend(), [(d.platform, d.device_kind) for d in jax.devices("gpu")])
+        print([d.platform for d in jax.devices("cpu")])
+        print(jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(jnp.array([1, 2])))
+        """,
+        machine="2xa100,1xt4",
+        env=jax,
+    )
+    assert result.stdout.splitlines() == [
+        "gpu [('gpu', 'NVIDIA A100-SXM4-80GB'), ('gpu', 'Tesla T4')]",
+        "['cpu']",
+        "[3 3]",
+    ]
+
+
+def test_a_program_that_asks_for_many_cpu_devices_gets_them(project, jax):
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
+    assert project.check("import jax\nprint(jax.device_count())", env=jax | flags).stdout == "8\n"
+
+
+LATE = """
+    import jax
+    jax.devices(){}
+    os.environ[VARIABLE] = "1"
+    print(len(jax.devices()))
+    """
+
+
+def test_late_visibility(project, jax):
+    result = project.check(LATE.format("  # reported: late-visibility"), env=jax)
+    assert result.stdout == "2\n"
+    assert result.findings[0]["message"].startswith("jax.devices() starts the CUDA driver before")
+
+
+def test_visibility_is_nothing_to_a_backend_on_the_cpu(project, jax):
+    project.check(LATE.format(""), env={**jax, "JAX_PLATFORMS": "cpu"})
+
+
+def test_fork(project, jax):
+    project.check(
+        """
+        import jax
+        jax.devices()  # reported: fork-after-init
+        def compute():
+            try:
+                jax.numpy.sin(1.0)
+            except RuntimeError as error:
+                assert "initialization error" in str(error)
+        in_fork(compute)
+        """,
+        env=jax,
+    )
+
+
+def test_forks_that_are_fine(project, jax):
+    project.check(
+        """
+        import jax
+        in_fork(lambda: jax.numpy.sin(1.0).block_until_ready())
+        jax.numpy.sin(1.0)
+        in_fork(jax.devices)
+        """,
+        env=jax,
+    )
+
+
+def test_forbid_init_stops_it(project, jax):
+    project.write(
+        "main.py",
+        """
+        import dormant
+        try:
+            with dormant.forbid_init():
+                import jax
+                jax.jit(abs)
+                jax.numpy.ones(2)
+        except dormant.EarlyInitError as error:
+            print(error.line, jax._src.xla_bridge.backends_are_initialized())
+        print(jax.numpy.ones(2))
+        """,
+    )
+    done = project.execute(sys.executable, "main.py", env=jax)
+    assert done.stdout == "6 False\n[1. 1.]\n", done.stderr
