@@ -11,6 +11,7 @@ from pathlib import Path
 from .diagnose import diagnose
 from .diagnose.probe import judge_retry, touched_the_device
 from .diagnose.reader import read_run
+from .diagnose.timeline import timeline
 from .errors import DormantError
 from .launch.probe import Prober
 from .launch.watch import machine_environment
@@ -36,9 +37,13 @@ def _is_excluded(module: str, patterns: Sequence[str]) -> bool:
     )
 
 
-def _judge(prober: Prober, module: str, machine: Machine, optional: bool) -> Report:
+def _judge(
+    prober: Prober, module: str, machine: Machine, with_timeline: bool, optional: bool
+) -> Report:
     run = read_run(prober.probe(module, machine))
     report = diagnose(run, optional)
+    if with_timeline:
+        report.timelines.append(timeline(run, report.findings))
     if touched_the_device(run) and machine != CPU and not prober.cancelled.is_set():
         report.extend(judge_retry(run, read_run(prober.probe(module, CPU))))
     return report
@@ -53,6 +58,7 @@ def judge_imports(
     python: str = sys.executable,
     timeout: float = DEFAULT_TIMEOUT,
     defer: bool = False,
+    with_timelines: bool = False,
     path: Sequence[str] | None = None,
     progress: Callable[[Iterable[Report], int], Iterable[Report]] = lambda results, _: results,
 ) -> Report:
@@ -72,7 +78,9 @@ def judge_imports(
         below = (name for package in modules if recursive for name in prober.submodules(package))
         names = dict.fromkeys([*modules, *(n for n in below if not _is_excluded(n, exclude))])
         try:
-            results = pool.map(lambda n: _judge(prober, n, machine, n not in modules), names)
+            results = pool.map(
+                lambda n: _judge(prober, n, machine, with_timelines, n not in modules), names
+            )
             for result in progress(results, len(names)):
                 report.extend(result)
         finally:

@@ -69,6 +69,7 @@ def main(arguments: argparse.Namespace) -> int:
         python=arguments.python or _default_python(),
         timeout=arguments.timeout,
         defer=arguments.defer_init,
+        with_timelines=options.draws_timelines,
         progress=_with_progress,
     )
     return options.deliver(report, sys.stdout)

@@ -86,6 +86,7 @@ class Options:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.root, self.settings = find_settings()
+        self.draws_timelines = arguments.format == "html"
         self._check_files()
         self.policy = Policy.of(
             # A new baseline takes in what the old one hid.

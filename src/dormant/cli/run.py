@@ -18,6 +18,7 @@ from ..errors import DormantError
 from ..launch.supervise import supervise
 from ..launch.watch import Watch
 from .options import Options, add_machine_options, add_report_options, seconds
+from .report import report_on
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +58,7 @@ def main(arguments: argparse.Namespace) -> int:
         watch = Watch(Path(folder), machine, command, defer=arguments.defer_init)
         detector = _error_detector(watch, options) if arguments.fail_fast else None
         status = supervise(watch, command, arguments.timeout, detector)
-        verdict = options.deliver(diagnose(read_run(watch.path)), sys.stderr)
+        verdict = options.deliver(report_on([read_run(watch.path)], options), sys.stderr)
     if arguments.keep_status:
         return status if status >= 0 else 128 - status  # as a shell reports a signal
     return verdict

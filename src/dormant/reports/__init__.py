@@ -5,7 +5,7 @@ from typing import TextIO
 
 from ..rules.findings import Report
 
-FORMATS = ("text", "concise", "json", "sarif", "github")
+FORMATS = ("text", "concise", "json", "sarif", "github", "html")
 
 
 def write_report(report: Report, format: str, stream: TextIO, all_frames: bool = False) -> None:

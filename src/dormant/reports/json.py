@@ -27,6 +27,7 @@ def _finding(finding: Finding) -> dict[str, object]:
         "fix": finding.fix,
         "package": finding.frame.package,
         "processes": len(finding.processes) or 1,
+        "origins": [origin._asdict() for origin in finding.origins],
         "stack": [{**_place(frame), "function": frame.function} for frame in finding.stack],
         "related": [{**_place(frame), "message": message} for frame, message in finding.related],
     }
@@ -39,6 +40,6 @@ def write(report: Report, stream: TextIO) -> None:
         "findings": [_finding(finding) for finding in report.findings],
         "problems": [{"message": shorten(message)} for message in report.problems],
         "limits": [{"message": shorten(message)} for message in report.limits],
-        "baselined": report.baselined,
+        **({"baselined": report.baselined} if report.baselined else {}),
     }
     stream.write(json.dumps(document, indent=2) + "\n")

@@ -54,6 +54,8 @@ def _finding(finding: Finding, all_frames: bool) -> Iterator[Line]:
     yield from _chain(finding, all_frames)
     for frame, note in finding.related:
         yield [("  note: ", "bold"), (brief_place(frame), "cyan"), (f": {note}", "")]
+    if origins := words.origins(finding):
+        yield from _paragraph("seen:", "bold", origins, "  ")
     yield from _paragraph("breaks:", "bold", finding.breaks, "  ")
     yield from _paragraph("help:", "bold green", finding.help, "  ")
     yield []

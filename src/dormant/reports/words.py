@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
 
 from ..rules.findings import Finding, Report
 from .paths import shorten
 
 NOT_INSTALLED = re.compile(r"not judged: (\S+) is not installed")
+MAX_HOSTS = 4
 MACHINES = {"real": "this machine", "cpu": "a machine with no accelerator"}
 
 
@@ -17,6 +20,26 @@ def plural(count: int, noun: str) -> str:
 def headline(finding: Finding) -> str:
     count = len(finding.processes)
     return finding.message + (f" (in {count} processes)" if count > 1 else "")
+
+
+def _ranges(numbers: Iterable[int]) -> str:
+    """Such as 0-3,7."""
+    stretches = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in stretch] for _, stretch in stretches)
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def origins(finding: Finding) -> str:
+    """The ranks and hosts that a finding came from. Empty where that would say nothing."""
+    parts = []
+    for host, group in groupby(finding.origins, lambda origin: origin.host):
+        ranks = {origin.rank for origin in group if origin.rank is not None}
+        who = f"in rank{'s' * (len(ranks) > 1)} {_ranges(ranks)}" if ranks else ""
+        parts.append(f"{who} on {host}".strip() if host else who)
+    if len(parts) == 1 and not parts[0].startswith("in "):
+        return ""
+    rest = parts[MAX_HOSTS:]
+    return "; ".join(parts[:MAX_HOSTS] + [f"and on {plural(len(rest), 'more host')}"] * bool(rest))
 
 
 def verdict(report: Report) -> str:

@@ -111,9 +111,11 @@ def _document(path: Path) -> dict[str, Any]:
         raise DormantError(f"{path} is not a baseline: {cause}") from None
     if not isinstance(document, dict) or not document.keys() & {"accepted", "findings"}:
         raise DormantError(f"{path} is neither a baseline nor a JSON report of dormant's")
-    if document.get("version") != VERSION:
+    if not isinstance(document.get("version"), int):
+        raise DormantError(f"{path} is not a baseline: its version must be a number")
+    if document["version"] != VERSION:
         raise DormantError(
-            f"{path} has format version {document.get('version')!r}, and this dormant reads "
+            f"{path} has format version {document['version']}, and this dormant reads "
             f"version {VERSION}. Upgrade dormant to read it."
         )
     return document

@@ -1,13 +1,18 @@
 """Findings, and the report that holds them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from ..calls import FRAMEWORKS
+from ..ranks import global_rank, local_rank
+
+if TYPE_CHECKING:
+    from .timeline import Timeline
 
 Severity = Literal["error", "warning"]
+Place = tuple[str, str, int, int]  # a rule, a path, a cell and a line
 
 INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(?:64)?/python3\.\d+t?/|\\Lib\\")
@@ -58,6 +63,32 @@ class Related(NamedTuple):
     message: str
 
 
+class HasEnviron(Protocol):
+    @property
+    def environ(self) -> Mapping[str, str]: ...
+
+
+class RecordedProcess(HasEnviron, Protocol):
+    host: str
+    pid: int
+
+    @property
+    def events(self) -> Sequence[HasEnviron]: ...
+
+
+class Origin(NamedTuple):
+    host: str
+    rank: int | None
+    pid: int
+
+
+def origin_of(process: RecordedProcess) -> Origin:
+    # A worker of mp.spawn sets its rank itself, so it is the last state that counts.
+    environ = (process.events[-1] if process.events else process).environ
+    rank = global_rank(environ)
+    return Origin(process.host, local_rank(environ) if rank is None else rank, process.pid)
+
+
 @dataclass(frozen=True)
 class Finding:
     rule: str
@@ -68,12 +99,16 @@ class Finding:
     stack: Stack
     related: tuple[Related, ...] = ()
     severity: Severity = "error"
-    processes: frozenset[object] = frozenset()  # those in which it was found
+    processes: frozenset[RecordedProcess] = frozenset()  # those in which it was found
     fix: str = ""  # "safe" or "unsafe", if `dormant check` can make the change
 
     @property
-    def place(self) -> tuple[str, str, int, int]:
+    def place(self) -> Place:
         return self.rule, self.frame.path, self.frame.cell, self.frame.line
+
+    @property
+    def origins(self) -> list[Origin]:
+        return sorted(map(origin_of, self.processes), key=lambda o: (o.host, o.rank or 0, o.pid))
 
 
 @dataclass
@@ -83,11 +118,13 @@ class Report:
     problems: list[str] = field(default_factory=list)  # why there is no verdict
     limits: list[str] = field(default_factory=list)  # what this mode is known not to see
     baselined: int = 0  # how many findings a baseline left out
+    timelines: list["Timeline"] = field(default_factory=list)  # only for a format that draws them
 
     def extend(self, other: "Report") -> None:
         self.findings += other.findings
         self.problems += other.problems
         self.limits += other.limits
+        self.timelines += other.timelines
 
     @property
     def exit_status(self) -> int:
@@ -98,7 +135,7 @@ class Report:
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
     """One finding for each rule and line, at its worst."""
-    merged: dict[tuple[str, str, int, int], Finding] = {}
+    merged: dict[Place, Finding] = {}
     for finding in findings:
         if kept := merged.get(finding.place):
             worst = finding if (kept.severity, finding.severity) == ("warning", "error") else kept

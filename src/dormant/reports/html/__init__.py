@@ -1,0 +1,68 @@
+"""One page that needs no network: a timeline of each run, and every finding with its source."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import TextIO
+
+import jinja2
+from markupsafe import Markup
+
+from ... import __version__
+from ...rules.catalogue import RULES
+from ...rules.findings import Report
+from ...rules.timeline import Timeline, by_job
+from .. import words
+from ..chain import stretches
+from ..paths import brief_place, place
+from ..terminal import printable
+from . import code
+from .chart import draw
+from .grid import grids
+
+
+def _as_text(value: object) -> object:
+    """Shows what escaping alone would leave invisible, or unable to be encoded."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return "\n".join(map(printable, value.split("\n")))
+    return value
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _worth_showing(report: Report) -> Iterator[Timeline]:
+    """Every run of a command; and of what may be hundreds of imports, those with news."""
+    unseen = {finding.place for finding in report.findings}
+    for timeline in report.timelines:
+        news = unseen & {trail.finding for trail in timeline.trails}
+        unseen -= news
+        if timeline.roots and (news or not timeline.target or len(report.timelines) == 1):
+            yield timeline
+
+
+def write(report: Report, stream: TextIO) -> None:
+    loader = jinja2.PackageLoader(__name__, "")
+    environment = jinja2.Environment(
+        loader=loader,
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(place=place, brief_place=brief_place, digest=_digest)
+    environment.globals.update(words=words, code=code, stretches=stretches, rules=RULES)
+    numbers = {finding.place: number for number, finding in enumerate(report.findings, start=1)}
+    page = environment.get_template("page.html").render(
+        report=report,
+        version=__version__,
+        counts=Counter(finding.rule for finding in report.findings).most_common(),
+        runs=[(t, draw(t, numbers), grids(t, numbers)) for t in by_job(_worth_showing(report))],
+        style=loader.get_source(environment, "page.css")[0].replace("\r\n", "\n"),
+        script=loader.get_source(environment, "page.js")[0].replace("\r\n", "\n"),
+    )
+    # As ASCII, it is right whatever the stream's encoding.
+    stream.write(page.encode("ascii", "xmlcharrefreplace").decode() + "\n")
