@@ -1,0 +1,45 @@
+# Copy to .github/workflows/, put your package's name in place of `mypackage`, and set the
+# repository variable DORMANT_GIT_URL to a clone of dormant. No step needs a GPU.
+name: dormant
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+env:
+  DORMANT_GIT_URL: ${{ vars.DORMANT_GIT_URL }}
+
+jobs:
+  # Needs none of the project's dependencies.
+  check:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install "git+$DORMANT_GIT_URL"
+      - run: dormant check --format github
+
+  # Imports every module on a simulated GPU machine. Needs torch's CUDA build, PyPI's default.
+  imports:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      # Editable, so that findings point at the checkout.
+      - run: pip install --editable . "git+$DORMANT_GIT_URL"
+      - run: dormant imports mypackage --recursive --format github
+      - if: failure()
+        run: dormant imports mypackage --recursive --format html --output dormant.html
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: dormant
+          path: dormant.html

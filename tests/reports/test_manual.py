@@ -1,0 +1,95 @@
+"""Runs the examples in the pages about commands, formats, CI and errors."""
+
+import json
+import re
+import shlex
+
+import pytest
+from reports.samples import record_server, static
+from support import ROOT
+
+from dormant.cli import COMMANDS, make_parser
+from dormant.rules.policy import Policy
+from dormant.settings import find_settings
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+SESSIONS = {
+    section.partition("\n")[0]: section
+    for name in ("errors", "ci")
+    for section in page(name).split("\n## ")
+    if blocks(section, "console")
+}
+
+
+@pytest.mark.field  # each imports torch
+@pytest.mark.parametrize("heading", SESSIONS)
+def test_sessions_show_real_output(project, heading):
+    for program in blocks(SESSIONS[heading], "python"):
+        project.write(program.split()[1], program)
+    for session in "".join(blocks(SESSIONS[heading], "console")).split("$ ")[1:]:
+        command, *shown = session.splitlines()
+        done = project.execute("sh", "-c", command)
+        printed = (done.stdout + done.stderr).splitlines()
+        assert shown
+        for line in shown:
+            assert any(real.startswith(line) for real in printed), done
+
+
+@pytest.mark.field
+def test_the_pytest_page(project):
+    guard, marker, _ = blocks(page("pytest"), "python")
+    project.write("test_it.py", f"import pytest\n{guard}\n{marker}")
+    project.write("pyproject.toml", blocks(page("pytest"), "toml")[0])
+    project.write("mypackage.py", "")
+    project.write("otherpackage/__init__.py", "")
+    assert "4 passed" in project.execute("pytest").stdout
+    project.program("driver.cuInit(0)", "mypackage.py")
+    assert "2 failed, 2 passed" in project.execute("pytest").stdout
+
+
+@pytest.mark.parametrize("name", ["commands", "formats", "ci", "errors"])
+def test_commands_parse(name):
+    code = "".join(blocks(page(name), "(?:sh|console|yaml)"))
+    commands = re.findall(r"\bdormant (\w[^>)\n]*)", code)
+    assert commands
+    for command in commands:
+        make_parser(COMMANDS).parse_args(shlex.split(command))
+
+
+@pytest.mark.parametrize("command", sorted({*COMMANDS} - {"check"}))
+def test_every_option_is_in_the_manual(capsys, command):
+    with pytest.raises(SystemExit):
+        make_parser([command]).parse_args([command, "--help"])
+    options = re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
+    assert f"`dormant {command}" in page("commands")
+    assert [option for option in options if f"`{option}" not in page("commands")] == []
+
+
+def test_the_settings_and_the_baseline(project):
+    project.write("pyproject.toml", blocks(page("commands"), "toml")[0])
+    project.write("dormant-baseline.json", blocks(page("formats"), "json")[1])
+    root, settings = find_settings()
+    policy = Policy.of(settings, ["hardcoded-device"], root=root)
+    names = "pkg/ops.py", "tests/a.py", "pkg/a_cuda.py", "pkg/a.py"
+    findings = [static(project.write(name, "x = x.cuda()")) for name in names]
+    assert policy.kept(findings) == findings[-1:]
+
+
+def test_the_json_report_has_the_fields_that_are_shown(project):
+    def shape(value):
+        if isinstance(value, dict):
+            return {key: shape(item) for key, item in value.items()}
+        return shape(value[0]) if isinstance(value, list) else None
+
+    report = record_server(project).report
+    report["findings"] = [finding for finding in report["findings"] if finding["related"]]
+    report["problems"] = report["limits"]
+    assert shape(report) == shape(json.loads(blocks(page("formats"), "json")[0]))
