@@ -7,7 +7,9 @@ from support import ROOT
 
 from dormant.diagnose import diagnose
 from dormant.diagnose.reader import read_folders
+from dormant.diagnose.timeline import timeline
 from dormant.errors import DormantError
+from dormant.reports.html.chart import draw
 
 LATE = """
     driver.cuInit(0)  # reported: late-visibility
@@ -131,7 +133,12 @@ def test_wrong_values_in_a_recording_never_crash_the_reader(project, recording):
                 record[chance.choice(list(record))] = chance.choice(junk)
             file.write_text("".join(json.dumps(record) + "\n" for record in records))
         try:
-            verdicts.add(diagnose(*read_folders([recording.parent])).exit_status)
+            (run,) = read_folders([recording.parent])
         except DormantError:
             verdicts.add(2)
+            continue
+        report = diagnose(run)
+        verdicts.add(report.exit_status)
+        if (drawn := timeline(run, report.findings)).roots:
+            assert draw(drawn, {finding.place: 1 for finding in report.findings}).rows
     assert verdicts >= {1, 2, 3}

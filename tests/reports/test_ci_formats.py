@@ -57,11 +57,11 @@ def test_sarif_lands_on_the_projects_import_and_flows_to_the_dependency(project,
 def test_sarif_of_odd_places_and_of_no_verdict(project, valid_run):
     odd = project.write("caf\xe9 #1%.py", "x.cuda()")
     cells = project.write("nb.ipynb", notebook("\nx.cuda()"))
-    findings = [static(odd, message="f[0](1)"), static(cells, 2, cell=2), static("a.out", 0)]
+    findings = [static(odd, message="f[0]({1})"), static(cells, 2, cell=2), static("a.out", 0)]
     run = valid_run(render(Report("", findings, ["cannot parse b.py"]), "sarif"))
     places = [where(result["locations"][0]) for result in run["results"]]
     assert places == [("caf%C3%A9%20%231%25.py", 1), ("nb.ipynb", 1), ("a.out", None)]
-    assert run["results"][0]["message"]["text"].startswith(r"f\[0\](1)")
+    assert run["results"][0]["message"]["text"].startswith(r"f\[0\]({{1}})")
     assert "nb.ipynb:cell 2:2" in run["results"][1]["message"]["text"]
     assert run["invocations"][0]["executionSuccessful"] is False
 

@@ -22,7 +22,8 @@ Json = dict[str, Any]
 
 
 def _message(text: str) -> Json:
-    # In a message, [text](target) is a link. Only what would be read as one is escaped.
+    # In a message, {0} is a placeholder and [text](target) is a link.
+    text = text.replace("{", "{{").replace("}", "}}")
     return {"text": text.translate(BRACKETS) if "](" in text else text}
 
 
