@@ -8,6 +8,22 @@ PLUGIN_BACKENDS = {"npu": "torch_npu.npu", "mlu": "torch_mlu.mlu", "musa": "torc
 # What torch says when it will not use a device in a forked child.
 FORK_REFUSALS = ("in forked subprocess", "Unable to handle autograd's threading")
 
+# The calls that only ask NVML once the NVML switch is on. Each name is the start of a row's name.
+SWITCHED_CALLS = ("torch.cuda.is_available", "torch.amp.GradScaler", "torch.cuda.amp.GradScaler")
+
+# The calls that start the driver where there is one, and still return where there is none.
+NEEDS_NO_DEVICE = (
+    *("torch.cuda.is_available", "torch.accelerator.is_available", "torch._C._"),
+    *("torch.autocast", "torch.amp.", "torch.cuda.amp.", "torch.nn.DataParallel"),
+    *("torch.cuda.is_bf16_supported", "torch.cuda.is_tf32_supported"),
+    *("torch.cuda.get_rng_state_all", "torch.__config__.show", "torch.backends.cudnn.version"),
+    *("torch.Tensor.backward", "torch.autograd.", "torch.utils.", "torch.sparse."),
+    "torch.profiler.",
+)
+
+# These do nothing unless their first argument names an accelerator.
+TAKES_A_DEVICE_TYPE = ("torch.autocast", "torch.amp.autocast", "torch.amp.GradScaler")
+
 
 def _plugin_rows(backend: str) -> list[Call]:
     roles = {
@@ -52,6 +68,19 @@ ROWS = [
     *rows(INITIALISE, "torch.cuda", "is_tf32_supported can_device_access_peer"),
     *rows(INITIALISE, "torch.cuda", "get_rng_state initial_seed reset_peak_memory_stats"),
     *rows(INITIALISE, "torch.accelerator", "is_available"),
+    *rows(INITIALISE, "torch", "amp.autocast cuda.amp.autocast cuda.amp.GradScaler"),
+    *rows(INITIALISE, "torch", "autograd.grad autograd.backward nn.DataParallel"),
+    *rows(INITIALISE, "torch", "_C._cuda_getDeviceCount profiler.supported_activities"),
+    *rows(INITIALISE, "torch.cuda", "cudart memory_summary get_rng_state_all"),
+    *rows(INITIALISE, "torch.cuda", "reset_max_memory_allocated set_sync_debug_mode"),
+    *rows(INITIALISE, "torch.utils", "_triton.has_triton"),
+    # `__import__` stands for importing the module. The first two do it where there is a toolkit.
+    *rows(INITIALISE, "torch.utils", "cpp_extension.__import__ benchmark.__import__"),
+    *rows(INITIALISE, "torch.sparse", "_triton_ops.__import__"),
+    *rows(INITIALISE, "torch.cuda", "set_per_process_memory_fraction ipc_collect"),
+    *rows(CONTEXT, "torch.cuda", "is_current_stream_capturing CUDAGraph"),
+    *rows(CONTEXT, "torch.cuda", "FloatTensor HalfTensor LongTensor IntTensor ByteTensor"),
+    *rows(CONTEXT, "torch.accelerator", "synchronize current_stream"),
     Call("torch.cuda.set_device", CONTEXT, "selects"),
     Call("torch.accelerator.set_device_index", CONTEXT, "selects"),
     *rows(CONTEXT, "torch.cuda", "synchronize mem_get_info Stream current_stream default_stream"),

@@ -243,6 +243,12 @@ state = torch.load(path)""",
 state = torch.load(path, map_location="cpu")""",
 )
 
+# The rules that the setting `cuda-only` turns off.
+PORTABILITY = frozenset(
+    rule.name
+    for rule in (HARDCODED_DEVICE, HARDCODED_BACKEND, CUDA_ONLY_API, CUDA_ONLY_TEST, UNMAPPED_LOAD)
+)
+
 RULES = {
     rule.name: rule
     for rule in (

@@ -1,0 +1,134 @@
+"""Find early initialisation and hard-coded CUDA in source, without running it.
+
+examples:
+  dormant check
+  dormant check src --format concise
+  dormant check --diff
+  dormant check --fix
+"""
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import DormantError
+from ..lint.cache import Found
+from ..lint.project import check, library_path, search_path
+from ..lint.reading.discovery import discover
+from ..reports.paths import shorten
+from ..reports.words import plural
+from ..rules import source
+from ..rules.catalogue import PORTABILITY
+from ..rules.findings import Report
+from .options import Options, add_report_options, announce, names
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="default: the current folder")
+    parser.add_argument(
+        "--exclude",
+        metavar="PATTERN",
+        type=names,
+        action="extend",
+        help="skip these files and folders; patterns are as in .gitignore",
+    )
+    parser.add_argument(
+        "--python", metavar="PATH", help="the interpreter whose packages are the dependencies"
+    )
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
+    fixes = parser.add_argument_group("fixes")
+    fixes.add_argument("--fix", action="store_true", help="make the safe fixes")
+    fixes.add_argument("--diff", action="store_true", help="show the fixes, and change no file")
+    fixes.add_argument(
+        "--unsafe-fixes", action="store_true", help="include those that may change behaviour"
+    )
+    fixes.add_argument(
+        "--write-helper",
+        metavar="FILE",
+        type=Path,
+        help="write a torch-only module for fixes to use in dormant's place, and stop",
+    )
+    add_report_options(parser)
+
+
+class Check:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments = arguments
+        self.options = Options(arguments)
+        self.helper_module = self.options.settings.get("helper-module")
+        self.gaps = Report("")
+        root, paths = str(self.options.root), arguments.paths or ["."]
+        exclude = [*self.options.settings.get("exclude", ()), *(arguments.exclude or ())]
+        self.files = discover(paths, root, exclude, self.gaps)
+        if not self.files:
+            self.gaps.limits.append(f"there is no Python file to check in {', '.join(paths)}")
+        self.roots = search_path(root, paths, self.files, library_path(arguments.python))
+
+    def run(self) -> tuple[list[Found], Report]:
+        found, gaps = check(self.files, self.roots, not self.arguments.no_cache)
+        allowed = self.options.policy.allowed_packages
+        found = [one for one in found if one.culprit.lower() not in allowed]
+        if self.options.settings.get("cuda-only") and not self.arguments.select:
+            found = [one for one in found if one.finding.rule not in PORTABILITY]
+        return found, gaps
+
+    def fix(self, found: list[Found]) -> int:
+        """Make or show the fixes. Returns how many there are."""
+        from ..lint.fixing import session
+
+        kept = set(self.options.policy.kept(one.finding for one in found))
+        wanted = [one for one in found if one.finding in kept]
+        unsafe = self.arguments.unsafe_fixes
+        changes = list(session.changes(wanted, unsafe, self.helper_module, self.roots, self.gaps))
+        if self.arguments.diff:
+            diff = "".join(line for c in changes for line in c.diff(shorten(c.path)))
+            sys.stdout.buffer.write(diff.encode(errors="surrogateescape"))
+        else:
+            changes = session.write(changes, self.gaps)
+            source.forget()
+        count = sum(change.fixes for change in changes)
+        verb = "would make" if self.arguments.diff else "made"
+        announce(
+            f"{verb} {count} {'fix' if count == 1 else 'fixes'} in {plural(len(changes), 'file')}."
+        )
+        return count
+
+    def report(self, found: list[Found], gaps: Report) -> Report:
+        findings = [one.finding for one in found]
+        if self.helper_module:
+            findings = [
+                replace(f, help=f.help.replace("dormant.", f"{self.helper_module}."))
+                if f.rule in PORTABILITY
+                else f
+                for f in findings
+            ]
+        report = Report("", findings)
+        report.extend(self.gaps)
+        report.extend(gaps)
+        return report
+
+
+def _write_helper(path: Path) -> int:
+    from ..lint.fixing.helper import write_helper
+
+    name = write_helper(path)
+    announce(f'wrote {path}. For fixes to use it, set helper-module = "{name}" in [tool.dormant].')
+    return 0
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.write_helper:
+        return _write_helper(arguments.write_helper)
+    if arguments.diff and (arguments.output or arguments.write_baseline):
+        raise DormantError("--diff prints no report, so it takes no --output or --write-baseline")
+    job = Check(arguments)
+    found, gaps = job.run()
+    if arguments.diff:
+        count, problems = job.fix(found), job.report([], gaps).problems
+        for problem in problems:
+            announce(shorten(problem))
+        return 1 if count else 3 if problems else 0
+    if arguments.fix and job.fix(found):
+        found, gaps = job.run()
+    return job.options.deliver(job.report(found, gaps), sys.stdout)

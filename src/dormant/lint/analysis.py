@@ -1,0 +1,79 @@
+"""Summarises the checked files and all that they import, and applies the rules."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from ..rules.findings import Report
+from .cache import Entry, Found, Outcome
+from .events import Kind
+from .program import Program
+from .reading.stamps import Stamps, combine
+from .rules.imports import import_findings, some
+from .rules.order import order_findings
+from .summary import Summary, Task
+from .workers import Workers
+
+
+def _gather(
+    files: Sequence[str], known: Mapping[Task, Summary], workers: Workers
+) -> dict[Task, Summary]:
+    summaries: dict[Task, Summary] = {}
+    seen, wave = set(files), [Task(path, True) for path in files]
+    while wave:
+        new = dict(workers.summarise([task for task in wave if task not in known]))
+        summaries.update((task, known.get(task) or new[task]) for task in wave)
+        reached = {p for t in wave for p in (*summaries[t].parents, *summaries[t].imports)} - seen
+        seen |= reached
+        wave = [Task(path, False) for path in sorted(reached)]
+    return summaries
+
+
+def _gaps(program: Program) -> Report:
+    gaps, missing, unfollowed = Report(""), set(), set()
+    for path, summary in program.summaries.items():
+        if not program.is_checked(path):
+            gaps.limits += [f"in a dependency, {problem}" for problem in summary.problems]
+            continue
+        gaps.problems += summary.problems
+        for event in summary.events:
+            if event.kind is Kind.MISSING:
+                missing.add(event.subject)
+            elif event.kind is Kind.UNFOLLOWED:
+                unfollowed.add(f"not followed to its end: {event.statement}: {event.subject}")
+    if missing:
+        names = some(sorted(missing, key=str.lower), 12)
+        gaps.limits.append(f"not judged, because they are not installed: {names}")
+    gaps.limits += sorted(unfollowed)
+    return gaps
+
+
+def _portability(program: Program) -> Iterator[Found]:
+    summaries = [program.summaries[path] for path in program.checked]
+    has_own_method = any(summary.defines_cuda_method for summary in summaries)
+    for finding, fix in (hit for summary in summaries for hit in summary.hits):
+        if fix and fix.assumes_torch and has_own_method:
+            fix = fix._replace(is_safe=False)
+        if fix:
+            finding = replace(finding, fix="safe" if fix.is_safe else "unsafe")
+        yield Found(finding, fix)
+
+
+def analyse(
+    files: list[str], roots: Sequence[str], known: Mapping[Task, Summary], consulted: Stamps
+) -> Entry:
+    """`known` holds the summaries that are still right, and `consulted` what they rest on."""
+    with closing(Workers(roots)) as workers:
+        summaries = _gather(files, known, workers)
+    program = Program(files, {task.path: summary for task, summary in summaries.items()})
+    gaps = _gaps(program)
+    blamed = [*import_findings(program, gaps), *order_findings(program)]
+    found = [
+        *(Found(finding, None, culprit) for finding, culprit in blamed),
+        *_portability(program),
+    ]
+    found.sort(key=lambda one: one.finding.place[1:])
+    combine(workers.consulted, consulted)
+    stamps = {task.path: summary.stamp for task, summary in summaries.items()}
+    return Entry(files, Outcome(found, gaps), stamps, workers.consulted, pickle.dumps(summaries))

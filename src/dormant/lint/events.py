@@ -1,0 +1,80 @@
+"""What a module does when it runs, in order. Tracing writes events, and the rules read them."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..rules.findings import Frame, Stack
+
+
+class Kind(Enum):
+    """The comments say what an event's `subject` and `value` hold."""
+
+    IMPORT = auto()  # the module's file; DEFERRED under `dormant.defer_init()`
+    MISSING = auto()  # the name of a package that is not installed
+    UNFOLLOWED = auto()  # why a call was not followed
+    INIT = auto()  # the call; its effect, as in the call table
+    COUNT = auto()  # a call that asks about devices and leaves the driver asleep
+    FAIL = auto()  # a call that raises for want of a device
+    RAISE = auto()  # the class of the exception
+    SET = auto()  # an environment variable; its new value
+    KEEP = auto()  # the call whose answer is kept; the constant or cache that keeps it
+    REUSE = auto()  # ; the constant that is read
+    CLEAR = auto()  # ; the cache
+    START_METHOD = auto()  # ; the one that multiprocessing is to use
+    FORK = auto()  # the process or pool; its start method, or nothing for the default
+    CHILD_USE = auto()  # the call; the process or pool in which it is made
+    LAUNCH = auto()  # another program, which inherits the environment
+    # These two never leave the interpreter.
+    CALLBACK = auto()  # a decorator calls what it decorates
+    YIELD = auto()
+
+
+# Values of a variable, besides those that are spelled out.
+UNSET = "\0unset"
+COMPUTED = "\0computed"
+DEFERRED = "deferred"
+# Conditions, besides the name of an environment variable.
+AS_MAIN = "\0main"
+IN_CHILD = "\0child"
+
+Test = tuple[str, int, int]  # the module, line and column of a test whose outcome is unknown
+
+
+class Event(NamedTuple):
+    kind: Kind
+    subject: str = ""
+    value: str = ""
+    backend: str = ""
+    chain: Stack = ()
+    branches: tuple[tuple[Test, int], ...] = ()  # the arms that lead here
+    condition: str = ""  # it does not happen by default, but does under this
+
+    @property
+    def is_certain(self) -> bool:
+        return not self.branches and not self.condition
+
+    @property
+    def statement(self) -> Frame:
+        """The innermost statement that runs at import."""
+        found, in_statement = self.chain[0], False
+        for frame in self.chain:
+            in_statement = frame.function == "<module>" or (in_statement and frame.is_body)
+            found = frame if in_statement else found
+        return found
+
+    def after(self, outer: "Event") -> "Event":
+        """This event, as seen from the call or import `outer` that leads to it."""
+        return Event(
+            self.kind,
+            self.subject,
+            self.value,
+            self.backend,
+            outer.chain + self.chain,
+            outer.branches + self.branches,
+            self.condition or outer.condition,
+        )
+
+    def excludes(self, other: "Event") -> bool:
+        """Whether the two lie in different arms of one test."""
+        arms = dict(self.branches)
+        return any(arms.get(test, arm) != arm for test, arm in other.branches)

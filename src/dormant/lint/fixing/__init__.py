@@ -1,0 +1,1 @@
+"""Applies the edits that rules propose."""

@@ -1,0 +1,96 @@
+"""Adds the import that a file's fixes need."""
+
+import ast
+import re
+import sys
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ..reading.modules import names_bound_by
+from .edits import Edit
+
+OURS = "dormant"
+IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+class Plan(NamedTuple):
+    spellings: dict[str, str]  # for each helper, how the file is to call it
+    edits: list[Edit]
+
+
+def _bindings(tree: ast.Module, name: str) -> list[ast.AST]:
+    """Whatever gives the name a meaning, in any scope."""
+    return [
+        node
+        for node in ast.walk(tree)
+        if (isinstance(node, ast.Name) and node.id == name and not isinstance(node.ctx, ast.Load))
+        or (isinstance(node, ast.arg) and node.arg == name)
+        or (isinstance(node, IMPORTS) and name in names_bound_by(node))
+        or (not isinstance(node, ast.alias) and getattr(node, "name", None) == name)
+    ]
+
+
+def _provides(node: ast.AST, module: str, name: str) -> bool:
+    if isinstance(node, ast.Import):
+        return any(a.name.partition(".")[0] == name == module and not a.asname for a in node.names)
+    if not isinstance(node, ast.ImportFrom) or not node.module:
+        return False
+    is_same = node.module == module or (node.level > 0 and module.endswith(f".{node.module}"))
+    return is_same and any(alias.name == name and not alias.asname for alias in node.names)
+
+
+def _first_line(node: ast.stmt) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def _place(tree: ast.Module, lines: list[str], first_use: int, module: str) -> tuple[int, str]:
+    """The line to insert before, and a blank line if one is to follow."""
+    body = [node for node in tree.body if (node.end_lineno or 0) < first_use]
+    following = tree.body[len(body)]
+    start = next((i for i, node in enumerate(body) if isinstance(node, IMPORTS)), len(body))
+    block = []
+    for node in body[start:]:
+        if not isinstance(node, IMPORTS):
+            break
+        block.append(node)
+    if not block:
+        line = _first_line(tree.body[ast.get_docstring(tree) is not None])
+        # A comment stays with the statement under it, but the file's header stays at the top.
+        above = line
+        while above > 1 and lines[above - 2].startswith("#"):
+            above -= 1
+        return above if above > 1 else line, "\n"
+    if module == OURS:  # where isort would put it
+        for node in block:
+            name = node.names[0].name if isinstance(node, ast.Import) else node.module or ""
+            is_standard = name.partition(".")[0] in sys.stdlib_module_names
+            is_later = isinstance(node, ast.ImportFrom) or name.lower() > OURS
+            if is_later and not is_standard and not node.col_offset:
+                return node.lineno, ""
+    last = block[-1].end_lineno or 0
+    # `import torch; x = ...` leaves no room after the import.
+    return (block[-1].lineno if last >= _first_line(following) else last + 1), ""
+
+
+def plan(
+    tree: ast.Module, lines: list[str], first_use: int, helpers: Collection[str], module: str
+) -> Plan:
+    text = "\n".join(lines)
+    wanted = [OURS] if module == OURS else sorted(helpers)
+    early = [node for node in tree.body if (node.end_lineno or 0) < first_use]
+    names, missing = {}, []
+    for name in wanted:
+        bindings = _bindings(tree, name)
+        names[name] = name
+        if not all(_provides(node, module, name) for node in bindings):
+            while re.search(rf"\b{names[name]}\b", text):
+                names[name] = f"_{names[name]}"
+            missing.append(f"{name} as {names[name]}")
+        elif not any(node in early for node in bindings):
+            missing.append(name)
+    spellings = {h: f"{names[OURS]}.{h}" if module == OURS else names[h] for h in helpers}
+    if not missing or not helpers:
+        return Plan(spellings, [])
+    statement = "import" if module == OURS else f"from {module} import"
+    line, gap = _place(tree, lines, first_use, module)
+    return Plan(spellings, [Edit((line, 0), (line, 0), f"{statement} {', '.join(missing)}\n{gap}")])

@@ -1,0 +1,45 @@
+"""Chooses the fixes that the user has asked for, and makes them file by file."""
+
+from collections.abc import Iterator, Sequence
+
+from ...rules.findings import Report
+from ..cache import Found
+from ..reading.source import UnreadableError
+from .edits import Fix
+from .helper import find_helper
+from .imports import OURS
+from .rewrite import Change, change_for, helpers_of
+
+
+def changes(
+    found: Sequence[Found],
+    unsafe: bool,
+    helper_module: str | None,
+    roots: Sequence[str],
+    report: Report,
+) -> Iterator[Change]:
+    by_file: dict[str, list[Fix]] = {}
+    for finding, fix, _ in found:
+        if fix and (fix.is_safe or unsafe):
+            by_file.setdefault(finding.frame.path, []).append(fix)
+    if helper_module and by_file:
+        needed = helpers_of([fix for fixes in by_file.values() for fix in fixes])
+        by_file.pop(find_helper(helper_module, needed, roots), None)  # it would call itself
+    for path, fixes in by_file.items():
+        try:
+            yield change_for(path, fixes, helper_module or OURS)
+        except (UnreadableError, UnicodeError) as error:
+            report.problems.append(f"cannot fix {path}: {error}")
+
+
+def write(changes: Sequence[Change], report: Report) -> list[Change]:
+    """Returns those that were written."""
+    written = []
+    for change in changes:
+        try:
+            change.write()
+            written.append(change)
+        except (UnreadableError, OSError) as error:
+            reason = getattr(error, "strerror", None) or error
+            report.problems.append(f"cannot fix {change.path}: {reason}")
+    return written

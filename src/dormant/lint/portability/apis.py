@@ -1,0 +1,111 @@
+"""The rules cuda-only-api and unmapped-load."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator
+
+from ...rules.catalogue import CUDA_ONLY_API, UNMAPPED_LOAD
+from ..fixing.edits import ACCELERATOR_TYPE, Edit, Fix
+from .file import File, Hit, last_name, text_of
+from .guards import Guards
+from .hardcoded import CURRENT_DEVICE, is_used_as_device
+
+# The functions of torch.cuda that other accelerators have too, by what they do without CUDA.
+RAISING = {
+    *("synchronize", "set_device", "current_device", "device", "init", "ipc_collect"),
+    *("Stream", "Event", "stream", "current_stream", "default_stream", "set_stream"),
+    *("get_device_name", "get_device_properties", "mem_get_info", "memory_summary"),
+    *("get_rng_state", "reset_peak_memory_stats", "reset_max_memory_allocated"),
+    "set_per_process_memory_fraction",
+}
+IDLE = {
+    *("empty_cache", "memory_stats", "memory_allocated", "max_memory_allocated"),
+    *("memory_reserved", "max_memory_reserved", "get_rng_state_all", "set_rng_state"),
+}
+# Even torch.cpu has these, so a fix never names one that is missing.
+EVERYWHERE = {"synchronize", "set_device"}
+# It has these too, but with fewer arguments and methods.
+NEARLY_EVERYWHERE = {"Stream", "stream", "current_stream", "current_device"}
+
+DISTRIBUTED = re.compile(r"torch\.distributed|torch import distributed|LOCAL_RANK|DistributedData")
+TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
+
+
+def _is_index_of_a_device(call: ast.Call, file: File) -> bool:
+    """Whether hardcoded-device reports it, alone or with the "cuda" that it follows."""
+    parent = file.parents[call]
+    if isinstance(parent, ast.FormattedValue):
+        return text_of(getattr(file.parents[parent], "values", [None])[0]) == "cuda:"
+    first = parent.args[0] if isinstance(parent, ast.Call) and parent.args else None
+    return "cuda" in (last_name(parent), text_of(first)) or is_used_as_device(call, file)
+
+
+def _api_fix(call: ast.Call, function: str, file: File) -> Fix | None:
+    if function not in EVERYWHERE | NEARLY_EVERYWHERE or not file.torch_name:
+        return None
+    text = f"{file.torch_name}.get_device_module({ACCELERATOR_TYPE}).{function}"
+    return Fix((file.replace(call.func, text),), is_safe=function in EVERYWHERE)
+
+
+def cuda_only_apis(file: File, guards: Guards) -> Iterator[Hit]:
+    for node in file.nodes:
+        name = file.origin(node.func) if isinstance(node, ast.Call) else ""
+        function = name.rpartition(".")[2]
+        if not name.startswith("torch.cuda.") or function not in RAISING | IDLE:
+            continue
+        assert isinstance(node, ast.Call)
+        if (name == CURRENT_DEVICE and _is_index_of_a_device(node, file)) or guards.covers(node):
+            continue
+        help = f"Use torch.get_device_module(dormant.accelerator_type()).{function}()"
+        yield file.hit(
+            CUDA_ONLY_API,
+            node,
+            f"{name}() works only with CUDA",
+            "On any other machine it raises."
+            if function in RAISING
+            else "On any other accelerator it does nothing, and says nothing.",
+            help + ("." if function in EVERYWHERE else ", where that module has it."),
+            _api_fix(node, function, file),
+        )
+
+
+def _is_library_code(node: ast.AST, file: File) -> bool:
+    module = file.module
+    if TEST_FILE.fullmatch(os.path.basename(module.path)) or module.source.cells:
+        return False
+    if module.place.is_in_package and not module.name.endswith("__main__"):
+        tests = (parent.test for parent, _ in file.ancestry(node) if isinstance(parent, ast.If))
+        is_test = not {"test", "tests"}.isdisjoint(module.name.split("."))
+        return not is_test and not any("__main__" in ast.unparse(test) for test in tests)
+    # A lone file is a library if all that it does is define things.
+    acts = any(isinstance(n, ast.Expr) and isinstance(n.value, ast.Call) for n in module.body)
+    return not (file.runs_at_import(node) or acts or "__main__" in module.source.text)
+
+
+def unmapped_loads(file: File, guards: Guards) -> Iterator[Hit]:
+    for node in file.nodes:
+        if not isinstance(node, ast.Call) or file.origin(node.func) != "torch.load":
+            continue
+        is_mapped = len(node.args) > 1 or any(
+            k.arg in (None, "map_location") for k in node.keywords
+        )
+        arguments: list[ast.expr | ast.keyword] = [*node.args, *node.keywords]
+        if is_mapped or not arguments or isinstance(arguments[0], ast.Starred):
+            continue
+        if DISTRIBUTED.search(file.module.source.text):
+            breaks = "Every rank loads onto the GPU that saved the tensors, which fills up."
+        elif _is_library_code(node, file) and not guards.covers(node):
+            breaks = "Tensors that were saved from a GPU cannot be loaded on any other machine."
+        else:
+            continue
+        end = file.end(arguments[-1])
+        is_plain = re.fullmatch(r"[\s,]*\)", file.text(end, file.end(node)))
+        yield file.hit(
+            UNMAPPED_LOAD,
+            node,
+            "torch.load() has no map_location",
+            breaks,
+            'Pass map_location="cpu", and move the tensors to where they are needed.',
+            Fix((Edit(end, end, ', map_location="cpu"'),), is_safe=False) if is_plain else None,
+        )

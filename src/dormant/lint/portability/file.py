@@ -1,0 +1,190 @@
+"""The parts of a file that mention CUDA, with each node's parent and each name's origin."""
+
+import ast
+import bisect
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...rules.catalogue import Rule
+from ...rules.findings import Finding
+from ..fixing.edits import Edit, Fix, Position
+from ..reading.modules import Module
+from ..reading.outline import nested_statements
+from ..tracing.expressions import dotted
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, ast.Module)
+# Their bodies are compiled, and cannot call an ordinary function.
+COMPILERS = re.compile(r"(?:^|\.)(?:jit|script|script_method|export)$")
+TRACERS = re.compile(r"(?:^|[._])compile$")
+
+
+class Hit(NamedTuple):
+    finding: Finding
+    fix: Fix | None
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`c` for `c`, `a.b.c` and `a.b.c()`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return str(getattr(node, "attr", "") or getattr(node, "id", ""))
+
+
+def text_of(node: ast.AST | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def words_in(nodes: Iterable[ast.AST]) -> set[str]:
+    """The lower-case words of the names and the short strings under these nodes."""
+    parts = (part for node in nodes for part in ast.walk(node))
+    names = (last_name(part) or text_of(part) for part in parts)
+    return {word for name in names if " " not in name for word in split_words(name)}
+
+
+def split_words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*", name)]
+
+
+class File:
+    def __init__(self, module: Module, words: Sequence[str]) -> None:
+        self.module = module
+        self.tree = module.outline.tree
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.origins = {"torch": "torch"}
+        self._note_imports(nested_statements(self.tree.body))
+        renamed = (
+            n for n, origin in self.origins.items() if origin.endswith(("torch.load", "cuda"))
+        )
+        taken = (n for n, origin in self.origins.items() if origin.startswith("torch.cuda."))
+        self.nodes = self.around(*words, *renamed, *taken)
+        self._note_imports(self.nodes)
+
+    def _note_imports(self, nodes: Iterable[ast.AST]) -> None:
+        for node in nodes:
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    top = alias.name.partition(".")[0]
+                    self.origins[alias.asname or top] = alias.name if alias.asname else top
+            elif isinstance(node, ast.ImportFrom):
+                source = "." * node.level + (node.module or "")
+                self.origins.update({a.asname or a.name: f"{source}.{a.name}" for a in node.names})
+
+    def around(self, *words: str) -> list[ast.AST]:
+        """The nodes whose lines hold one of the words, outermost first."""
+        text, outline = self.module.source.text, self.module.outline
+        offsets = sorted(m.start() for word in words for m in re.finditer(re.escape(word), text))
+        lines, line, counted = [], 1, 0
+        for offset in offsets:
+            line += text.count("\n", counted, offset)
+            counted = offset
+            lines.append(line)
+        found: list[ast.AST] = [self.tree]
+        for node in found:
+            for child in ast.iter_child_nodes(node):
+                if isinstance(child, (ast.stmt, ast.expr)):
+                    first = min(n.lineno for n in (child, *getattr(child, "decorator_list", ())))
+                    index = bisect.bisect_left(lines, first)
+                    is_in_text = isinstance(node, (ast.JoinedStr, ast.FormattedValue))
+                    if not is_in_text and (
+                        index == len(lines) or lines[index] > outline.end_of(child)
+                    ):
+                        continue
+                self.parents[child] = node
+                if isinstance(child, ast.FunctionDef):
+                    child = outline.whole(child)
+                    self.parents[child] = node
+                found.append(child)
+        return found
+
+    def ancestry(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
+        """Each parent on the way to the top, with its child."""
+        while parent := self.parents.get(node):
+            yield parent, node
+            node = parent
+
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        """The function, class or module that evaluates it. A default belongs to the outer one."""
+        for parent, child in self.ancestry(node):
+            is_header = isinstance(child, ast.arguments) or (
+                isinstance(child, ast.expr) and not isinstance(parent, ast.Lambda)
+            )
+            if isinstance(parent, SCOPES) and not is_header:
+                return parent
+        return self.tree
+
+    def functions_around(self, node: ast.AST) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+        return [parent for parent, _ in self.ancestry(node) if isinstance(parent, FUNCTIONS)]
+
+    def runs_at_import(self, node: ast.AST) -> bool:
+        return isinstance(self.scope_of(node), (ast.ClassDef, ast.Module))
+
+    def origin(self, node: ast.AST | None) -> str:
+        """A dotted name with its import undone: `F.relu` is `torch.nn.functional.relu`."""
+        first, dot, rest = (dotted(node) if isinstance(node, ast.expr) else "").partition(".")
+        return self.origins[first] + dot + rest if first in self.origins else ""
+
+    def uses_of(self, target: ast.expr) -> list[ast.AST]:
+        """Where the variable or attribute that is assigned here is read."""
+        name, home = dotted(target), self.scope_of(target)
+        found = [n for n in self.around(last_name(target)) if isinstance(n, ast.expr)]
+        reads = [n for n in found if dotted(n) == name and type(getattr(n, "ctx", 0)) is ast.Load]
+        if isinstance(target, ast.Attribute):
+            return [*reads]
+        return [n for n in reads if any(parent is home for parent, _ in self.ancestry(n))]
+
+    @functools.cached_property
+    def imports_torch(self) -> bool:
+        return re.search(r"(?:import|from) torch\b", self.module.source.text) is not None
+
+    @functools.cached_property
+    def torch_name(self) -> str:
+        """What the whole file calls torch, or nothing."""
+        imports = (node for node in self.tree.body if isinstance(node, ast.Import))
+        aliases = (alias for node in imports for alias in node.names)
+        names = (a.asname or a.name.partition(".")[0] for a in aliases)
+        return next((name for name in names if self.origins[name] == "torch"), "")
+
+    def start(self, node: ast.expr | ast.keyword) -> Position:
+        return self._position(node.lineno, node.col_offset)
+
+    def end(self, node: ast.expr | ast.keyword) -> Position:
+        return self._position(node.end_lineno or 0, node.end_col_offset or 0)
+
+    def _position(self, line: int, offset: int) -> Position:
+        return line, len(self.module.lines[line - 1].encode()[:offset].decode(errors="ignore"))
+
+    def text(self, start: Position, end: Position) -> str:
+        lines = self.module.lines[start[0] - 1 : end[0]]
+        lines[-1] = lines[-1][: end[1]]
+        return "\n".join(lines)[start[1] :]
+
+    def spelling(self, node: ast.expr) -> str:
+        return self.text(self.start(node), self.end(node))
+
+    def replace(self, node: ast.expr, text: str) -> Edit:
+        return Edit(self.start(node), self.end(node), text)
+
+    def _usable(self, fix: Fix | None, node: ast.AST) -> Fix | None:
+        if fix is None or any("#" in self.text(edit.start, edit.end) for edit in fix.edits):
+            return None
+        ancestors = [parent for parent, _ in self.ancestry(node)]
+        if any(isinstance(parent, ast.FormattedValue) for parent in ancestors):
+            return None  # before Python 3.12, neither positions nor quotes can be relied on there
+        decorators = [d for parent in ancestors for d in getattr(parent, "decorator_list", ())]
+        names = [dotted(getattr(decorator, "func", decorator)) for decorator in decorators]
+        if any(map(COMPILERS.search, names)):
+            return None
+        return fix._replace(is_safe=False) if any(map(TRACERS.search, names)) else fix
+
+    def hit(
+        self, rule: Rule, node: ast.expr, message: str, breaks: str, help: str, fix: Fix | None
+    ) -> Hit:
+        callee = node.func if isinstance(node, ast.Call) else node
+        line = callee.end_lineno if isinstance(callee, ast.Attribute) else None
+        functions = self.functions_around(node)
+        name = functions[0].name if functions else "<module>"
+        frame = self.module.frame(line or node.lineno, name, not functions)
+        finding = Finding(rule.name, message, breaks, help, frame, (frame,), severity="warning")
+        return Hit(finding, self._usable(fix, node))

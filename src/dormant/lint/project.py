@@ -1,0 +1,62 @@
+"""Checks a list of files, doing again only what has changed since the last time."""
+
+import ast
+import os
+import sys
+from collections.abc import Sequence
+
+from ..errors import DormantError
+from .cache import Cache, Outcome
+from .reading.finder import Finder
+from .reading.stamps import changed
+
+
+def library_path(python: str | None) -> list[str]:
+    """Where an interpreter finds installed packages."""
+    if python is None:
+        return sys.path[
+            not getattr(sys.flags, "safe_path", False) :
+        ]  # less our own script's folder
+    import subprocess
+
+    code = "import sys; print(ascii(sys.path[1:]))"
+    try:
+        done = subprocess.run([python, "-c", code], capture_output=True, check=True, timeout=60)
+        return list(map(str, ast.literal_eval(done.stdout.splitlines()[-1].decode())))
+    except (OSError, subprocess.SubprocessError, ValueError, SyntaxError, IndexError) as error:
+        reason = getattr(error, "strerror", None) or "it did not answer as Python does"
+        raise DormantError(f"cannot use {python}: {reason}") from None
+
+
+def search_path(
+    root: str, paths: Sequence[str], files: Sequence[str], libraries: Sequence[str]
+) -> list[str]:
+    """Where absolute imports start from. What is checked comes before what is installed."""
+    finder = Finder()
+    given = [finder.root_of(os.path.abspath(path)) for path in paths if os.path.isdir(path)]
+    folders = dict.fromkeys(map(os.path.dirname, files))
+    tops = [folder for folder in folders if os.path.dirname(folder) not in folders]
+    packages = sorted({top for folder in tops if (top := finder.root_of(folder)) != folder})
+    # A package can lie in a namespace package, which has no __init__.py to mark it.
+    above = [os.path.dirname(folder) for folder in (*given, *packages)]
+    own = [*given, root, os.path.join(root, "src"), *packages]
+    folders = dict.fromkeys(map(os.path.abspath, [*own, *libraries, *above]))
+    return list(filter(os.path.isdir, folders))
+
+
+def check(files: list[str], roots: Sequence[str], use_cache: bool) -> Outcome:
+    cache = Cache(roots) if use_cache else None
+    entry = cache.load() if cache else None
+    if entry and changed(entry.consulted):
+        entry = None
+    edited = changed(entry.stamps) if entry else set()
+    if entry and not edited and entry.files == files:
+        return entry.outcome
+    from .analysis import analyse  # most of the linter, which a cached check does without
+
+    summaries = entry.summaries() if entry else {}
+    known = {task: summary for task, summary in summaries.items() if task.path not in edited}
+    entry = analyse(files, roots, known, entry.consulted if entry else {})
+    if cache:
+        cache.save(entry)
+    return entry.outcome

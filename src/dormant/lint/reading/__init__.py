@@ -1,0 +1,1 @@
+"""Files and modules: finding, decoding and parsing them."""

@@ -1,0 +1,142 @@
+"""Parsed modules, and the library that loads them on demand."""
+
+import ast
+import functools
+import os
+import re
+from collections.abc import Iterator
+
+from ...rules.findings import Frame
+from .finder import Finder
+from .notebook import read_notebook
+from .outline import Outline, nested_statements
+from .source import (
+    Source,
+    UnreadableError,
+    decode,
+    is_notebook,
+    read_bytes,
+    with_plain_line_ends,
+)
+from .stamps import stamp
+
+ANY_NAME = "*"
+GLOBAL_NAME = re.compile(r"\n(?:class |def )?(\w+)")
+
+
+def read(path: str) -> Source:
+    data = read_bytes(path)
+    if is_notebook(path):
+        return read_notebook(path, data)
+    return Source(path, with_plain_line_ends(decode(data)[0]))
+
+
+def _targets(node: ast.expr | None) -> Iterator[str]:
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif isinstance(node, (ast.Tuple, ast.List)):
+        for element in node.elts:
+            yield from _targets(element)
+
+
+def names_bound_by(node: ast.stmt) -> list[str]:
+    """Not counting the statements inside it."""
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return [node.name]
+        case ast.Import() | ast.ImportFrom():
+            return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
+        case ast.Assign():
+            return [name for target in node.targets for name in _targets(target)]
+        case ast.AnnAssign() | ast.AugAssign() | ast.For():
+            return list(_targets(node.target))
+        case ast.With():
+            return [name for item in node.items for name in _targets(item.optional_vars)]
+    return []
+
+
+def is_type_checking(test: ast.expr) -> bool:
+    return (getattr(test, "id", None) or getattr(test, "attr", None)) == "TYPE_CHECKING"
+
+
+class Module:
+    def __init__(self, source: Source, finder: Finder, tree: ast.Module | None = None) -> None:
+        self.source = source
+        self.path = source.path
+        self.place = finder.place(source.path)
+        self.name = self.place.name
+        self.package = self.name.partition(".")[0]
+        self.outline = Outline(source.text, tree)
+        self.body = self.outline.tree.body
+        self.generators: dict[ast.AST, bool] = {}  # of the functions that have been looked at
+
+    def frame(self, line: int, function: str, is_body: bool) -> Frame:
+        cell, line = self.source.locate(line)
+        return Frame(self.path, line, function, self.name, is_body, cell)
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        return self.source.text.split("\n")
+
+    @functools.cached_property
+    def binders(self) -> dict[str, list[ast.stmt]]:
+        """For each global name, the top-level statements that may bind it."""
+        binders: dict[str, list[ast.stmt]] = {}
+        for top in self.body:
+            for name in {n for node in nested_statements([top]) for n in names_bound_by(node)}:
+                binders.setdefault(name, []).append(top)
+        return binders
+
+    @functools.cached_property
+    def promised(self) -> list[ast.ImportFrom]:
+        """The imports under `if TYPE_CHECKING:`, by which a lazy package declares its names."""
+        blocks = (n for n in self.body if isinstance(n, ast.If) and is_type_checking(n.test))
+        statements = (node for block in blocks for node in nested_statements(block.body))
+        return [node for node in statements if isinstance(node, ast.ImportFrom)]
+
+    @functools.cached_property
+    def is_lazy(self) -> bool:
+        """Whether it may make up attributes when they are asked for."""
+        return "__getattr__" in self.binders or "sys.modules[__name__]" in self.source.text
+
+    @functools.cached_property
+    def defers_annotations(self) -> bool:
+        futures = (n for n in self.body[:5] if getattr(n, "module", "") == "__future__")
+        return any("annotations" in names_bound_by(node) for node in futures)
+
+
+class Library:
+    """The modules that a trace looks into. Each file and folder that it reads is stamped."""
+
+    def __init__(self, finder: Finder) -> None:
+        self.finder = finder
+        self._modules: dict[str, Module | None] = {}
+        self._words: dict[str, frozenset[str]] = {}
+
+    def load(self, path: str) -> Module | None:
+        """None if it cannot be read, which is reported where the module is itself traced."""
+        if path not in self._modules:
+            self.finder.stamps[path] = stamp(path)
+            try:
+                self._modules[path] = Module(read(path), self.finder)
+            except UnreadableError:
+                self._modules[path] = None
+        return self._modules[path]
+
+    def defines(self, path: str, name: str) -> bool:
+        """Whether a line of a module starts by binding the name. The module is not parsed."""
+        if path not in self._words:
+            self.finder.stamps[path] = stamp(path)
+            try:
+                self._words[path] = frozenset(GLOBAL_NAME.findall(f"\n{read(path).text}"))
+            except UnreadableError:
+                self._words[path] = frozenset()
+        return name in self._words[path]
+
+    def promises(self, module: Module) -> list[ast.ImportFrom]:
+        """What a lazy package will import, from its own text or from the stub beside it."""
+        folder, name = os.path.split(module.path)
+        if module.promised or f"{name}i" not in self.finder.names_in(folder):
+            return module.promised
+        stub = self.load(f"{module.path}i")
+        return [node for node in stub.body if isinstance(node, ast.ImportFrom)] if stub else []

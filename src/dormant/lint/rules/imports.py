@@ -1,0 +1,150 @@
+"""The rules import-init and import-needs-device."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...calls import FORK_FLAG, RUNTIMES
+from ...hardware.vendors import BUILT_IN
+from ...rules.catalogue import IMPORT_INIT, IMPORT_NEEDS_DEVICE
+from ...rules.findings import Finding, Frame, Related, Report
+from ..events import AS_MAIN, Event, Kind
+from ..program import Program, switched
+
+
+def driver_of(event: Event) -> str:
+    package = event.subject.partition(".")[0]
+    return RUNTIMES.get(package) or f"the {event.backend.upper()} driver"
+
+
+def _import_init(event: Event, frame: Frame) -> Finding:
+    variable = next(vendor.variables[0] for vendor in BUILT_IN if vendor.kind == event.backend)
+    help = "Move this into a function that runs when the answer is first needed."
+    if event.subject.startswith("import "):
+        help = "Move this import into the function that needs it."
+    elif event.subject.endswith("cuda.is_available()"):
+        help += (
+            " To test for a GPU without starting the driver, use torch.cuda.device_count() > 0 or"
+            " dormant.is_available()."
+        )
+    elif event.subject.startswith("jax.numpy."):
+        help += " A constant can be a NumPy array."
+    unless = f", depending on {event.condition}" if event.condition else ""
+    return Finding(
+        IMPORT_INIT.name,
+        f"{event.subject} starts {driver_of(event)} at import{unless}",
+        f"After this import, changes to {variable} are ignored, "
+        "and forked children cannot use the device.",
+        help,
+        frame,
+        event.chain,
+        severity="warning" if event.condition else "error",
+    )
+
+
+def _needs_device(event: Event, frame: Frame) -> Finding:
+    cause = f"{event.subject} is raised" if event.kind is Kind.RAISE else f"{event.subject} fails"
+    return Finding(
+        IMPORT_NEEDS_DEVICE.name,
+        f"{cause} at import where there is no accelerator",
+        "The module cannot be imported on a laptop, in CI or on a login node.",
+        "Move this into a function that runs when the device is needed, behind a test that there "
+        "is one.",
+        frame,
+        event.chain,
+    )
+
+
+def _finding(event: Event) -> Finding | None:
+    if event.kind is Kind.INIT and event.value != FORK_FLAG and event.condition != AS_MAIN:
+        return _import_init(event, event.statement)
+    if event.kind in (Kind.FAIL, Kind.RAISE) and event.is_certain:
+        return _needs_device(event, event.statement)
+    return None
+
+
+def _at_the_import(finding: Finding, statement: Frame) -> Finding:
+    """For a culprit outside the checked files, the line to change is the import of it."""
+    culprit = finding.frame
+    help = "Move this import into the function that needs it"
+    if finding.rule == IMPORT_INIT.name:
+        help += ", or make it under `with dormant.defer_init():`"
+    return replace(
+        finding,
+        message=f"this imports {culprit.module}, where {finding.message}",
+        help=f"{help}. `--allow-package {culprit.package}` accepts what that package does.",
+        frame=statement,
+        related=(Related(culprit, "the statement that is to blame"),),
+    )
+
+
+def _variables_before(path: str, program: Program) -> dict[str, str]:
+    """Those that its packages have set by the time that a module starts to run."""
+    variables: dict[str, str] = {}
+    for event in program.history(path) if program.switching else ():
+        if any(frame.path == path and frame.function == "<module>" for frame in event.chain):
+            break
+        if event.kind is Kind.SET and not event.condition:
+            variables[event.subject] = event.value
+    return variables
+
+
+def _events_of(path: str, program: Program) -> Iterator[Event]:
+    """Its own, and those of the modules outside the checked files that each import leads to."""
+    summary = program.summaries[path]
+    loaded: set[str] = set()
+    statement = None
+    for event in (*summary.events, *summary.failures):
+        if event.kind is not Kind.IMPORT:
+            yield event
+            continue
+        if event.statement != statement:  # it is reported even if an earlier one got there first
+            loaded, statement = set(summary.parents), event.statement
+        if not program.is_checked(event.subject):
+            yield from program.unfold([event], loaded, passing_over=program.is_checked)
+        elif event.subject in program.switching:
+            inside = program.unfold([event], {path, *summary.parents})
+            yield from (inner for inner in inside if inner.kind is Kind.SET)
+
+
+def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding, str]]:
+    """Each finding, with the package that is to blame for it."""
+    suspects = program.leading_to(program.doing(Kind.INIT, Kind.COUNT))
+    scripts = []
+    for path in filter(suspects.__contains__, program.checked):
+        events = list(_events_of(path, program))
+        if not any(map(_finding, events)):
+            continue
+        if program.is_script(path):
+            scripts.append(path)
+            continue
+        seen = set()
+        for event in switched(iter(events), _variables_before(path, program)):
+            finding = _finding(event)
+            if finding is None:
+                continue
+            culprit = finding.frame
+            if culprit.path != path:
+                if event.condition:
+                    continue  # a dependency's own option, which is off
+                own = event._replace(chain=event.chain[: _length_inside(event)])
+                finding = _at_the_import(finding, own.statement)
+            if (key := (finding.place, culprit, event.chain[-1], finding.severity)) not in seen:
+                seen.add(key)
+                yield finding, culprit.package
+    if scripts:
+        report.limits.append(
+            f"taken for {'a script' if len(scripts) == 1 else 'scripts'}, which may start the "
+            f"driver at the top level, as nothing imports {'it' if len(scripts) == 1 else 'them'}: "
+            + some(scripts)
+        )
+
+
+def _length_inside(event: Event) -> int:
+    """How many frames the chain has before the first import."""
+    starts = (i for i, frame in enumerate(event.chain) if i and frame.function == "<module>")
+    return next(starts, len(event.chain))
+
+
+def some(names: list[str], most: int = 8) -> str:
+    rest = f", and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

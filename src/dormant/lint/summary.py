@@ -1,0 +1,144 @@
+"""All that the rules need to know of one file. It is what workers send back, and what is cached."""
+
+import ast
+import gc
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .events import Event, Kind
+from .portability import hits_in
+from .portability.file import Hit
+from .reading import screen
+from .reading.finder import Finder, Place
+from .reading.modules import Library, Module, read
+from .reading.source import TOO_DEEP, Source, UnreadableError, parse
+from .reading.stamps import Stamp, Stamps, stamp
+from .tracing.expressions import truth
+from .tracing.interpreter import Interpreter
+
+RECURSION_LIMIT = 6000
+# Only these can make the order of what a script does matter.
+ORDER_WORDS = ("VISIBLE_", "visible_devices", "fork", "multiprocess", "ProcessPool")
+# Python's parser refuses some mixes of tabs, and some long lines, that the screen lets by.
+LONG_LINE = 2000
+
+
+class Task(NamedTuple):
+    path: str
+    is_checked: bool  # and not only imported by a file that is
+
+
+class Summary(NamedTuple):
+    stamp: Stamp
+    place: Place
+    parents: Sequence[str] = ()  # the packages that are imported before it
+    imports: Sequence[str] = ()
+    events: Sequence[Event] = ()  # on a machine with GPUs
+    failures: Sequence[Event] = ()  # on a machine with none
+    hits: Sequence[Hit] = ()
+    problems: Sequence[str] = ()
+    defines_cuda_method: bool = False
+
+
+def _has_long_line(text: str) -> bool:
+    """True for any line of twice the length, which is quick to find out."""
+    starts = range(0, len(text) - LONG_LINE, LONG_LINE)
+    return any(text.find("\n", start, start + LONG_LINE) < 0 for start in starts)
+
+
+class Summariser:
+    """One for each process. What it learns of shared modules serves all of its files."""
+
+    def __init__(self, roots: Sequence[str]) -> None:
+        self.finder = Finder(roots)
+        self.library = Library(self.finder)
+        self._interpreters: dict[tuple[bool, bool], Interpreter] = {}
+        self._reported = 0
+
+    def summarise_all(self, tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
+        """Also gives the stamps of the other files and the folders that were newly consulted."""
+        stamps = [stamp(task.path) for task in tasks]
+        doubtful = screen.doubtful([task.path for task in tasks if task.is_checked])
+        limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+        sys.setrecursionlimit(RECURSION_LIMIT)
+        gc.set_threshold(100_000, 5, 1000)  # syntax trees hold no cycles, and are many
+        try:
+            summaries = [
+                self._summarise(task, before, task.path in doubtful)
+                for task, before in zip(tasks, stamps, strict=True)
+            ]
+        finally:
+            sys.setrecursionlimit(limit)
+            gc.set_threshold(*thresholds)
+        consulted = dict([*self.finder.stamps.items()][self._reported :])
+        self._reported += len(consulted)
+        return summaries, consulted
+
+    def _summarise(self, task: Task, before: Stamp, is_doubtful: bool) -> Summary:
+        empty = Summary(before, self.finder.place(task.path), self.finder.parents(task.path))
+        source = Source(task.path, "")
+        try:
+            source = read(task.path)
+            is_doubtful |= task.is_checked and ("\t" in source.text or _has_long_line(source.text))
+            module = Module(source, self.finder, parse(source.text) if is_doubtful else None)
+            return self._fill(empty, module, task.is_checked)
+        except UnreadableError as error:
+            where = f"{task.path}:{error.line}" if error.line and not source.cells else task.path
+            return empty._replace(problems=[f"cannot check {where}: {error}"])
+        except RecursionError:
+            return empty._replace(problems=[f"cannot check {task.path}: {TOO_DEEP}"])
+
+    def _interpreter(self, has_gpu: bool, is_checked: bool) -> Interpreter:
+        if (has_gpu, is_checked) not in self._interpreters:
+            self._interpreters[has_gpu, is_checked] = Interpreter(self.library, has_gpu, is_checked)
+        return self._interpreters[has_gpu, is_checked]
+
+    def _fill(self, summary: Summary, module: Module, is_checked: bool) -> Summary:
+        text = module.source.text
+        is_script = not module.place.is_in_package or (
+            "__main__" in text and any(word in text for word in ORDER_WORDS)
+        )
+        events = self._interpreter(True, is_checked).trace(module, is_checked and is_script)
+        failures = []
+        if any(event.kind in (Kind.INIT, Kind.COUNT) for event in events):
+            # What is raised on both machines has nothing to do with the device.
+            anyway = {event.chain for event in events if event.kind is Kind.RAISE}
+            failures = [
+                event
+                for event in self._interpreter(False, is_checked).trace(module, False)
+                if event.kind in (Kind.FAIL, Kind.RAISE)
+                and event.is_certain
+                and event.chain not in anyway
+            ]
+        events = _without_repeated_imports(events, {*summary.parents, module.path})
+        return summary._replace(
+            imports=[event.subject for event in events if event.kind is Kind.IMPORT],
+            events=events,
+            failures=failures,
+            hits=hits_in(module, lambda test: self._tells(test, module)) if is_checked else (),
+            problems=module.source.problems,
+            defines_cuda_method="def cuda(" in text,
+        )
+
+    def _tells(self, test: ast.expr, module: Module) -> bool | None:
+        """The outcome of a test that only a machine with CUDA can have."""
+        answers = []
+        for has_gpu in (True, False):
+            known = truth(self._interpreter(has_gpu, True).ask(test, module))
+            answers.append(known.value if known else None)
+        with_gpu, without = answers
+        return None if without is None or with_gpu == without else not without
+
+
+def _without_repeated_imports(events: Sequence[Event], loaded: set[str]) -> list[Event]:
+    kept, seen = [], set()
+    for event in events:
+        if event.kind is Kind.IMPORT:
+            key = event.subject, event.statement, event.condition
+            if event.subject in loaded or key in seen:
+                continue
+            seen.add(key)
+        if event.kind is not Kind.RAISE:
+            kept.append(event)
+    return kept

@@ -1,0 +1,45 @@
+"""The environment variables that bear on the driver."""
+
+from collections.abc import Iterable
+
+from ...calls import NVML_SWITCH
+from ...calls.jax import PLATFORMS
+from ...calls.torch import SWITCHED_CALLS
+from ...hardware.vendors import BUILT_IN
+from ..events import COMPUTED, UNSET, Event, Kind
+from .values import Const, Value, texts
+
+# For each backend, the variables that choose its devices.
+VISIBILITY = {
+    vendor.kind: {name for v in BUILT_IN if v.kind == vendor.kind for name in v.variables}
+    for vendor in BUILT_IN
+}
+# With the variable at this value, the calls that start like this leave the driver asleep.
+SWITCHES = {
+    NVML_SWITCH: ("1", SWITCHED_CALLS),
+    "NUMBA_DISABLE_CUDA": ("1", ("numba.",)),
+    PLATFORMS: ("cpu", ("jax.",)),
+}
+WATCHED = frozenset(SWITCHES).union(*VISIBILITY.values())
+
+
+def writes(pairs: Iterable[tuple[Value, Value]]) -> list[Event]:
+    return [
+        Event(Kind.SET, name, _spelled(name, value))
+        for key, value in pairs
+        for name in texts(key)
+        if name in WATCHED
+    ]
+
+
+def _spelled(name: str, value: Value) -> str:
+    if isinstance(value, Const) and value.unless == name:  # what the variable held before
+        return UNSET
+    return str(value.value) if isinstance(value, Const) and not value.unless else COMPUTED
+
+
+def is_switched_off(call: str, variables: dict[str, str]) -> bool:
+    return any(
+        variables.get(name) == value and call.startswith(calls)
+        for name, (value, calls) in SWITCHES.items()
+    )

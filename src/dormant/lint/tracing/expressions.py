@@ -1,0 +1,379 @@
+"""Evaluates expressions."""
+
+import ast
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from ...rules.findings import Stack
+from ..events import AS_MAIN, Event, Kind, Test
+from . import frameworks
+from .scope import Scope
+from .values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    External,
+    Function,
+    Imported,
+    Instance,
+    Items,
+    Partial,
+    Pending,
+    Table,
+    Value,
+    Wrapped,
+    assuming,
+    compute,
+    constant,
+    either,
+    options,
+    texts,
+)
+
+OPERATORS: dict[type, Callable[[Any, Any], object]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.eq,
+    ast.In: lambda item, text: item in text,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+}
+NEGATIONS: dict[type, type] = {ast.IsNot: ast.Is, ast.NotIn: ast.In}
+NEVER_NONE = (Function, Class, Instance, Imported, Items, Table, Partial, Wrapped)
+ENVIRON = External("os.environ")
+
+
+def truth(value: Value) -> Const | None:
+    """Its truth as a constant, or None if that is unknown."""
+    match value:
+        case Const():
+            return Const(bool(value.value), value.unless)
+        case Choice():
+            truths = list(map(truth, value.options))
+            return truths[0] if len({t and t.value for t in truths}) == 1 else None
+        case Items(contents, is_complete) | Table(contents, is_complete):
+            return Const(bool(contents)) if is_complete else None
+        case External(name):
+            return TRUE if frameworks.is_function(name) else None
+    return TRUE if isinstance(value, (Function, Class, Imported, Partial, Wrapped)) else None
+
+
+def negation(value: Value) -> Value:
+    return compute(operator.not_, truth(value) or UNKNOWN)
+
+
+def operate(kind: type, left: Value, right: Value) -> Value:
+    if kind in NEGATIONS:
+        return negation(operate(NEGATIONS[kind], left, right))
+    if isinstance(left, Choice):
+        return either(operate(kind, option, right) for option in left.options)
+    if kind is ast.Is and right == NONE and isinstance(left, NEVER_NONE):
+        return FALSE
+    if kind is ast.In and right == ENVIRON:
+        return either(Const(False, name) for name in texts(left))
+    if kind is ast.In and isinstance(right, (Items, Table)):
+        return _membership(left, right)
+    if kind is ast.Add and isinstance(left, Items) and isinstance(right, Items):
+        return Items((left.values + right.values)[:1000], False)
+    return compute(OPERATORS[kind], left, right) if kind in OPERATORS else UNKNOWN
+
+
+def _membership(item: Value, container: Items | Table) -> Value:
+    if not isinstance(item, Const):
+        return UNKNOWN
+    keys = container.values if isinstance(container, Items) else [k for k, _ in container.pairs]
+    known = [key.value for key in keys if isinstance(key, Const)]
+    if item.value in known or (container.is_complete and len(known) == len(keys)):
+        return Const(item.value in known, item.unless)
+    return UNKNOWN
+
+
+def dotted(node: ast.expr) -> str:
+    """`a.b.c` as it is written. Empty for any other expression."""
+    if isinstance(node, ast.Attribute):
+        return f"{owner}.{node.attr}" if (owner := dotted(node.value)) else ""
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def test_at(node: ast.expr | ast.stmt, scope: Scope) -> Test:
+    return scope.module.name, node.lineno, node.col_offset
+
+
+class Expressions(ABC):
+    def __init__(self) -> None:
+        self._handlers: dict[type, Callable[[Any, Scope], Any]] = {
+            getattr(ast, name[4:]): getattr(self, name)
+            for name in dir(self)
+            if name.startswith("_on_") and hasattr(ast, name[4:])
+        }
+
+    @abstractmethod
+    def lookup(self, name: str, scope: Scope, line: int) -> Value: ...
+
+    @abstractmethod
+    def attribute(self, owner: Value, name: str, scope: Scope, line: int) -> Value: ...
+
+    @abstractmethod
+    def call(self, callee: Value, arguments: Arguments, scope: Scope, line: int) -> Value: ...
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Value, scope: Scope) -> None: ...
+
+    def evaluate(self, node: ast.expr, scope: Scope) -> Value:
+        value: Value = self._handlers.get(type(node), self._parts)(node, scope)
+        return value
+
+    def quietly(self, node: ast.expr, scope: Scope) -> Value:
+        """Its value, for an expression whose events have been counted already."""
+        mark = len(scope.events)
+        value = self.evaluate(node, scope)
+        scope.take(mark)
+        return value
+
+    def item_of(self, iterable: Value, scope: Scope, line: int) -> Value | None:
+        """Run through an iterable. None if it is known to be empty."""
+        match iterable:
+            case Pending():
+                mark = len(scope.events)
+                item = iterable.run(scope, line)
+                scope.keep(mark, lambda event: event.kind is not Kind.YIELD)
+                return item
+            case Items((), True):
+                return None
+            case Items(values, is_complete):
+                return either(values if is_complete else (*values, UNKNOWN))
+            case Table(pairs):
+                return either([*(key for key, _ in pairs), UNKNOWN])
+        return UNKNOWN
+
+    def condition(self, node: ast.expr, scope: Scope) -> Const | None:
+        return truth(self.evaluate(node, scope))
+
+    def aside(self, mark: int, condition: str, scope: Scope) -> None:
+        """The events since `mark` do not happen by default."""
+        events = scope.take(mark)
+        if condition == AS_MAIN:  # one condition is kept, and no other may hide this one
+            events = [event for event in events if event.condition in ("", AS_MAIN)]
+        scope.events += [e._replace(condition=e.condition or condition) for e in events]
+
+    def _parts(self, node: ast.AST, scope: Scope) -> Value:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.expr):
+                self.evaluate(child, scope)
+        return UNKNOWN
+
+    def _on_Constant(self, node: ast.Constant, scope: Scope) -> Value:
+        return constant(node.value)
+
+    def _on_Name(self, node: ast.Name, scope: Scope) -> Value:
+        return self.lookup(node.id, scope, node.lineno)
+
+    def _on_Attribute(self, node: ast.Attribute, scope: Scope) -> Value:
+        if type(node.value) is ast.Name and (path := f"{node.value.id}.{node.attr}") in scope.names:
+            return scope.names[path]
+        owner = self.evaluate(node.value, scope)
+        return self.attribute(owner, node.attr, scope, node.end_lineno or node.lineno)
+
+    def _on_Call(self, node: ast.Call, scope: Scope) -> Value:
+        callee = self.evaluate(node.func, scope)
+        positional: list[Value] = []
+        keywords: list[tuple[str, Value]] = []
+        is_complete = True
+        for argument in node.args:
+            value = self.evaluate(argument, scope)
+            if not isinstance(argument, ast.Starred):
+                positional += [value] * is_complete
+            elif isinstance(value, Items) and value.is_complete:
+                positional += value.values * is_complete
+            else:
+                is_complete = False
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value, scope)
+            if keyword.arg:
+                keywords.append((keyword.arg, value))
+            elif isinstance(value, Table):
+                keywords += [(name, item) for key, item in value.pairs for name in texts(key)]
+                is_complete = is_complete and value.is_complete
+            else:
+                is_complete = False
+        # In a chain of methods, Python gives each call the line of its name.
+        line = node.func.end_lineno if isinstance(node.func, ast.Attribute) else None
+        arguments = Arguments(tuple(positional), tuple(keywords), is_complete)
+        return self.call(callee, arguments, scope, line or node.lineno)
+
+    def _on_Starred(self, node: ast.Starred, scope: Scope) -> Value:
+        value = self.evaluate(node.value, scope)
+        self.item_of(value, scope, node.lineno)
+        return value if isinstance(value, Items) else UNKNOWN
+
+    def _on_Tuple(self, node: ast.Tuple | ast.List | ast.Set, scope: Scope) -> Value:
+        values = tuple([self.evaluate(element, scope) for element in node.elts])
+        if ast.Starred in map(type, node.elts):
+            return UNKNOWN
+        # An empty list is there to be filled, but one that is written out seldom is.
+        return Items(values, bool(values) or isinstance(node, ast.Tuple))
+
+    _on_List = _on_Set = _on_Tuple
+
+    def _on_Dict(self, node: ast.Dict, scope: Scope) -> Value:
+        pairs = [
+            (self.evaluate(key, scope) if key else UNKNOWN, self.evaluate(value, scope))
+            for key, value in zip(node.keys, node.values, strict=True)
+        ]
+        return Table(tuple(pairs), False)
+
+    def _on_Subscript(self, node: ast.Subscript, scope: Scope) -> Value:
+        owner, key = self.evaluate(node.value, scope), self.evaluate(node.slice, scope)
+        match owner, key:
+            case Table(), _:
+                return either(map(owner.get, options(key)))
+            case Items(values), Const(int(index)) if -len(values) <= index < len(values):
+                return values[index]
+            case Class(), _:  # Base[T]
+                return owner
+        return UNKNOWN
+
+    def _on_JoinedStr(self, node: ast.JoinedStr, scope: Scope) -> Value:
+        text: Value = Const("")
+        for part in node.values:
+            value = self.evaluate(
+                part.value if isinstance(part, ast.FormattedValue) else part, scope
+            )
+            if not isinstance(value, Const) and texts(text) == ["cuda:"]:
+                value = Const("0")  # which device is of no account
+            text = compute(lambda start, end: f"{start}{end}", text, value)
+        return text
+
+    def _on_UnaryOp(self, node: ast.UnaryOp, scope: Scope) -> Value:
+        operand = self.evaluate(node.operand, scope)
+        if isinstance(node.op, ast.Not):
+            return negation(operand)
+        return compute(operator.neg, operand) if isinstance(node.op, ast.USub) else UNKNOWN
+
+    def _on_BinOp(self, node: ast.BinOp, scope: Scope) -> Value:
+        left, right = self.evaluate(node.left, scope), self.evaluate(node.right, scope)
+        if any(text.startswith("cuda:") for text in texts(left)):
+            return Const("cuda:0")
+        return operate(type(node.op), left, right)
+
+    def _on_Compare(self, node: ast.Compare, scope: Scope) -> Value:
+        left, *others = (self.evaluate(n, scope) for n in (node.left, *node.comparators))
+        if len(others) > 1:
+            return UNKNOWN
+        result = operate(type(node.ops[0]), left, others[0])
+        if "__name__" in map(dotted, (node.left, *node.comparators)):
+            return assuming(result, AS_MAIN)
+        return result
+
+    def _on_BoolOp(self, node: ast.BoolOp, scope: Scope) -> Value:
+        return self._first_of(node.values, isinstance(node.op, ast.Or), scope)
+
+    def _first_of(self, nodes: list[ast.expr], wanted: bool, scope: Scope) -> Value:
+        """The first operand whose truth is `wanted`, or else the last."""
+        value = self.evaluate(nodes[0], scope)
+        known, mark = truth(value), len(scope.events)
+        if len(nodes) == 1 or known == Const(wanted):
+            return value
+        rest = self._first_of(nodes[1:], wanted, scope)
+        if known is None:
+            scope.doubt(mark, test_at(nodes[0], scope))
+            # `unknown and False` is false either way.
+            last = truth(rest)
+            return rest if last and last.value == wanted else either([value, rest, UNKNOWN])
+        if known.value != wanted:
+            return rest if truth(rest) == Const(wanted) else assuming(rest, known.unless)
+        self.aside(mark, known.unless, scope)
+        return rest if truth(rest) == Const(wanted) else value
+
+    def _on_IfExp(self, node: ast.IfExp, scope: Scope) -> Value:
+        known = self.condition(node.test, scope)
+        if known is None:
+            values = []
+            for arm, branch in enumerate((node.body, node.orelse)):
+                mark = len(scope.events)
+                values.append(self.evaluate(branch, scope))
+                scope.doubt(mark, test_at(node, scope), arm)
+            return either(values)
+        taken, other = (node.body, node.orelse) if known.value else (node.orelse, node.body)
+        if known.unless:
+            mark = len(scope.events)
+            self.evaluate(other, scope)
+            self.aside(mark, known.unless, scope)
+        return assuming(self.evaluate(taken, scope), known.unless)
+
+    def _on_NamedExpr(self, node: ast.NamedExpr, scope: Scope) -> Value:
+        value = scope.names[node.target.id] = self.evaluate(node.value, scope)
+        return value
+
+    def _on_Await(self, node: ast.Await, scope: Scope) -> Value:
+        self.item_of(self.evaluate(node.value, scope), scope, node.lineno)
+        return UNKNOWN
+
+    def _on_Yield(self, node: ast.Yield, scope: Scope) -> Value:
+        scope.yields.append(self.evaluate(node.value, scope) if node.value else NONE)
+        scope.emit(node.lineno, Kind.YIELD)
+        return UNKNOWN
+
+    def _on_YieldFrom(self, node: ast.YieldFrom, scope: Scope) -> Value:
+        item = self.item_of(self.evaluate(node.value, scope), scope, node.lineno)
+        scope.yields.append(item or UNKNOWN)
+        return UNKNOWN
+
+    def _on_Lambda(self, node: ast.Lambda, scope: Scope) -> Value:
+        for default in filter(None, [*node.args.defaults, *node.args.kw_defaults]):
+            self.evaluate(default, scope)
+        return Function(node, scope)
+
+    def _on_GeneratorExp(self, node: ast.GeneratorExp, scope: Scope) -> Value:
+        first = self.evaluate(node.generators[0].iter, scope)  # this much is not put off
+
+        def run(consumer: Scope, line: int) -> Value:
+            item, events = self._comprehend(node, first, scope)
+            if consumer is scope:
+                scope.events += events
+            else:
+                consumer.absorb(line, [e._replace(chain=_as_function(e.chain)) for e in events])
+            return item
+
+        return Pending(run)
+
+    def _on_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp, scope: Scope) -> Value:
+        item, events = self._comprehend(node, self.evaluate(node.generators[0].iter, scope), scope)
+        scope.events += events
+        return UNKNOWN if isinstance(node, ast.DictComp) else Items((item,), False)
+
+    _on_SetComp = _on_DictComp = _on_ListComp
+
+    def _comprehend(self, node: Any, first: Value, scope: Scope) -> tuple[Value, list[Event]]:
+        inner = Scope(scope.module, scope.function, scope, scope.is_body)
+        result = UNKNOWN
+        for clause in node.generators:
+            iterable = first if clause is node.generators[0] else self.evaluate(clause.iter, inner)
+            if (item := self.item_of(iterable, inner, node.lineno)) is None:
+                break
+            self.assign(clause.target, item, inner)
+            if any(self.condition(test, inner) == FALSE for test in clause.ifs):
+                break
+        else:
+            for part in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):
+                result = self.evaluate(part, inner)
+        if not isinstance(first, Items) or any(clause.ifs for clause in node.generators):
+            inner.doubt(0, test_at(node, scope))
+        return result, inner.events
+
+
+def _as_function(chain: Stack) -> Stack:
+    return (chain[0]._replace(function="<genexpr>", is_body=False), *chain[1:])

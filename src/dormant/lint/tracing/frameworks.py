@@ -1,0 +1,218 @@
+"""What a call into a framework does and returns, by the call table."""
+
+from collections.abc import Iterable
+
+from ...calls import CALLS, CONTEXT, FORK_FLAG, INITIALISE, QUERY, Call, row_for
+from ...calls.torch import NEEDS_NO_DEVICE, TAKES_A_DEVICE_TYPE
+from ...hardware.vendors import BUILT_IN
+from ..events import DEFERRED, Event, Kind
+from . import environment
+from .values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Arguments,
+    Choice,
+    Const,
+    External,
+    Items,
+    Value,
+    compute,
+    either,
+    options,
+)
+
+BACKENDS = {vendor.kind for vendor in BUILT_IN} & {row.backend for row in CALLS.values()}
+SOME_DEVICES = Choice((Const(1), Const(2), Const(8)))
+TENSOR = "torch.Tensor"
+
+# What the wheel says of itself. It is the same on a machine with no GPU, so it is no guard.
+BUILD = {
+    "torch.version.cuda": Choice((Const("11.8"), Const("12.8"), Const("13.0"))),
+    "torch.backends.cuda.is_built()": TRUE,
+    "torch.backends.cudnn.is_available()": TRUE,
+    "torch.distributed.is_nccl_available()": TRUE,
+}
+AVAILABILITY = ("is_available", "is_gpu_available")
+# Their modules name a device; those of the other `is_available` functions name a feature.
+DEVICE_MODULES = {"torch.cuda", "torch.accelerator", "dormant", "cupy", "cupy.cuda", "numba.cuda"}
+DEVICE_MODULES |= {"tensorflow.test"}
+OTHER_DEVICE_MODULES = {f"torch.{vendor.kind}" for vendor in BUILT_IN} | {"torch.backends.mps"}
+# Other spellings of the same namespaces.
+ALIASES = {
+    "torch_npu.npu.": "torch.npu.",
+    "torch.cuda.memory.": "torch.cuda.",
+    "torch.cuda.random.": "torch.cuda.",
+    "torch.cuda.streams.": "torch.cuda.",
+    "torch.amp.autocast_mode.": "torch.amp.",
+    "triton.runtime.driver.driver.": "triton.runtime.driver.",
+    "tensorflow.compat.v2.": "tensorflow.",
+    "tensorflow.compat.v1.": "tensorflow.",
+}
+# Reading one of these is a call of that row.
+PROPERTIES = {
+    "triton.runtime.driver.active": "triton.runtime.driver.active.*",
+    "cupy.cuda.Device.compute_capability": "cupy.cuda.runtime.deviceGetAttribute",
+    "cupy.cuda.Device.attributes": "cupy.cuda.runtime.deviceGetAttribute",
+    "cupy.cuda.Device.mem_info": "cupy.cuda.runtime.memGetInfo",
+    "cupy.cuda.Device.use": "cupy.cuda.runtime.setDevice",
+}
+# These take a device only to note it down.
+NAME_A_DEVICE = (
+    *("torch.device", "torch.set_default_device", "torch.get_device_module", "torch.amp."),
+    *("torch.library.", "torch.testing.", "torch.distributed.", "torch._"),
+)
+
+
+def is_function(name: str) -> bool:
+    return name in CALLS
+
+
+def wraps_a_call(name: str) -> bool:
+    """Whether calling this result of a decorator does something by itself."""
+    return f"{name.replace('()', '')}.__call__" in CALLS
+
+
+def member(name: str) -> Value:
+    for alias, usual in ALIASES.items():
+        if name.startswith(alias):
+            return member(usual + name.removeprefix(alias))
+    return BUILD.get(name) or External(name)
+
+
+def on_reading(name: str, has_gpu: bool) -> list[Event]:
+    row = CALLS.get(PROPERTIES.get(name.replace("()", ""), ""))
+    return _events(row, name, has_gpu) if row else []
+
+
+def on_import(name: str) -> list[Event]:
+    row = CALLS.get(f"{name}.__import__")
+    return _events(row, f"import {name}", has_gpu=True) if row else []
+
+
+def _backend(device: Value) -> str:
+    """The accelerator that a device argument may name."""
+    for option in options(device):
+        if option == External("torch.cuda.current_device()"):
+            return "cuda"
+        if isinstance(option, Const) and isinstance(option.value, str):
+            kind = option.value.partition(":")[0]
+            if kind in BACKENDS:
+                return kind
+    return ""
+
+
+def _needs_device(row: Call) -> bool:
+    if row.name.startswith("torch."):
+        return row.effect != FORK_FLAG and not row.name.startswith(NEEDS_NO_DEVICE)
+    # JAX and TensorFlow fall back on the CPU, and cuda-python returns its errors.
+    is_question = row.name.endswith((*AVAILABILITY, ".detect"))
+    return row.name.startswith(("cupy.", "numba.", "triton.", "pycuda.")) and not is_question
+
+
+def _events(row: Call, subject: str, has_gpu: bool) -> list[Event]:
+    if not has_gpu:
+        return [Event(Kind.FAIL, subject)] * (not row.is_harmless and _needs_device(row))
+    events = [Event(Kind.INIT, subject, row.effect, row.backend)] * (not row.is_harmless)
+    if row.effect == QUERY or row.role == "describes":
+        events.append(Event(Kind.COUNT, subject, "", row.backend))
+    return events
+
+
+def _placement(subject: str, device: Value, has_gpu: bool) -> list[Event]:
+    if not (backend := _backend(device)):
+        return []
+    if has_gpu:
+        return [Event(Kind.INIT, subject, CONTEXT, backend)]
+    is_sure = all(map(_backend, options(device)))
+    return [Event(Kind.FAIL, subject)] * is_sure
+
+
+def method_events(method: str, arguments: Arguments, has_gpu: bool) -> list[Event]:
+    """For a method of an unknown object, which may well be a tensor or a model."""
+    if method == "to":
+        return _placement(".to()", arguments.get(0, "device"), has_gpu)
+    row = CALLS.get(f"{TENSOR}.{method}")
+    return _events(row, f".{method}()", has_gpu) if row else []
+
+
+def _is_idle(name: str, arguments: Arguments) -> bool:
+    """Whether these arguments make a call do nothing."""
+    if name in TAKES_A_DEVICE_TYPE:
+        device = arguments.get(0, "device_type", "device", default=Const("cuda"))
+        return not _backend(device) or arguments.get(None, "enabled") == FALSE
+    if name.startswith("torch.cuda.amp."):
+        return arguments.get(0, "enabled") == FALSE
+    return name.endswith(".set_device") and arguments.get(0) == Const(-1)
+
+
+def call_events(name: str, arguments: Arguments, has_gpu: bool) -> list[Event]:
+    subject = f"{name}()"
+    if name.endswith("()"):
+        name, subject = f"{name}.__call__", f"{name[:-2]}(...)()"
+    plain = name.replace("()", "")
+    if row := row_for(plain):
+        if plain == "numba.cuda.jit" and isinstance(arguments.get(0), (Const, Items)):
+            row = CALLS["numba.cuda.current_context"]  # with a signature, it compiles at once
+        return [] if _is_idle(plain, arguments) else _events(row, subject, has_gpu)
+    if plain == "jax.config.update":
+        variable = compute(str.upper, arguments.get(0))
+        return environment.writes([(variable, arguments.get(1))])
+    if plain == "dormant.set_visible_devices":
+        return environment.writes([(Const("CUDA_VISIBLE_DEVICES"), UNKNOWN)])
+    if not name.startswith("torch.") or name.startswith(NAME_A_DEVICE):
+        return []
+    if "()." in name and (events := method_events(name.rpartition(".")[2], arguments, has_gpu)):
+        return events
+    if arguments.get(None, "pin_memory") == TRUE and name.count(".") == 1:
+        return _placement(subject, Const("cuda"), has_gpu)
+    position = 0 if name == "torch.Generator" else None
+    return _placement(subject, arguments.get(position, "device", "map_location"), has_gpu)
+
+
+def result(name: str, arguments: Arguments, has_gpu: bool) -> Value:
+    module, _, function = name.rpartition(".")
+    if function in AVAILABILITY or function == "device_count":
+        some, none = (SOME_DEVICES, Const(0)) if function == "device_count" else (TRUE, FALSE)
+        if module in DEVICE_MODULES:
+            return some if has_gpu else none
+        if module in OTHER_DEVICE_MODULES:
+            return either([some, none]) if has_gpu else none
+    row = CALLS.get(name)
+    if (row and row.role == "tests") or name == "dormant.is_initialized":
+        return FALSE  # code that waits for the driver to have started does not start it
+    if name in ("dormant.accelerator_type", "dormant.accelerator_device"):
+        return Const("cuda" if has_gpu else "cpu")
+    if name == "torch.device":
+        device = arguments.get(0, "device", "type")
+        return Const("cuda") if isinstance(device, Const) and type(device.value) is int else device
+    if name == "torch.get_device_module":
+        device = arguments.get(0, "device", default=Const("cuda" if has_gpu else "cpu"))
+        return External(f"torch.{_backend(device)}") if _backend(device) else UNKNOWN
+    if name == "torch.accelerator.current_accelerator":
+        return either([Const("cuda"), NONE])
+    return BUILD.get(f"{name}()") or External(f"{name}()")
+
+
+def kept_in(holder: str, events: Iterable[Event]) -> list[Event]:
+    """The counts among the events, as kept by a constant or a cache."""
+    return [e._replace(kind=Kind.KEEP, value=holder) for e in events if e.kind is Kind.COUNT]
+
+
+def in_child(process: str, events: Iterable[Event]) -> list[Event]:
+    """What matters to the parent of what its child does."""
+    uses = (e for e in events if e.kind is Kind.INIT and e.value in (INITIALISE, CONTEXT))
+    # These get their answer from the parent's cache, and succeed.
+    failing = (e for e in uses if not e.subject.startswith(NEEDS_NO_DEVICE))
+    return [event._replace(kind=Kind.CHILD_USE, value=process) for event in failing]
+
+
+def deferred(event: Event) -> Event:
+    """An event under `dormant.defer_init()`, which answers questions itself."""
+    if event.kind is Kind.IMPORT:
+        return event._replace(value=DEFERRED)
+    is_question = event.kind is Kind.INIT and event.subject.startswith("torch.")
+    if is_question and event.value != CONTEXT:
+        return event._replace(kind=Kind.COUNT)
+    return event

@@ -1,0 +1,330 @@
+"""Defines functions and classes, and follows calls to them."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from ...calls import CALLS, FRAMEWORKS
+from ..events import Event, Kind
+from ..reading.modules import Module
+from ..reading.source import UnreadableError
+from . import frameworks, standard
+from .expressions import dotted
+from .names import Names
+from .scope import Scope
+from .statements import Flow
+from .values import (
+    ANY_ARGUMENTS,
+    DECORATED,
+    NO_ARGUMENTS,
+    NONE,
+    UNKNOWN,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    External,
+    Factory,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Partial,
+    Pending,
+    Table,
+    Value,
+    Wrapped,
+    assuming,
+    either,
+    options,
+    unwrapped,
+)
+
+MAX_DEPTH = 100  # of calls and look-ups inside one another
+MAX_CALLS = 20_000  # traced for one top-level statement
+
+# The order of these does not matter among themselves, so a repeated one adds nothing.
+REPEATABLE = {Kind.IMPORT, Kind.MISSING, Kind.INIT, Kind.COUNT, Kind.FAIL, Kind.UNFOLLOWED}
+REPEATABLE |= {Kind.RAISE, Kind.REUSE, Kind.KEEP, Kind.CHILD_USE, Kind.LAUNCH, Kind.CALLBACK}
+
+Outcome = tuple[Value, Sequence[Event]]
+IN_CIRCLE: Outcome = UNKNOWN, ()
+AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def _distinct(events: Sequence[Event]) -> Iterator[Event]:
+    seen: set[object] = set()
+    for event in events:
+        if event.kind is Kind.RAISE and not event.is_certain:
+            continue
+        if event.kind not in REPEATABLE:
+            seen.clear()
+        # One line of this body is kept apart from another, so that each can be ignored by itself.
+        ends = () if event.kind is Kind.IMPORT else (event.chain[0], event.chain[-1])
+        key = event[:3], ends, event.condition, not event.branches
+        if key not in seen:
+            seen.add(key)
+            yield event
+
+
+def _is_generator(node: ast.AST, module: Module) -> bool:
+    if isinstance(node, ast.AsyncFunctionDef):
+        return True
+    lines = module.lines[getattr(node, "lineno", 1) - 1 : getattr(node, "end_lineno", 0)]
+    waiting = list(ast.iter_child_nodes(node)) if any("yield" in line for line in lines) else []
+    for inner in waiting:
+        if not isinstance(inner, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+            waiting += ast.iter_child_nodes(inner)
+    return any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in waiting)
+
+
+class Interpreter(Names):
+    """Traces modules for one machine: one with GPUs, or one with no accelerator."""
+
+    _calls = 0
+
+    def ask(self, node: ast.expr, module: Module) -> Value:
+        """The value of an expression over the module's global names."""
+        self._calls, self.follows_main = 0, False
+        value = self.evaluate(node, Scope(module))
+        self.memory.end_statement()
+        return value
+
+    def trace(self, module: Module, follows_main: bool) -> list[Event]:
+        self.follows_main = follows_main
+        scope = Scope(module)
+        scope.is_live = True
+        for node in module.body:
+            self._calls = 0
+            self.run([node], scope)
+            self.memory.end_statement()
+        return [e for e in scope.events if e.kind not in (Kind.CALLBACK, Kind.YIELD)]
+
+    def _on_FunctionDef(self, node: AnyFunction, scope: Scope) -> None:
+        decorators = [self.evaluate(decorator, scope) for decorator in node.decorator_list]
+        signature = node.args
+        if signature.defaults or signature.kw_defaults or signature.args or node.returns:
+            for default in filter(None, [*signature.defaults, *signature.kw_defaults]):
+                self.evaluate(default, scope)
+            for parameter in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs):
+                self.annotation(parameter.annotation, scope)
+            self.annotation(node.returns, scope)
+        if not decorators:
+            scope.names[node.name] = Function(node, scope)
+            return
+        marks = " ".join(dotted(getattr(d, "func", d)) for d in node.decorator_list)
+        if not marks.endswith((".setter", ".deleter")):
+            function = Function(node, scope, marks)
+            scope.names[node.name] = self._decorate(function, decorators, node, scope)
+
+    _on_AsyncFunctionDef = _on_FunctionDef
+
+    def _on_ClassDef(self, node: ast.ClassDef, scope: Scope) -> None:
+        decorators = [self.evaluate(decorator, scope) for decorator in node.decorator_list]
+        bases = [unwrapped(o) for base in node.bases for o in options(self.evaluate(base, scope))]
+        keywords = {keyword.arg: self.evaluate(keyword.value, scope) for keyword in node.keywords}
+        ancestors = [a for base in bases if isinstance(base, Class) for a in base.lineage]
+        annotated = (inner.target for inner in node.body if type(inner) is ast.AnnAssign)
+        body = Scope(scope.module, node.name, scope)
+        made = body.owner = Class(
+            body,
+            tuple(map(dotted, annotated)),
+            keywords.get("metaclass")
+            or next((a.metaclass for a in ancestors if a.metaclass), None),
+        )
+        # An ancestor that is shared comes after all of its children.
+        made.lineage = (made, *reversed(dict.fromkeys(reversed(ancestors))))
+        self.run(node.body, body)
+        if not scope.only:
+            scope.absorb(node.lineno, body.take(0))
+            self._announce_class(made, scope, node.lineno)
+        scope.names[node.name] = self._decorate(made, decorators, node, scope)
+
+    def _announce_class(self, made: Class, scope: Scope, line: int) -> None:
+        """Run the hooks that its ancestors and its metaclass have for a new class."""
+        hooks = [(made.lineage[1:], "__init_subclass__")]
+        if isinstance(made.metaclass, Class):
+            hooks += [(made.metaclass.lineage, name) for name in ("__new__", "__init__")]
+        for lineage, name in hooks:
+            hook = next((c.scope.names[name] for c in lineage if name in c.scope.names), UNKNOWN)
+            self.call(hook, ANY_ARGUMENTS, scope, line)
+
+    def _decorate(
+        self, value: Value, decorators: list[Value], node: AnyFunction | ast.ClassDef, scope: Scope
+    ) -> Value:
+        for decorator, where in reversed(list(zip(decorators, node.decorator_list, strict=True))):
+            mark = len(scope.events)
+            wrapper = self.call(decorator, Arguments((DECORATED,)), scope, where.lineno)
+            self._call_back(value, ANY_ARGUMENTS, mark, scope, where.lineno)
+            is_call = isinstance(wrapper, External) and frameworks.wraps_a_call(wrapper.name)
+            if is_call or (isinstance(wrapper, Function) and not isinstance(value, Class)):
+                value = Wrapped(value, wrapper)
+        return value
+
+    def _call_back(
+        self, inner: Value, arguments: Arguments, mark: int, scope: Scope, line: int
+    ) -> Value | None:
+        """Put `inner`'s events wherever, since `mark`, a decorator called DECORATED."""
+        if all(event.kind is not Kind.CALLBACK for event in scope.events[mark:]):
+            return None
+        around = scope.take(mark)
+        value = self.call(inner, arguments, scope, line)
+        inside = [event._replace(chain=event.chain[1:]) for event in scope.take(mark)]
+        for event in around:
+            is_callback = event.kind is Kind.CALLBACK
+            scope.events += [e.after(event) for e in inside] if is_callback else [event]
+        return value
+
+    def call(self, callee: Value, arguments: Arguments, scope: Scope, line: int) -> Value:
+        match callee:
+            case External(name):
+                return self._call_external(name, arguments, scope, line)
+            case Function():
+                return self._call_function(callee, arguments, scope, line)
+            case Method(owner, name):
+                return standard.method(owner, name, standard.Site(self, arguments, scope, line))
+            case Partial(inner, first):
+                positional = first.positional + arguments.positional * first.is_complete
+                is_complete = first.is_complete and arguments.is_complete
+                merged = Arguments(positional, arguments.keywords + first.keywords, is_complete)
+                return self.call(inner, merged, scope, line)
+            case Class():
+                return self._construct(callee, arguments, scope, line)
+            case Instance():
+                method = self.attribute(callee, "__call__", scope, line)
+                if isinstance(method, Method):  # as in a torch.nn.Module
+                    method = self.attribute(callee, "forward", scope, line)
+                return self.call(method, arguments, scope, line)
+            case Wrapped():
+                return self._call_wrapped(callee, arguments, scope, line)
+            case Choice():
+                results = []
+                for arm, option in enumerate(callee.options):
+                    mark = len(scope.events)
+                    results.append(self.call(option, arguments, scope, line))
+                    scope.doubt(mark, (scope.module.name, line, -1), arm)
+                return either(results)
+        if callee is DECORATED:
+            scope.emit(line, Kind.CALLBACK)
+        return UNKNOWN
+
+    def _call_external(self, name: str, arguments: Arguments, scope: Scope, line: int) -> Value:
+        if model := standard.MODELS.get(name):
+            return model(standard.Site(self, arguments, scope, line))
+        if name.partition(".")[0] not in FRAMEWORKS:
+            return UNKNOWN
+        scope.absorb(line, frameworks.call_events(name, arguments, self.has_gpu))
+        return frameworks.result(name, arguments, self.has_gpu)
+
+    def _call_wrapped(
+        self, callee: Wrapped, arguments: Arguments, scope: Scope, line: int
+    ) -> Value:
+        mark = len(scope.events)
+        self.call(callee.wrapper, ANY_ARGUMENTS, scope, line)
+        value = self._call_back(callee.inner, arguments, mark, scope, line)
+        if value is None:  # the wrapper may pass the call on in some way that was not followed
+            mark = len(scope.events)
+            value = self.call(callee.inner, arguments, scope, line)
+            scope.doubt(mark, (scope.module.name, line, -1))
+        return value
+
+    def _construct(self, of: Class, arguments: Arguments, scope: Scope, line: int) -> Value:
+        instance = Instance(of)
+        new = self.attribute(of, "__new__", scope, line)
+        self.call(Partial(new, Arguments((of,))), arguments, scope, line)
+        is_generated = of.fields and "__init__" not in of.scope.names
+        initialiser = self.attribute(instance, "__init__", scope, line)
+        if is_generated or isinstance(initialiser, Method):
+            self._fill_fields(instance, arguments, scope, line)
+        if isinstance(initialiser, Method):
+            initialiser = self.attribute(instance, "__post_init__", scope, line)
+            arguments = ANY_ARGUMENTS
+        self.call(initialiser, arguments, scope, line)
+        instance.is_being_made = False
+        return instance
+
+    def _fill_fields(self, instance: Instance, given: Arguments, scope: Scope, line: int) -> None:
+        """As the `__init__` of a dataclass does."""
+        lineage = reversed(instance.of.lineage)
+        defaults = {name: c.scope.names.get(name, UNKNOWN) for c in lineage for name in c.fields}
+        for position, (name, default) in enumerate(defaults.items()):
+            value = given.get(position, name, default=default)
+            if isinstance(value, Factory):
+                value = self.call(value.callee, NO_ARGUMENTS, scope, line)
+            instance.attributes[name] = self.resolve(value, scope, line)
+
+    def _call_function(
+        self, function: Function, arguments: Arguments, scope: Scope, line: int
+    ) -> Value:
+        module = function.scope.module
+        if module.package in FRAMEWORKS and (name := f"{module.name}.{function.name}") in CALLS:
+            return self._call_external(name, arguments, scope, line)  # a framework is being checked
+        try:
+            node = function.node
+            node = node if isinstance(node, ast.Lambda) else module.outline.whole(node)
+        except UnreadableError as error:
+            scope.emit(line, Kind.UNFOLLOWED, f"{module.path}:{error.line}: {error}")
+            return UNKNOWN
+
+        def run(scope: Scope, line: int) -> Value:
+            value, events = self._outcome(function, node, arguments)
+            scope.absorb(line, events)
+            return value
+
+        if node not in module.generators:
+            module.generators[node] = _is_generator(node, module)
+        return Pending(run) if module.generators[node] else run(scope, line)
+
+    def _outcome(
+        self, function: Function, node: AnyFunction | ast.Lambda, arguments: Arguments
+    ) -> Outcome:
+        def trace() -> Outcome:
+            self._calls += 1
+            if self._calls > MAX_CALLS or self.memory.depth > MAX_DEPTH:
+                self.memory.distrust()
+                return UNKNOWN, [Event(Kind.UNFOLLOWED, "the calls go too deep, or are too many")]
+            if function.scope.is_live:
+                self.memory.distrust()
+            return self._run_function(function, node, arguments)
+
+        given = (*arguments.positional, *(value for _, value in arguments.keywords))
+        is_changing = any(isinstance(value, Instance) and value.is_being_made for value in given)
+        key = object() if is_changing else (function, arguments, self.follows_main)
+        return self.memory.recall(key, trace, IN_CIRCLE, identity=function)
+
+    def _run_function(
+        self, function: Function, node: AnyFunction | ast.Lambda, arguments: Arguments
+    ) -> Outcome:
+        scope = Scope(function.scope.module, function.name, function.scope, is_body=False)
+        self._bind_parameters(node.args, arguments, function.scope, scope)
+        if isinstance(node, ast.Lambda):
+            scope.returns.append(self.evaluate(node.body, scope))
+        elif self.run(node.body, scope) is Flow.ON:
+            scope.returns.append(NONE)
+        events = list(_distinct(scope.events))
+        if "cache" in function.marks and all(type(v) is Const for v in arguments.positional):
+            events += frameworks.kept_in(standard.cache_name(function), events)
+        return assuming(either(scope.yields or scope.returns), scope.unless), events
+
+    def _bind_parameters(
+        self, signature: ast.arguments, given: Arguments, home: Scope, scope: Scope
+    ) -> None:
+        positional = [*signature.posonlyargs, *signature.args]
+        padding = [None] * (len(positional) - len(signature.defaults))
+        defaults = [*padding, *signature.defaults, *signature.kw_defaults]
+        keywords = dict(reversed(given.keywords))
+        for index, parameter in enumerate([*positional, *signature.kwonlyargs]):
+            if index < min(len(positional), len(given.positional)):
+                value = given.positional[index]
+            elif parameter.arg in keywords:
+                value = keywords.pop(parameter.arg)
+            elif (default := defaults[index]) and given.is_complete:
+                value = self.quietly(default, home)
+            else:
+                value = UNKNOWN
+            scope.names[parameter.arg] = value
+        if signature.vararg:
+            rest = given.positional[len(positional) :]
+            scope.names[signature.vararg.arg] = Items(rest, given.is_complete)
+        if signature.kwarg:
+            pairs = tuple((Const(name), value) for name, value in keywords.items())
+            scope.names[signature.kwarg.arg] = Table(pairs, given.is_complete)

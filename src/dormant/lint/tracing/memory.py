@@ -1,0 +1,72 @@
+"""Remembers results, and breaks circles.
+
+A result must not depend on what was traced before it, or a cached check could differ from a cold
+one. One that was cut short by a circle does, so it is kept only until the statement ends.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+NEVER = 1 << 30
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._lasting: dict[Hashable, Any] = {}
+        self._passing: dict[Hashable, Any] = {}
+        self._depths: dict[Hashable, int] = {}  # of what is being worked out
+        self._cut_at = NEVER  # the least depth to which a circle has led back
+
+    @property
+    def depth(self) -> int:
+        return len(self._depths)
+
+    def end_statement(self) -> None:
+        self._passing.clear()
+
+    def distrust(self) -> None:
+        """All that is being worked out rests on something that will change."""
+        self._cut_at = -1
+
+    @contextmanager
+    def visiting(self, key: Hashable) -> Iterator[bool]:
+        """Gives False if the key is being visited already."""
+        if key in self._depths:
+            self._cut_at = min(self._cut_at, self._depths[key])
+            yield False
+            return
+        self._depths[key] = len(self._depths)
+        try:
+            yield True
+        finally:
+            del self._depths[key]
+
+    def recall(
+        self,
+        key: Hashable,
+        work: Callable[[], Result],
+        in_circle: Result,
+        identity: Hashable = None,
+    ) -> Result:
+        """`identity` says what counts as a circle, if that is less than the key."""
+        identity = identity or key
+        if identity in self._depths:
+            self._cut_at = min(self._cut_at, self._depths[identity])
+            return in_circle
+        result: Result = self._lasting.get(key, self)
+        if result is self and key in self._passing:
+            self.distrust()
+            result = self._passing[key]
+        if result is not self:
+            return result
+        outer, self._cut_at = self._cut_at, NEVER
+        depth = self._depths[identity] = len(self._depths)
+        try:
+            result = work()
+            (self._lasting if self._cut_at >= depth else self._passing)[key] = result
+        finally:
+            del self._depths[identity]
+            self._cut_at = min(outer, self._cut_at if self._cut_at < depth else NEVER)
+        return result

@@ -1,0 +1,344 @@
+"""Looks up names, attributes and imports.
+
+Another module is never run whole for the sake of one name. Only the statements that bind that name
+are, so the answer does not depend on the order in which modules are traced.
+"""
+
+import ast
+import functools
+import os
+import sys
+
+from ...calls import FRAMEWORKS
+from ..events import Event, Kind
+from ..reading.finder import Location
+from ..reading.modules import ANY_NAME, Library, Module
+from . import frameworks, standard
+from .memory import Memory
+from .scope import Scope
+from .statements import Statements
+from .values import (
+    DECORATED,
+    NO_ARGUMENTS,
+    UNKNOWN,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    External,
+    Factory,
+    Function,
+    Imported,
+    Instance,
+    Items,
+    Kept,
+    Member,
+    Method,
+    Super,
+    Value,
+    Wrapped,
+    bound,
+    either,
+    options,
+    unwrapped,
+)
+
+Declared = tuple[Value | None, list[Event]]
+UNDECLARED: Declared = None, []
+NOT_FOLLOWED = FRAMEWORKS | sys.stdlib_module_names | {"multiprocess", "__main__"}
+
+
+class Names(Statements):
+    def __init__(self, library: Library, has_gpu: bool, is_checked: bool) -> None:
+        super().__init__()
+        self.is_checked = is_checked  # it traces checked files, and not their dependencies
+        self.library = library
+        self.finder = library.finder
+        self.has_gpu = has_gpu
+        self.memory = Memory()
+
+    def lookup(self, name: str, scope: Scope, line: int) -> Value:
+        holder = scope
+        while (value := holder.names.get(name)) is None and holder.parent:
+            holder = holder.parent
+            while holder.owner and holder.parent and not scope.is_body:
+                holder = holder.parent  # a method does not see the names of its class
+        if value is None:
+            module = scope.module
+            value = (
+                (None if holder.is_live else self._global(module, name))
+                or _own_name(module, name)
+                or standard.BUILTINS.get(name)
+                or self._from_stars(module, name)
+                or UNKNOWN
+            )
+        return self.resolve(value, scope, line)
+
+    def resolve(self, value: Value, scope: Scope, line: int) -> Value:
+        kind = type(value)
+        if kind is not Member and kind is not Kept and kind is not Choice:
+            return value
+        match value:
+            case Member(owner, name):
+                # Modules can take a name from each other in a circle.
+                with self.memory.visiting(value) as is_new:
+                    return self.attribute(owner, name, scope, line) if is_new else UNKNOWN
+            case Kept(count, holder):
+                scope.emit(line, Kind.REUSE, value=holder)
+                return count
+        return either(self.resolve(option, scope, line) for option in options(value))
+
+    def _global(self, module: Module, name: str) -> Value | None:
+        def bind() -> Value | None:
+            scope = Scope(module)
+            scope.only = name
+            follows_main, self.follows_main = self.follows_main, False
+            try:
+                self.run(module.binders[name], scope)
+            finally:
+                self.follows_main = follows_main
+            return scope.names.get(name)
+
+        return self.memory.recall((module, name), bind, None) if name in module.binders else None
+
+    def _from_stars(self, module: Module, name: str) -> Value | None:
+        def search() -> Value | None:
+            scope = Scope(module)
+            scope.only = ANY_NAME
+            self.run(module.binders[ANY_NAME], scope)
+            return self._exported(scope.stars, name)
+
+        if ANY_NAME not in module.binders:
+            return None
+        return self.memory.recall((module, ANY_NAME, name), search, None)
+
+    def _exported(self, sources: list[Value], name: str) -> Value | None:
+        """What `from source import *` binds to a name. The last source wins."""
+        unlisted = None
+        for source in reversed(sources):
+            if isinstance(source, External) and frameworks.is_function(f"{source.name}.{name}"):
+                return Member(source, name)
+            module = self._module_of(source)
+            if module is None or not (name in module.source.text or ANY_NAME in module.binders):
+                continue
+            value = self._global(module, name) or self._from_stars(module, name)
+            listed = self._global(module, "__all__")
+            if value and (not isinstance(listed, Items) or Const(name) in listed.values):
+                return value
+            unlisted = unlisted or value  # `__all__` may have been extended out of our sight
+        return unlisted
+
+    def _module_of(self, value: Value) -> Module | None:
+        if isinstance(value, Imported) and value.location.file:
+            return self.library.load(value.location.file)
+        return None
+
+    def attribute(self, owner: Value, name: str, scope: Scope, line: int) -> Value:
+        match owner:
+            case External(prefix):
+                return self._external_member(f"{prefix}.{name}", scope, line)
+            case Imported():
+                return self.resolve(self._module_member(owner, name, scope, line), scope, line)
+            case Instance(of, attributes):
+                found = attributes.get(name) or self._inherited(of, name, owner, scope, line)
+                return found or self._made_up(owner, name, scope, line)
+            case Class():
+                return self._inherited(owner, name, owner, scope, line) or UNKNOWN
+            case Super(after, instance):
+                actual = instance.of if isinstance(instance, Instance) else instance
+                of = actual if isinstance(actual, Class) else after
+                return self._inherited(of, name, instance, scope, line, after) or UNKNOWN
+            case Wrapped(inner):
+                return self.attribute(inner, name, scope, line)
+            case Choice():
+                return either(self.attribute(o, name, scope, line) for o in owner.options)
+            case Const(str(device), unless) if name == "type":  # a torch.device is held as its name
+                return Const(device.partition(":")[0], unless)
+        return Method(UNKNOWN if owner is DECORATED or isinstance(owner, Method) else owner, name)
+
+    def _external_member(self, name: str, scope: Scope, line: int) -> Value:
+        if name.partition(".")[0] not in FRAMEWORKS:
+            return standard.CONSTANTS.get(name) or External(name)
+        value = frameworks.member(name)
+        if isinstance(value, External):
+            scope.absorb(line, frameworks.on_reading(value.name, self.has_gpu))
+        return value
+
+    def _module_member(self, owner: Imported, name: str, scope: Scope, line: int) -> Value:
+        module = self._module_of(owner)
+        value = self._global(module, name) if module else None
+        submodule = self.finder.find(owner.location.folders, name)
+        if submodule and value in (None, Member(owner, name)):
+            if module and module.is_lazy:
+                self._note_import(submodule, scope, line)
+            return Imported(submodule)
+        if value or module is None:
+            return value or UNKNOWN
+        value = _own_name(module, name) or self._from_stars(module, name)
+        return value or self._lazy_member(module, name, scope, line)
+
+    def _lazy_member(self, module: Module, name: str, scope: Scope, line: int) -> Value:
+        if not module.is_lazy or name.startswith("__"):
+            return UNKNOWN
+        value, events = self._promised(module, name)
+        if value is None:
+            hook = self.resolve(self._global(module, "__getattr__") or UNKNOWN, scope, line)
+            return self.call(hook, Arguments((Const(name),)), scope, line)
+        scope.absorb(line, events)
+        return value
+
+    def _promised(self, module: Module, name: str) -> Declared:
+        """A name that a lazy package declares, and the imports that getting it leads to."""
+        search = functools.partial(self._search_promises, module, name)
+        return self.memory.recall((module, "promised", name), search, UNDECLARED)
+
+    def _search_promises(self, module: Module, name: str) -> Declared:
+        promises = self.library.promises(module)
+        named = [(n, a.name) for n in promises for a in n.names if (a.asname or a.name) == name]
+        starred = [(node, name) for node in promises if node.names[0].name == ANY_NAME]
+        for node, original in named or starred:
+            scope = Scope(module, "__getattr__", is_body=False)
+            source = self._source_of(node, scope)
+            if named or self._offers(source, name):
+                return self.attribute(source, original, scope, node.lineno), scope.events
+        return UNDECLARED
+
+    def _offers(self, source: Value, name: str) -> bool:
+        if not isinstance(source, Imported) or not source.location.file:
+            return False
+        if not source.location.folders:
+            return self.library.defines(source.location.file, name)
+        module = self._module_of(source)
+        if module is None or name in module.binders:
+            return module is not None
+        return self._promised(module, name)[0] is not None
+
+    def _inherited(
+        self,
+        of: Class,
+        name: str,
+        receiver: Value,
+        scope: Scope,
+        line: int,
+        after: Class | None = None,
+    ) -> Value | None:
+        lineage = of.lineage
+        if after:
+            lineage = lineage[lineage.index(after) + 1 :] if after in lineage else after.lineage[1:]
+        holder = next((c for c in lineage if name in c.scope.names), None)
+        if holder is None:
+            return None
+        found = options(self.resolve(holder.scope.names[name], scope, line))
+        return either(self._bind(option, of, receiver, scope, line) for option in found)
+
+    def _bind(self, value: Value, of: Class, receiver: Value, scope: Scope, line: int) -> Value:
+        function = unwrapped(value)
+        if isinstance(function, Factory):
+            return UNKNOWN
+        if not isinstance(function, Function) or "staticmethod" in function.marks:
+            return value
+        is_of_class = "classmethod" in function.marks or "classproperty" in function.marks
+        if not is_of_class and isinstance(receiver, Class):
+            return value
+        method = bound(value, of if is_of_class else receiver)
+        if "property" in function.marks:
+            return self.call(method, NO_ARGUMENTS, scope, line)
+        return method
+
+    def _made_up(self, owner: Instance, name: str, scope: Scope, line: int) -> Value:
+        hook = self._inherited(owner.of, "__getattr__", owner, scope, line)
+        if hook is None or owner.is_being_made or name.startswith("__"):
+            return Method(owner, name)
+        mark = len(scope.events)
+        value = self.call(hook, Arguments((Const(name),)), scope, line)
+        scope.doubt(mark, (scope.module.name, line, -1))  # it may have been set out of our sight
+        return value
+
+    def _on_Import(self, node: ast.Import, scope: Scope) -> None:
+        for alias in node.names:
+            top, _, rest = alias.name.partition(".")
+            package = self._top_level(top, scope, node.lineno)
+            module = self._descend(package, rest, scope, node.lineno)
+            scope.names[alias.asname or top] = module if alias.asname else package
+
+    def _on_ImportFrom(self, node: ast.ImportFrom, scope: Scope) -> None:
+        source = self._source_of(node, scope)
+        for alias in node.names:
+            if alias.name == ANY_NAME:
+                scope.stars.append(source)
+            elif scope.only in ("", alias.asname or alias.name):
+                scope.names[alias.asname or alias.name] = Member(source, alias.name)
+                if not scope.only:
+                    self._take_from(source, alias.name, scope, node.lineno)
+
+    def _take_from(self, source: Value, name: str, scope: Scope, line: int) -> None:
+        """What `from source import name` imports, besides the source."""
+        if isinstance(source, External):
+            scope.absorb(line, frameworks.on_import(f"{source.name}.{name}"))
+        elif isinstance(source, Imported) and source.location.folders:
+            if submodule := self.finder.find(source.location.folders, name):
+                self._note_import(submodule, scope, line)
+            elif self._is_worth_opening(source, scope):
+                module = self._module_of(source)
+                if module and module.is_lazy and not self._global(module, name):
+                    self._module_member(source, name, scope, line)
+
+    def _is_worth_opening(self, package: Imported, scope: Scope) -> bool:
+        """A lazy package's own modules are checked anyway when their importer is."""
+        own = os.path.join(scope.module.place.root, scope.module.package, "")
+        return not (self.is_checked and package.location.file.startswith(own))
+
+    def _source_of(self, node: ast.ImportFrom, scope: Scope) -> Value:
+        name = "." * node.level + (node.module or "")
+        return self.import_by_name(name, "", scope, node.lineno)
+
+    def import_by_name(self, name: str, package: str, scope: Scope, line: int) -> Value:
+        """A relative name starts from `package`, or else from the scope's own."""
+        rest = name.lstrip(".")
+        level = len(name) - len(rest)
+        if level and package:
+            name, level = ".".join(filter(None, [package.rsplit(".", level - 1)[0], rest])), 0
+        if not level:
+            top, _, rest = name.partition(".")
+            return self._descend(self._top_level(top, scope, line), rest, scope, line)
+        folder = scope.module.path
+        for _ in range(level):
+            folder = os.path.dirname(folder)
+        return self._descend(Imported(self.finder.package_at(folder)), rest, scope, line)
+
+    def _top_level(self, name: str, scope: Scope, line: int) -> Value:
+        place = scope.module.place
+        is_own = name == scope.module.package and place.is_in_package
+        if name in NOT_FOLLOWED and not is_own:
+            return External(name)
+        location = self.finder.top_level(name, place)
+        if location is None:
+            scope.emit(line, Kind.MISSING, name)
+            return UNKNOWN
+        self._note_import(location, scope, line)
+        return Imported(location)
+
+    def _descend(self, package: Value, path: str, scope: Scope, line: int) -> Value:
+        if isinstance(package, External) and path:
+            scope.absorb(line, frameworks.on_import(f"{package.name}.{path}"))
+            return External(f"{package.name}.{path}")
+        for name in filter(None, path.split(".")):
+            if not isinstance(package, Imported):
+                break
+            location = self.finder.find(package.location.folders, name)
+            self._note_import(location, scope, line)
+            package = Imported(location) if location else UNKNOWN
+        return package
+
+    def _note_import(self, location: Location | None, scope: Scope, line: int) -> None:
+        if location and location.file and not scope.only:
+            scope.emit(line, Kind.IMPORT, location.file)
+
+
+def _own_name(module: Module, name: str) -> Value | None:
+    if name == "__name__":
+        return Const(module.name)
+    if name == "__package__":
+        is_package = os.path.basename(module.path) == "__init__.py"
+        return Const(module.name if is_package else module.name.rpartition(".")[0])
+    return UNKNOWN if name in ("__file__", "__spec__", "__doc__", "__path__") else None

@@ -1,0 +1,67 @@
+"""One run of a module, class or function body: its names, and the events so far."""
+
+from collections.abc import Callable, Sequence
+
+from ..events import Event, Kind, Test
+from ..reading.modules import Module
+from .values import Class, Value
+
+MODULE = "<module>"
+
+
+class Scope:
+    __slots__ = (
+        *("events", "function", "is_body", "is_live", "module", "names", "only", "owner"),
+        *("parent", "returns", "standing", "stars", "unless", "yields"),
+    )
+
+    def __init__(
+        self,
+        module: Module,
+        function: str = MODULE,
+        parent: "Scope | None" = None,
+        is_body: bool = True,
+    ) -> None:
+        self.module = module
+        self.function = function
+        self.parent = parent
+        self.is_body = is_body
+        # It belongs to the module being traced, whose globals are still changing.
+        self.is_live: bool = parent.is_live if parent else False
+        self.only = ""  # if set, statements that do not bind this name are passed over
+        self.owner: Class | None = None  # the class whose body this is
+        self.names: dict[str, Value] = {}  # `a.b = c` is kept here too, as "a.b"
+        self.stars: list[Value] = []
+        self.events: list[Event] = []
+        self.standing: tuple[tuple[Test, int], ...] = ()  # the arms that did not leave early
+        self.unless = ""  # a condition under which it would have returned something else
+        self.returns: list[Value] = []
+        self.yields: list[Value] = []
+
+    def emit(self, line: int, kind: Kind, subject: str = "", value: str = "") -> None:
+        self.absorb(line, [Event(kind, subject, value)])
+
+    def absorb(self, line: int, events: Sequence[Event]) -> None:
+        """Take in the events of what is called at this line."""
+        if events:
+            frame = self.module.frame(line, self.function, self.is_body)
+            call = Event(Kind.CALLBACK, chain=(frame,), branches=self.standing)
+            self.events += [event.after(call) for event in events]
+
+    def take(self, mark: int) -> list[Event]:
+        """Remove the events since there were `mark` of them."""
+        taken = self.events[mark:]
+        del self.events[mark:]
+        return taken
+
+    def keep(self, mark: int, is_wanted: Callable[[Event], bool]) -> None:
+        self.events[mark:] = filter(is_wanted, self.events[mark:])
+
+    def revise(self, mark: int, change: Callable[[Event], Event]) -> None:
+        if len(self.events) > mark:
+            self.events[mark:] = map(change, self.events[mark:])
+
+    def doubt(self, mark: int, test: Test, arm: int = 0) -> None:
+        """The events since `mark` happen only in one arm of a test whose outcome is unknown."""
+        if len(self.events) > mark:
+            self.revise(mark, lambda e: e._replace(branches=((test, arm), *e.branches)))

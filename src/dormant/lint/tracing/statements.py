@@ -1,0 +1,346 @@
+"""Runs statements. Where a test's outcome is unknown it runs every arm, and joins the results."""
+
+import ast
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any
+
+from ..events import AS_MAIN, IN_CHILD, UNSET, Event, Kind
+from ..reading.modules import is_type_checking, names_bound_by
+from ..reading.outline import nested_statements
+from . import environment, frameworks
+from .expressions import ENVIRON, Expressions, dotted, operate, test_at
+from .scope import Scope
+from .values import (
+    FALSE,
+    NO_ARGUMENTS,
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Const,
+    External,
+    Instance,
+    Items,
+    Kept,
+    Pending,
+    Table,
+    Value,
+    assuming,
+    either,
+    texts,
+)
+
+CATCH_ALL = {"", "BaseException", "Exception"}
+# torch raises the first on a machine with no driver, and the second in a build with no CUDA.
+DEVICE_ERRORS = ("RuntimeError", "AssertionError", "CUDARuntimeError", "CudaSupportError")
+
+
+class Flow(Enum):
+    ON = auto()
+    LEFT = auto()  # by return, break or continue
+    RAISED = auto()
+
+
+def _class_name(node: ast.expr | None) -> str:
+    if isinstance(node, ast.Call):
+        node = node.func
+    return dotted(node).rpartition(".")[2] if node else ""
+
+
+def _caught_by(handler: ast.ExceptHandler) -> set[str]:
+    return set(map(_class_name, getattr(handler.type, "elts", [handler.type])))
+
+
+def _escapes(event: Event, caught: set[str]) -> bool:
+    if event.kind not in (Kind.FAIL, Kind.RAISE):
+        return True
+    raised = DEVICE_ERRORS if event.kind is Kind.FAIL else [event.subject]
+    return caught.isdisjoint([*CATCH_ALL, *raised])
+
+
+def _binds(node: ast.stmt, name: str) -> bool:
+    return any(name in names_bound_by(inner) for inner in nested_statements([node]))
+
+
+class Statements(Expressions):
+    follows_main = False  # whether to look under `if __name__ == "__main__":`
+
+    def run(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
+        for node in body:
+            if scope.only and not (_binds(node, scope.only) or isinstance(node, ast.Raise)):
+                continue
+            handler = self._handlers.get(type(node))
+            flow: Flow | None = handler(node, scope) if handler else None
+            if flow is not None and flow is not Flow.ON:
+                return flow
+        return Flow.ON
+
+    def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
+        match target:
+            case ast.Name(name):
+                scope.names[name] = value
+            case ast.Tuple(elements) | ast.List(elements):
+                item = self.item_of(value, scope, target.lineno) or UNKNOWN
+                values = value.values if isinstance(value, Items) else ()
+                if len(values) != len(elements):
+                    values = (item if isinstance(value, Pending) else UNKNOWN,) * len(elements)
+                for element, part in zip(elements, values, strict=True):
+                    self.assign(element, part, scope)
+            case ast.Starred(inner):
+                self.assign(inner, UNKNOWN, scope)
+            case ast.Attribute(owner_node, name):
+                owner = self.evaluate(owner_node, scope)
+                if isinstance(owner, Instance) and owner.is_being_made:
+                    owner.attributes[name] = either([owner.attributes.get(name, value), value])
+                if isinstance(owner_node, ast.Name):
+                    scope.names[dotted(target)] = value
+            case ast.Subscript(owner_node, key_node):
+                owner, key = self.evaluate(owner_node, scope), self.evaluate(key_node, scope)
+                if owner == ENVIRON:
+                    scope.absorb(target.lineno, environment.writes([(key, value)]))
+                elif isinstance(owner, Table) and (name := dotted(owner_node)):
+                    scope.names[name] = Table(((key, value), *owner.pairs[:100]), False)
+
+    def _on_Expr(self, node: ast.Expr, scope: Scope) -> Flow:
+        value = self.evaluate(node.value, scope)
+        return Flow.RAISED if value == External("sys.exit()") else Flow.ON
+
+    def _on_Assign(self, node: ast.Assign, scope: Scope) -> None:
+        self._store(node.targets, node.value, scope)
+
+    def _on_AnnAssign(self, node: ast.AnnAssign, scope: Scope) -> None:
+        if node.value:
+            self._store([node.target], node.value, scope)
+        if scope.is_body:
+            self.annotation(node.annotation, scope)
+
+    def annotation(self, node: ast.expr | None, scope: Scope) -> None:
+        if node is None or type(node) is ast.Name or scope.module.defers_annotations:
+            return
+        # Few hold a call, and looking up the names in the others would load many modules.
+        if node.end_lineno != node.lineno or "(" in scope.module.lines[node.lineno - 1]:
+            for part in ast.walk(node):
+                if isinstance(part, ast.Call):
+                    self.evaluate(node, scope)
+                    break
+
+    def _store(self, targets: list[ast.expr], node: ast.expr, scope: Scope) -> None:
+        mark = len(scope.events)
+        value = self.evaluate(node, scope)
+        if len(scope.events) > mark and isinstance(targets[0], ast.Subscript):
+            # A count may go into choosing the devices: that is not yet a stale use.
+            scope.keep(mark, lambda event: event.kind is not Kind.REUSE)
+        elif len(scope.events) > mark and scope.parent is None and dotted(targets[0]):
+            holder = f"{scope.module.path}:{node.lineno}:{dotted(targets[0])}"
+            if kept := frameworks.kept_in(holder, scope.events[mark:]):
+                scope.events += kept
+                value = Kept(value, holder)
+        for target in targets:
+            self.assign(target, value, scope)
+
+    def _on_AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
+        old, change = self.quietly(node.target, scope), self.evaluate(node.value, scope)
+        self.assign(node.target, operate(type(node.op), old, change), scope)
+
+    def _on_Delete(self, node: ast.Delete, scope: Scope) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript) and self.evaluate(target.value, scope) == ENVIRON:
+                pair = self.evaluate(target.slice, scope), Const(UNSET)
+                scope.absorb(node.lineno, environment.writes([pair]))
+
+    def _on_Return(self, node: ast.Return, scope: Scope) -> Flow:
+        scope.returns.append(self.evaluate(node.value, scope) if node.value else NONE)
+        return Flow.LEFT
+
+    def _on_Break(self, node: ast.stmt, scope: Scope) -> Flow:
+        return Flow.LEFT
+
+    _on_Continue = _on_Break
+
+    def _on_Raise(self, node: ast.Raise, scope: Scope) -> Flow:
+        scope.emit(node.lineno, Kind.RAISE, _class_name(node.exc))
+        return Flow.RAISED
+
+    def _on_Assert(self, node: ast.Assert, scope: Scope) -> None:
+        if self.condition(node.test, scope) == FALSE:
+            scope.emit(node.lineno, Kind.RAISE, "AssertionError")
+
+    def _on_If(self, node: ast.If, scope: Scope) -> Flow:
+        known = FALSE if is_type_checking(node.test) else self.condition(node.test, scope)
+        if known is None:
+            return self._arms(node, [node.body, node.orelse], scope)
+        taken, other = (node.body, node.orelse) if known.value else (node.orelse, node.body)
+        if known.unless == IN_CHILD:
+            self._in_child(taken, scope)
+            return self.run(other, scope)
+        if not known.unless or (known.unless == AS_MAIN and not self.follows_main):
+            return self.run(taken, scope)
+        changed = self._on_the_side(other, known.unless, scope)
+        flow = self.run(taken, scope)
+        for name in changed & scope.names.keys():
+            scope.names[name] = assuming(scope.names[name], known.unless)
+        if flow is Flow.LEFT:
+            scope.unless = scope.unless or known.unless
+        # An import that fails by default is made to work by setting the variable.
+        return Flow.ON if flow is Flow.RAISED else flow
+
+    def _on_the_side(self, body: list[ast.stmt], condition: str, scope: Scope) -> set[str]:
+        """Run an arm for its events alone. Returns the names that it would have changed."""
+        if not body:
+            return set()
+        before, standing = dict(scope.names), scope.standing
+        mark, returned = len(scope.events), len(scope.returns)
+        self.run(body, scope)
+        self.aside(mark, condition, scope)
+        if len(scope.returns) > returned:
+            scope.unless = scope.unless or condition
+        changed = {name for name, value in scope.names.items() if before.get(name) is not value}
+        del scope.returns[returned:]
+        scope.names, scope.standing = {**scope.names, **before}, standing
+        return changed
+
+    def _in_child(self, body: list[ast.stmt], scope: Scope) -> None:
+        mark = len(scope.events)
+        self._on_the_side(body, "", scope)
+        scope.events.extend(frameworks.in_child("os.fork", scope.take(mark)))
+
+    def _arms(self, node: ast.stmt, arms: Sequence[Sequence[ast.stmt]], scope: Scope) -> Flow:
+        before, test = scope.names, test_at(node, scope)
+        outcomes, flows = [], []
+        for arm, body in enumerate(arms):
+            scope.names, mark = dict(before) if body else before, len(scope.events)
+            flows.append(self.run(body, scope))
+            scope.doubt(mark, test, arm)
+            if flows[-1] is Flow.ON:
+                outcomes.append(scope.names)
+        scope.names = _joined(outcomes or [scope.names])
+        if Flow.ON in flows and Flow.LEFT in flows:
+            scope.standing += ((test, flows.index(Flow.ON)),)
+        return min(flows, key=lambda flow: flow.value)
+
+    def _on_Match(self, node: ast.Match, scope: Scope) -> Flow:
+        subject, arms = self.evaluate(node.subject, scope), []
+        for case in node.cases:
+            matches = None
+            if isinstance(case.pattern, ast.MatchValue):
+                matches = operate(ast.Eq, subject, self.evaluate(case.pattern.value, scope))
+            elif isinstance(case.pattern, ast.MatchAs) and not case.pattern.pattern:
+                matches = TRUE
+            if matches == FALSE or (case.guard and self.condition(case.guard, scope) == FALSE):
+                continue
+            arms.append(case.body)
+            if matches == TRUE and not case.guard:
+                break
+        else:
+            arms.append([])
+        return self._arms(node, arms, scope) if len(arms) > 1 else self.run(arms[0], scope)
+
+    def _on_For(self, node: ast.For | ast.AsyncFor, scope: Scope) -> None:
+        iterable = self.evaluate(node.iter, scope)
+        if (item := self.item_of(iterable, scope, node.lineno)) is not None:
+            self.assign(node.target, item, scope)
+            self._loop(node, scope, isinstance(iterable, Items) and iterable.is_complete)
+        self._arms(node, [node.orelse, []], scope)
+
+    _on_AsyncFor = _on_For
+
+    def _on_While(self, node: ast.While, scope: Scope) -> None:
+        known = self.condition(node.test, scope)
+        if known != FALSE:
+            self._loop(node, scope, known == TRUE)
+        self._arms(node, [node.orelse, []], scope)
+
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, scope: Scope, runs: bool) -> None:
+        """One pass stands for all, so what the loop changes is unknown from its start."""
+        for inner in nested_statements(node.body):
+            for name in scope.names.keys() & names_bound_by(inner):
+                scope.names[name] = either([scope.names[name], UNKNOWN])
+        before, standing = dict(scope.names), scope.standing
+        mark, returned = len(scope.events), len(scope.returns)
+        self.run(node.body, scope)
+        scope.names, scope.standing = _joined([before, scope.names]), standing
+        if not runs:
+            scope.doubt(mark, test_at(node, scope))
+        if len(scope.returns) > returned:
+            scope.standing += ((test_at(node, scope), 0),)
+
+    def _on_Try(self, node: ast.Try, scope: Scope) -> Flow:
+        mark = len(scope.events)
+        flow = self.run(node.body, scope)
+        swallowed = [h for h in node.handlers if not isinstance(h.body[-1], ast.Raise)]
+        caught = {name for handler in swallowed for name in _caught_by(handler)}
+        scope.keep(mark, lambda event: _escapes(event, caught))
+        if flow is Flow.ON:
+            flow = self.run(node.orelse, scope)
+        handlers = [handler.body for handler in node.handlers]
+        if handlers and flow is not Flow.ON:
+            scope.standing += ((test_at(node, scope), -1),)
+            flow = min(flow, self._arms(node, handlers, scope), key=lambda flow: flow.value)
+        elif handlers:
+            self._arms(node, [[], *handlers], scope)
+        last = self.run(node.finalbody, scope)
+        return flow if last is Flow.ON else last
+
+    _on_TryStar = _on_Try
+
+    def _on_With(self, node: ast.With | ast.AsyncWith, scope: Scope) -> Flow:
+        exits = [self._enter(item, scope) for item in node.items]
+        flow = self.run(node.body, scope)
+        for leave in reversed(exits):
+            leave()
+        return Flow.ON if flow is Flow.RAISED else flow
+
+    _on_AsyncWith = _on_With
+
+    def _enter(self, item: ast.withitem, scope: Scope) -> Callable[[], object]:
+        """Enter a context. Returns the function that leaves it."""
+        node, line = item.context_expr, item.context_expr.lineno
+        manager, later = self.evaluate(node, scope), []
+        mark = len(scope.events)
+        if isinstance(manager, Pending):  # a generator under contextmanager
+            value = manager.run(scope, line)
+            events = scope.take(mark)
+            pause = next((i for i, e in enumerate(events) if e.kind is Kind.YIELD), len(events))
+            scope.events += events[:pause]
+            later = [event for event in events[pause:] if event.kind is not Kind.YIELD]
+        else:
+            enter = self.attribute(manager, "__enter__", scope, line)
+            value = self.call(enter, NO_ARGUMENTS, scope, line)
+        if item.optional_vars:
+            self.assign(item.optional_vars, value, scope)
+        # However it does so, a context that is handed a variable sets it for the block.
+        pairs = self._variables_in(node, scope)
+        scope.absorb(line, environment.writes(pairs))
+        mark = len(scope.events)
+
+        def leave() -> None:
+            if manager == External("dormant.defer_init()"):
+                scope.revise(mark, frameworks.deferred)
+            elif _class_name(node) in ("suppress", "raises") and isinstance(node, ast.Call):
+                caught = set(map(_class_name, node.args))
+                scope.keep(mark, lambda event: _escapes(event, caught))
+            scope.events += later
+            scope.absorb(line, environment.writes([(key, Const(UNSET)) for key, _ in pairs]))
+
+        return leave
+
+    def _variables_in(self, node: ast.expr, scope: Scope) -> list[tuple[Value, Value]]:
+        pairs: list[tuple[Value, Any]] = []
+        if isinstance(node, ast.Call):
+            pairs += [(Const(keyword.arg), keyword.value) for keyword in node.keywords]
+            for table in (n for n in node.args if isinstance(n, ast.Dict)):
+                keys = (self.quietly(key, scope) if key else UNKNOWN for key in table.keys)
+                pairs += zip(keys, table.values, strict=True)
+        watched = (p for p in pairs if not environment.WATCHED.isdisjoint(texts(p[0])))
+        return [(key, self.quietly(value, scope)) for key, value in watched]
+
+
+def _joined(outcomes: Sequence[dict[str, Value]]) -> dict[str, Value]:
+    joined = outcomes[0]
+    for names in outcomes[1:]:
+        if names is not joined:
+            joined = dict(joined)
+            for name, value in names.items():
+                if joined.setdefault(name, value) is not value:
+                    joined[name] = either([joined[name], value])
+    return joined

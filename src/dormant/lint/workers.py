@@ -1,0 +1,62 @@
+"""Summarises files on every core, when there are enough of them."""
+
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+
+from .reading.stamps import Stamps, combine
+from .summary import Summariser, Summary, Task
+
+FILES_PER_WORKER = 60  # with fewer, a worker costs more than it saves
+MAX_WORKERS = 8  # each one reads the shared modules for itself
+MAX_BATCH = 150
+
+_summariser: Summariser
+
+
+def _start(roots: Sequence[str]) -> None:
+    global _summariser
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with it
+    _summariser = Summariser(roots)
+
+
+def _work(tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
+    return _summariser.summarise_all(tasks)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    def __init__(self, roots: Sequence[str]) -> None:
+        self.roots = roots
+        self.consulted: Stamps = {}
+        self._here = Summariser(roots)
+        self._pool: ProcessPoolExecutor | None = None
+        self._size = 1
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def _open(self, files: int) -> None:
+        size = min(_cores(), MAX_WORKERS, files // FILES_PER_WORKER)
+        if self._pool is None and size > 1:
+            try:
+                self._pool = ProcessPoolExecutor(size, initializer=_start, initargs=(self.roots,))
+                self._size = size
+            except (OSError, NotImplementedError):  # a sandbox with no semaphores
+                pass
+
+    def summarise(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Summary]]:
+        self._open(len(tasks))
+        size = max(1, min(MAX_BATCH, -(-len(tasks) // self._size)))
+        batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
+        results = (
+            self._pool.map(_work, batches) if self._pool else map(self._here.summarise_all, batches)
+        )
+        for batch, (summaries, consulted) in zip(batches, results, strict=True):
+            combine(self.consulted, consulted)
+            yield from zip(batch, summaries, strict=True)
