@@ -24,7 +24,8 @@ def test_cupy_at_import(project, cupy):
         """
         import cupy, cupyx.scipy.ndimage
         KERNEL = cupy.RawKernel("", "scale")
-        if cupy.is_available():  # reported: import-init
+        has_driver = driver.cuDriverGetVersion(byref(number)) == 0  # CuPy 13 raises with none
+        if has_driver and cupy.is_available():  # reported: import-init
             assert cupy.cuda.is_available()  # reported: import-init
             assert cupy.cuda.runtime.getDeviceCount() == 2  # reported: import-init
             assert cupy.cuda.Device().compute_capability == "90"  # reported: import-init
@@ -36,6 +37,11 @@ def test_cupy_at_import(project, cupy):
         env=cupy,
     )
     assert result.problems == ""
+
+
+def test_a_failure_inside_compiled_code_is_the_callers(project, cupy):
+    source = "import cupy\ncupy.cuda.Device().id  # reported: import-init, import-needs-device"
+    project.check_import(source, env=cupy)
 
 
 def test_cupy_array_at_import(project, cupy):

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 
 def test_each_culprit_gets_its_answer(project):
     project.check_import("""
@@ -46,6 +48,12 @@ def test_no_adapter_is_loaded_before_its_framework(project):
     assert project.run(sys.executable, "-c", source).stdout == "[]\n"
 
 
-def test_a_machine_with_no_gpu_gives_no_answers(project):
+@pytest.mark.parametrize("machine", ["cpu", "2xascend"])
+def test_a_machine_with_no_gpu_gives_no_answers(project, machine):
     source = "from cuda.bindings import runtime as r; print(r.cudaGetDeviceCount()[1])"
-    assert project.run(sys.executable, "-c", source, machine="cpu").stdout == "None\n"
+    assert project.run(sys.executable, "-c", source, machine=machine).stdout == "None\n"
+
+
+def test_an_unknown_release_of_a_framework_still_imports(project):
+    project.write("cupy.py", "")
+    assert "this release of cupy" in project.check("import cupy").limits

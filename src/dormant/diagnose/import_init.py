@@ -137,7 +137,7 @@ def _finding(
     else:
         breaks = _consequence(event.process, visibility)
         failure = next((e for e in events if e.kind == "failure"), None)
-        if failure:
+        if failure and (failure.is_native or failure.name.startswith("torch.")):
             related = (blame.related(failure, describe_failure(failure)),)
     return blame.finding(
         IMPORT_INIT.name,

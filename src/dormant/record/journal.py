@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 CO_OPTIMIZED = 1  # set on functions, and not on the bodies of modules and classes
+CYTHON_SUFFIXES = (".pyx", ".pxi", ".pxd")
 APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), 34, 92, *range(0xD800, 0xE000))}
 
@@ -33,7 +34,8 @@ def to_json(value: object) -> str:
 
 def describe_frame(frame: "FrameType", line: int | None) -> Frame:
     code, module = frame.f_code, frame.f_globals.get("__name__")
-    is_body = not code.co_flags & CO_OPTIMIZED
+    # The frames that Cython puts in a traceback lack the flag, though they are functions'.
+    is_body = not code.co_flags & CO_OPTIMIZED and not code.co_filename.endswith(CYTHON_SUFFIXES)
     return code.co_filename, line or 0, code.co_name, module if type(module) is str else "", is_body
 
 

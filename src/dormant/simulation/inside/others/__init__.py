@@ -23,11 +23,17 @@ ADAPTERS = {
 
 def _adapter(name: str) -> "Callable[[ModuleType], None]":
     def load_and_adapt(module: "ModuleType") -> None:
+        from ..notes import note
         from .runtime import has_gpus
 
-        if has_gpus():
-            file, function = name.split(".")
-            getattr(__import__(f"{__name__}.{file}", fromlist=[function]), function)(module)
+        if not has_gpus():
+            return
+        file, function = name.split(".")
+        adapter = getattr(__import__(f"{__name__}.{file}", fromlist=[function]), function)
+        try:
+            adapter(module)
+        except AttributeError:  # a release that is laid out otherwise must still be importable
+            note("function", f"this release of {module.__name__}")
 
     return load_and_adapt
 
