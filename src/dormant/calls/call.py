@@ -31,6 +31,7 @@ class Call:
     selects     makes its argument the current device
     enters      makes a device current for the length of a `with` block
     computes    puts data on a device
+    joins       connects to a cluster, whose workers may have been started elsewhere
     connects    makes a process group; only its failure is of note
 
     `runtime` names a framework whose own runtime the call starts, with or without a driver under

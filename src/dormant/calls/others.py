@@ -138,4 +138,8 @@ PYCUDA = [
     *rows(CONTEXT, "pycuda.tools", "make_default_context"),
 ]
 
-ROWS = [*JAX, *CUPY, *NUMBA, *TRITON, *TENSORFLOW, *CUDA_PYTHON, *PYCUDA]
+# It counts the GPUs when it starts a cluster of its own.
+WATCHED_MODULES.append("ray._private.worker")
+RAY = [Call("ray._private.worker.init", QUERY, "joins", runtime="ray")]
+
+ROWS = [*RAY, *JAX, *CUPY, *NUMBA, *TRITON, *TENSORFLOW, *CUDA_PYTHON, *PYCUDA]

@@ -15,6 +15,8 @@ HELPER_PROGRAMS = {"sh", "uname", "file", "ldconfig", "lscpu", "git", "which", "
 HELPER_PROGRAMS |= {"cc", "gcc", "g++", "c++", "clang", "nvcc", "ptxas", "ninja", "ld"}
 HELPER_PROGRAMS |= {"resource_tracker"}
 
+RAY_ASSIGNS_GPUS = "ray._private.utils"
+
 
 def _asks_driver(event: Event, earlier: list[Event], frozen: View) -> bool:
     if event.kind != "call" or event.role == "wakes":
@@ -63,6 +65,8 @@ def late_visibility(blame: Blame, process: Process, backend: str) -> Iterator[Fi
             return  # the probe's own trial, which import-init reports
         if event.kind == "environ" and (view := visibility.view(event.environ)) != wanted:
             wanted, write = view, event if view != frozen else None
+        elif write and event.kind == "environ" and event.name == write.name:
+            write = event if write.fields.get("value") is None else write  # a value says more
         elif write and event.process is process and _asks_driver(event, history[:index], frozen):
             committed = has_committed(history[: history.index(write)])
             yield _finding(blame, visibility, start, write, event, committed)
@@ -75,7 +79,9 @@ def _finding(
     devices = f"wanted {visibility.view(write.environ)}, got {visibility.view(start.environ)}"
     used = blame.related(use, "the driver is used here")
     is_other = other_framework(start) is not None
-    if committed:
+    # The user cannot move Ray's write, so their own line stays the one to change.
+    is_rays = any(frame.module == RAY_ASSIGNS_GPUS for frame in write.stack or ())
+    if committed and not is_rays:
         culprit = write
         message = f"{change(write)} comes after the program has begun to use the device: {devices}"
         related = (blame.related(start, "the driver was started here"), used)
@@ -91,6 +97,11 @@ def _finding(
         help = (
             f"Make this call after {write.name} is set, or ask without starting the driver: "
             f"{'dormant' if is_other else f'torch.{start.backend}'}.device_count() does."
+        )
+    if is_rays:
+        help = (
+            "Ray gave other GPUs to a worker in which the driver was already up. Leave the device "
+            "alone until a task with num_gpus runs, and keep max_calls=1 on such tasks."
         )
     return blame.finding(
         LATE_VISIBILITY.name,

@@ -1,6 +1,9 @@
 """Loads recordings. Whatever is damaged is named, and the rest is still read."""
 
+import contextlib
+import functools
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -153,8 +156,40 @@ def _devices(described: dict[str, Any]) -> dict[str, list[Device]]:
     return inventory
 
 
+class _Folder:
+    """Lists a folder once and reads each run once, since a job may leave thousands there."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.read = functools.cache(self._read)
+        self.files: dict[str, list[Path]] = {}  # of processes, by the name of their run
+        self.runs_on: dict[str, set[str]] = {}  # by host
+        for name in sorted(os.listdir(path)):
+            if name.endswith(".jsonl") and not name.endswith(RUN_SUFFIX):
+                run = name.partition(".")[0]
+                self.files.setdefault(run, []).append(path / name)
+                self.runs_on.setdefault(_host(path / name), set()).add(run)
+
+    def _read(self, name: str) -> Run:
+        run = _read_run(self.path / f"{name}{RUN_SUFFIX}", self.files.get(name, []))
+        run.neighbours = lambda: list(self._readable(self.runs_on.get(run.host, set()) - {name}))
+        return run
+
+    def _readable(self, names: set[str]) -> Iterator[Run]:
+        for name in sorted(names):
+            with contextlib.suppress(DormantError):  # that run's own report says so
+                yield self.read(name)
+
+
 def read_run(path: Path) -> Run:
     """Read the run whose launcher wrote `path`."""
+    try:
+        return _Folder(path.parent).read(path.name.removesuffix(RUN_SUFFIX))
+    except OSError as error:
+        raise DormantError(f"cannot read {path.parent}: {error.strerror}") from error
+
+
+def _read_run(path: Path, process_files: list[Path]) -> Run:
     damage: list[str] = []
     records = {record["event"]: record for record in _records(path, damage)}
     try:
@@ -166,8 +201,7 @@ def read_run(path: Path) -> Run:
         raise DormantError(f"{path} is not the start of a dormant recording") from None
 
     name = path.name.removesuffix(RUN_SUFFIX)
-    files = {f.name: f for f in path.parent.glob("*.jsonl") if f.name.startswith(f"{name}.")}
-    del files[path.name]
+    files = {file.name: file for file in process_files}
     for file in files.values():
         run.processes += _read_processes(file, damage)
     run.processes.sort(key=lambda process: process.started)
@@ -198,7 +232,8 @@ def read_folders(folders: Sequence[Path]) -> list[Run]:
                 f"{folder} holds no recording. `dormant run --record DIR` makes one."
             )
         paths.update({path.resolve(): path for path in found})
-    runs = [read_run(path) for path in paths.values()]
+    folder_at = functools.cache(_Folder)
+    runs = [folder_at(p.parent).read(p.name.removesuffix(RUN_SUFFIX)) for p in paths.values()]
 
     names = {path.name.partition(".")[0] for path in paths}
     runs[0].damage += [

@@ -1,13 +1,17 @@
 """A recording in memory: runs, their processes, and their events."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from ..calls import CONTEXT, INITIALISE
 from ..hardware.device import Device
+from ..ranks import global_rank
 from ..rules.findings import Stack
+
+# The outcome's detail after `dormant record`, where nobody waits for the command to end.
+UNATTENDED = "unattended"
 
 
 @dataclass(eq=False)
@@ -109,6 +113,32 @@ class Run:
     outcome: Outcome | None = None
     processes: list[Process] = field(default_factory=list)  # in the order of their start
     damage: list[str] = field(default_factory=list)
+    # Reads the other runs that this host recorded in the same folder.
+    neighbours: Callable[[], Sequence["Run"]] = tuple
+
+    @property
+    def rank(self) -> int | None:
+        """The launcher's own, as under `srun dormant run`."""
+        return global_rank(self.processes[0].environ) if self.processes else None
+
+    @cached_property
+    def peers(self) -> list["Run"]:
+        """The job's other ranks on this host, where each has a launcher of its own."""
+        if self.rank is None:
+            return []
+        others = (run for run in self.neighbours() if run.program == self.program)
+        return [run for run in others if run.rank not in (None, self.rank)]
+
+    def unseen_workers(self) -> Iterator[str]:
+        """What a cluster kept from the recording."""
+        if self.outcome and self.outcome.detail == UNATTENDED:
+            yield "`dormant record` does not see how a command ends, or whether it has"
+        joined = any(call.backend == "ray" for call in self.events("call"))
+        if joined and not any(process.program == "raylet" for process in self.processes):
+            yield (
+                "the program joined a Ray cluster that was already running, whose workers are "
+                "recorded only if their py_executable is `dormant record DIR -- python`"
+            )
 
     @property
     def probe(self) -> Process | None:

@@ -71,6 +71,13 @@ def _collecting_signals(received: list[int]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def _let_stragglers_end(watch: Watch) -> None:
+    """Wait for as long as they keep ending. A cluster's workers go one after another."""
+    left = len(watch.living())
+    while left and _wait_until(lambda: len(watch.living()) < left, LINGER_SECONDS):  # noqa: B023
+        left = min(len(watch.living()), left - 1)
+
+
 def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
     return _wait_until(lambda: process.poll() is not None, POLL_SECONDS)
 
@@ -99,6 +106,6 @@ def supervise(
                 stopped = "fail-fast"
             if stopped:
                 stop(watch, process)
-        _wait_until(lambda: not watch.living(), LINGER_SECONDS)
+        _let_stragglers_end(watch)
         watch.finish(process.returncode, stopped, f"{timeout:g} s" if stopped == "timeout" else "")
     return process.returncode

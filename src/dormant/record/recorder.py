@@ -134,6 +134,8 @@ class Recorder:
             self._follow_caches(call, result, caller)
 
     def failed(self, call: Call, error: BaseException, caller: "FrameType | None") -> None:
+        if call.role in ("computes", "joins"):  # these fail for many reasons besides the device
+            return
         if isinstance(error, (RuntimeError, AssertionError)) or call.role == "connects":
             message = str(error).strip().partition("\n")[0]
             if self.may_be_news(call, caller, message):
