@@ -20,9 +20,10 @@ GUILTY = """
     with contextlib.suppress(OSError):
         ctypes.CDLL("libcuda.so.1").cuInit(0)
 """
-# Takes away what Windows lacks. This imitates a platform, and is no run on one.
-LIKE_WINDOWS = """
-    import os, signal, sys
+# Goes by macOS's name, and lacks what Windows lacks. This is an imitation, and no run on either.
+NOT_LINUX = """
+    import ctypes, os, signal, subprocess, sys
+    sys.platform = "darwin"
     sys.modules.update(dict.fromkeys(["fcntl", "grp", "pty", "pwd", "resource", "termios"]))
     for name in "fork register_at_fork killpg getuid sched_getaffinity RTLD_NOLOAD".split():
         delattr(os, name)
@@ -170,10 +171,10 @@ def test_with_no_compiler_it_is_pure_python_and_says_what_it_cannot_see(project,
     assert "native libraries are not installed" in done.stdout, done
     assert_checks(project, scripts / "dormant")
 
-    like_windows = scripts / "python", project.write("like_windows.py", LIKE_WINDOWS)
-    assert_checks(project, *like_windows)
-    for command in ("devices", "imports target", "run -- true"):
-        done = project.execute(*like_windows, *command.split())
+    elsewhere = scripts / "python", project.write("elsewhere.py", NOT_LINUX)
+    assert_checks(project, *elsewhere)
+    for command in ("devices", "imports target", "run -- python target.py"):
+        done = project.execute(*elsewhere, *command.split())
         assert done.returncode == 0, done
 
 

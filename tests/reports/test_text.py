@@ -15,7 +15,7 @@ def test_concise_and_statistics():
         static("b.py", 7, "import-init", severity="error"),
     ]
     ending = [
-        "1 error and 2 warnings. More: dormant explain hardcoded-device",
+        "1 error and 2 warnings. More: dormant explain import-init",
         "1 can be fixed with --fix, and 1 more with --unsafe-fixes.",
     ]
     assert render(Report("", findings), "concise").splitlines() == [

@@ -11,8 +11,7 @@ from typing import NoReturn
 from .. import __version__
 from ..errors import DormantError
 
-NAMES = ("imports", "run", "check", "devices", "record", "report", "explain", "completion")
-COMMANDS = tuple(name for name in NAMES if os.path.exists(f"{__path__[0]}/{name}.py"))
+COMMANDS = ("imports", "run", "check", "devices", "record", "report", "explain", "completion")
 USAGE_OR_FAULT = 2
 INTERRUPTED = 130
 

@@ -70,7 +70,8 @@ def ending(report: Report) -> Iterator[Line]:
     if report.exit_status == 3:
         yield [(words.verdict(report), "bold red")]
     elif report.findings:
-        more = f" More: dormant explain {report.findings[0].rule}"
+        worst = min(report.findings, key=lambda finding: finding.severity != "error")
+        more = f" More: dormant explain {worst.rule}"
         yield [(words.verdict(report), "bold"), (more, "")]
     else:
         yield [(words.verdict(report), "bold green")]
