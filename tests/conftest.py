@@ -13,3 +13,11 @@ def project(tmp_path):
     from support import Project
 
     return Project(tmp_path)
+
+
+@pytest.fixture
+def cpu_only_python():
+    """An interpreter whose torch has no CUDA in it, and which does not have dormant."""
+    from support import cpu_only_python
+
+    return cpu_only_python() or pytest.skip("this package index has no CPU-only build of torch")

@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shutil
+import site
+import socket
 import subprocess
 import sys
 import textwrap
@@ -55,6 +57,8 @@ def in_thread(function):
     thread.join()
 """
 
+TRANSFORMERS = ("transformers==5.27.1", "accelerate==1.16.0", "lightning==2.6.6")
+
 
 @dataclass
 class Result:
@@ -97,6 +101,7 @@ class Project:
         outside = ("CUDA_", "SLURM_", "DORMANT_", "PYTORCH_", "PYTHONPATH", "PYTHONDONTWRITE")
         self.environ = {k: v for k, v in os.environ.items() if not k.startswith(outside)}
         self.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.environ["GLOO_SOCKET_IFNAME"] = "lo"
         self.write("cuda_api.py", CUDA_API)
 
     def write(self, name, source):
@@ -204,5 +209,38 @@ def python_with(*requirements):
     return cached(" ".join(["venv", *requirements]), create) / "bin/python"
 
 
+def python_beside(*requirements):
+    """The interpreter of an environment that has these on top of this one, torch included."""
+
+    def create(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        [own] = folder.glob("lib/*/site-packages")
+        (own / "outer.pth").write_text(
+            f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
+        )
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *requirements], check=True)
+
+    return cached(" ".join(["beside", *requirements]), create) / "bin/python"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def torchrun(*arguments, ranks=2, python=sys.executable):
+    """The command, with its rendezvous on loopback."""
+    address = "--master-addr", "127.0.0.1", "--master-port", free_port()
+    return python, "-m", "torch.distributed.run", *address, "--nproc-per-node", ranks, *arguments
+
+
 def python_path(*folders):
     return {"PYTHONPATH": ":".join(map(str, folders))}
+
+
+def cpu_only_python():
+    """PyPI's Linux wheels have CUDA, so it takes an index or a folder that has PyTorch's others."""
+    try:
+        return python_with("torch==2.13.0+cpu")
+    except subprocess.CalledProcessError:
+        return None

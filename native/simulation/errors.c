@@ -1,4 +1,5 @@
 /* Error texts, and how the simulation owns up to what it does not do. */
+#include <dlfcn.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,7 +28,7 @@ static const struct error {
 };
 
 /* So that the exception which a framework raises names the function too. */
-static _Thread_local char last_refusal[192];
+static _Thread_local char last_refusal[384];
 
 static const struct error *find(int code) {
     for (size_t i = 0; i < sizeof ERRORS / sizeof *ERRORS; i++)
@@ -57,21 +58,57 @@ static bool is_first_refusal(const char *function) {
     return is_first;
 }
 
-int refuse(const char *function) {
+static int refuse_as(const char *kind, const char *what) {
     snprintf(last_refusal, sizeof last_refusal,
-             "operation not supported: dormant's simulated machine does not model %s", function);
-    if (is_first_refusal(function)) {
-        fprintf(stderr, "dormant: the simulated machine does not model %s\n", function);
-        observe_gap("function", function);
+             "operation not supported: dormant's simulated machine does not model %s", what);
+    if (is_first_refusal(what)) {
+        fprintf(stderr, "dormant: the simulated machine does not model %s\n", what);
+        observe_gap(kind, what);
     }
     return NOT_SUPPORTED;
 }
 
-void announce_skipped_kernel(void) {
-    static atomic_flag announced = ATOMIC_FLAG_INIT;
-    if (atomic_flag_test_and_set(&announced)) return;
-    fputs("dormant: skipped a GPU kernel. The simulated machine runs none, so values computed on "
-          "the device are wrong from here on.\n",
-          stderr);
-    observe_gap("kernel", NULL);
+int refuse(const char *function) { return refuse_as("function", function); }
+
+/* A native kernel cannot run here, so its launch is an error that names it. */
+
+struct kernel {
+    const void *function;
+    const char *name;
+    struct kernel *next;
+};
+
+static struct kernel *_Atomic registered;
+
+/* Launches are often left unchecked. Until someone collects the error, no result can be read. */
+static atomic_bool is_unnoticed;
+
+void kernel_register(const void *function, const char *name) {
+    struct kernel *kernel = malloc(sizeof *kernel);
+    if (!kernel) return;
+    *kernel = (struct kernel){function, name, registered};
+    while (!atomic_compare_exchange_weak(&registered, &kernel->next, kernel)) continue;
 }
+
+static char *readable_name(const void *function) {
+    const struct kernel *kernel = registered;
+    while (kernel && kernel->function != function) kernel = kernel->next;
+    if (!kernel) return strdup("with no name");
+    char *(*demangle)(const char *, char *, size_t *, int *) = dlsym(RTLD_DEFAULT, "__cxa_demangle");
+    char *name = demangle ? demangle(kernel->name, NULL, NULL, NULL) : NULL;
+    return name ? name : strdup(kernel->name);
+}
+
+int kernel_refuse(const void *function) {
+    Dl_info home;
+    const char *path = dladdr(function, &home) && home.dli_fname ? home.dli_fname : "?";
+    char *name = readable_name(function), what[256];
+    snprintf(what, sizeof what, "the CUDA kernel %.120s in %.80s", name ? name : "", basename(path));
+    free(name);
+    is_unnoticed = true;
+    return refuse_as("launch", what);
+}
+
+void kernel_error_collected(void) { is_unnoticed = false; }
+
+int kernel_results(void) { return is_unnoticed ? NOT_SUPPORTED : SUCCESS; }

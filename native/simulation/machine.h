@@ -110,7 +110,11 @@ EXPORT int properties_bus_id(int device, char *text, int size);
 
 /* Says that `function` is not modelled, and returns NOT_SUPPORTED. */
 EXPORT int refuse(const char *function);
-EXPORT void announce_skipped_kernel(void);
 /* These return NULL for a code that the simulation never gives. */
 EXPORT const char *error_name(int code, bool for_runtime);
 EXPORT const char *error_text(int code);
+EXPORT void kernel_register(const void *function, const char *name);
+EXPORT int kernel_refuse(const void *function);
+EXPORT void kernel_error_collected(void);
+/* Fails while a refused launch has gone unnoticed. */
+EXPORT int kernel_results(void);

@@ -145,6 +145,7 @@ static int check_range(const void *address, size_t size) {
 
 int memory_copy(void *to, const void *from, size_t size) {
     TRY(context_require());
+    TRY(kernel_results());
     if (size == 0) return SUCCESS;
     TRY(check_range(to, size));
     TRY(check_range(from, size));

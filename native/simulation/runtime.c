@@ -61,6 +61,7 @@ EXPORT int cudaPeekAtLastError(void) { return last_error; }
 
 EXPORT int cudaGetLastError(void) {
     int status = last_error;
+    if (status == NOT_SUPPORTED) kernel_error_collected();
     last_error = SUCCESS;
     return status;
 }
@@ -113,7 +114,7 @@ ASKS(cudaDeviceGetPCIBusId, (char *text, int size, int device),
      properties_bus_id(device, text, size))
 ASKS(cudaDeviceCanAccessPeer, (int *can, int device, int peer), can_access_peer(can, device, peer))
 IN_CONTEXT(cudaDeviceEnablePeerAccess, (int peer, unsigned flags), machine_visible_gpu(peer, NULL))
-IN_CONTEXT(cudaDeviceSynchronize, (void), SUCCESS)
+IN_CONTEXT(cudaDeviceSynchronize, (void), kernel_results())
 IN_CONTEXT(cudaProfilerStart, (void), SUCCESS)
 IN_CONTEXT(cudaProfilerStop, (void), SUCCESS)
 #if RUNTIME_MAJOR == 12
@@ -236,7 +237,7 @@ IN_CONTEXT(cudaDeviceGetStreamPriorityRange, (int *lowest, int *highest),
 IN_CONTEXT(cudaStreamGetPriority, (struct stream *stream, int *priority),
            GIVE(priority, is_default(stream) ? 0 : stream->priority))
 IN_CONTEXT(cudaStreamQuery, (void *stream), SUCCESS)
-IN_CONTEXT(cudaStreamSynchronize, (void *stream), SUCCESS)
+IN_CONTEXT(cudaStreamSynchronize, (void *stream), kernel_results())
 IN_CONTEXT(cudaStreamWaitEvent, (void *stream, void *event, unsigned flags), SUCCESS)
 IN_CONTEXT(cudaStreamIsCapturing, (void *stream, int *capture), GIVE(capture, NOT_CAPTURING))
 IN_CONTEXT(cudaLaunchHostFunc, (void *stream, void (*function)(void *), void *data),
@@ -291,13 +292,12 @@ ASKS(cudaEventElapsedTime_v2, (float *milliseconds, struct event *start, struct 
      elapsed(milliseconds, start, end))
 QUIETLY(cudaEventDestroy, (struct event *event), (free(event), SUCCESS))
 
-/* Kernels are skipped, aloud, so their parameters are never read. */
+/* Kernels. A launch is refused, so its later parameters are never read. */
 
-#define SKIPS(name) COMMITS(name, (void), (announce_skipped_kernel(), SUCCESS))
-SKIPS(cudaLaunchKernel)
-SKIPS(cudaLaunchKernelExC)
-SKIPS(cudaLaunchCooperativeKernel)
-SKIPS(__cudaLaunchKernel)
+COMMITS(cudaLaunchKernel, (const void *kernel), kernel_refuse(kernel))
+COMMITS(cudaLaunchKernelExC, (const void *options, const void *kernel), kernel_refuse(kernel))
+COMMITS(cudaLaunchCooperativeKernel, (const void *kernel), kernel_refuse(kernel))
+COMMITS(__cudaLaunchKernel, (const void *kernel), kernel_refuse(kernel))
 IN_CONTEXT(cudaFuncSetAttribute, (const void *kernel, int attribute, int value), SUCCESS)
 
 /* nvcc puts calls to these into every library with kernels. They run when it is loaded, or around
@@ -306,6 +306,11 @@ IN_CONTEXT(cudaFuncSetAttribute, (const void *kernel, int attribute, int value),
 EXPORT void **__cudaRegisterFatBinary(void *binary) {
     static void *handle;
     return &handle;
+}
+
+EXPORT void __cudaRegisterFunction(void **handle, const void *function, char *stub,
+                                   const char *name) {
+    kernel_register(function, name);
 }
 
 EXPORT int __cudaGetKernel(const void **kernel, const void *function) {
@@ -317,7 +322,6 @@ EXPORT char __cudaInitModule(void **handle) { return 1; }
 #define IGNORES(name)                                                                              \
     EXPORT int name(void) { return SUCCESS; }
 IGNORES(__cudaRegisterFatBinaryEnd)
-IGNORES(__cudaRegisterFunction)
 IGNORES(__cudaRegisterVar)
 IGNORES(__cudaRegisterHostVar)
 IGNORES(__cudaRegisterManagedVar)

@@ -88,6 +88,14 @@ def prepend_path(environ: MutableMapping[str, str], name: str, folder: Path) -> 
     environ[name] = os.pathsep.join(filter(None, [str(folder), environ.get(name)]))
 
 
+def add_boot_folder(environ: MutableMapping[str, str]) -> None:
+    """Have every Python that starts with `environ` load the recorder and the simulation."""
+    boot = package_folder() / "record" / "boot"
+    environ["DORMANT_BOOT"] = str(boot)
+    if environ.get("PYTHONPATH", "").partition(os.pathsep)[0] != str(boot):
+        prepend_path(environ, "PYTHONPATH", boot)
+
+
 def preload(environ: MutableMapping[str, str], libraries: Sequence[Path]) -> None:
     """Add to LD_PRELOAD. The user's own entries stay first, as sanitizers insist."""
     for name in ("LD_PRELOAD", "DORMANT_PRELOAD"):

@@ -90,7 +90,7 @@ def test_torch_is_as_it_was_and_captured_references_behave(project):
         torch.cuda.set_device(1)
         assert current_device() == 1 and gpu.major == 9
         step = lambda x: x + torch.cuda.is_available()
-        assert torch.compile(step, backend="eager", fullgraph=True)(torch.zeros(1)) == 1
+        assert torch._dynamo.optimize("eager", nopython=True)(step)(torch.zeros(1)) == 1
     """)
 
 

@@ -112,12 +112,3 @@ def test_simulating_the_same_machine_twice_is_fine(project):
     assert (
         project.simulate("dormant.simulate('h100,h100'); print(driver.cuInit(0))").stdout == "0\n"
     )
-
-
-def test_a_skipped_kernel_is_announced(project):
-    result = project.check("""
-        import torch
-        torch.ones(2, device="cuda")
-    """)
-    assert "skipped a GPU kernel" in result.stderr
-    assert "kernels were skipped, first at main.py:3" in result.limits

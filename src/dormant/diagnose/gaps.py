@@ -9,6 +9,12 @@ from .recording import Outcome, Run
 from .visibility import Visibility
 
 LIMITS = {
+    "eager": "torch.compile fell back to eager, first at {place}",
+    "fallback": "the package {name} was told to keep torch's operators, and load no native kernels",
+    "python-level": "{name}, so CUDA was simulated at the Python level. What compiled extensions "
+    "do was not seen, and tensors meant for a GPU stayed on the CPU: they mix freely, ignore "
+    "autocast and count as no GPU memory",
+    # Only in recordings of earlier releases, which skipped kernels and went on.
     "kernel": "GPU kernels were skipped, first at {place}: values computed on the device are wrong",
     "function": "the simulated machine does not model {name}, which failed at {place}",
     "thread": "the thread {name}, which the import started, was still running after a second",
@@ -16,6 +22,7 @@ LIMITS = {
     "and errors were not",
 }
 PROBLEMS = {
+    "launch": "the simulated machine cannot run {name}, launched at {place}",
     "budget": "{process} made so many device calls during imports that later ones were not traced",
     "child": "the command that {name}() started at {place} was not watched, because the program "
     "had cleared its environment",
@@ -50,6 +57,7 @@ def _losses(run: Run) -> Iterator[str]:
 
 
 def _blind_spots(run: Run) -> Iterator[str]:
+    yield from run.unseen_workers()
     if not run.has_native:
         yield (
             "dormant's native libraries are not installed, so it saw only torch's Python calls, "
@@ -79,6 +87,8 @@ def find_gaps(blame: Blame) -> Report:
     told = set()
     for gap in run.events("gap"):
         kind = gap.fields["kind"]
+        if kind == "fallback" and run.target:
+            continue  # it bears only on models that run
         if (kind, gap.name) not in told:  # once, however many ranks there are
             told.add((kind, gap.name))
             texts = report.limits if kind in LIMITS else report.problems

@@ -78,7 +78,8 @@ def _count() -> int | None:
     build = getattr(sys.modules.get("torch.version"), "cuda", None)
     if not build or not NVIDIA.inventory():
         return None
-    is_new_enough = cuda_driver.version() // 1000 >= int(build.partition(".")[0])
+    needed = int(build.partition(".")[0])
+    is_new_enough = NVIDIA.is_simulated or cuda_driver.version() // 1000 >= needed
     selection = NVIDIA.visible()
     return len(selection.devices) if is_new_enough and selection.certain else None
 

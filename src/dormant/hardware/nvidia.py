@@ -81,6 +81,8 @@ class Nvidia(Vendor):
         return super().variables_for(devices)
 
     def has_started(self) -> bool:
+        if self.is_simulated:
+            return super().has_started()
         if cuda_driver.frozen() is not None:
             return True
         # Imported only after the fork, we can go by nothing but torch's flag.
@@ -99,6 +101,8 @@ class Nvidia(Vendor):
         )
 
     def visible(self, detailed: bool = False) -> Selection:
+        if self.is_simulated:
+            return super().visible()
         seen, parsed = cuda_driver.frozen(), self.would_see()
         if seen is None and self.inventory():
             is_plain = self._has_nvml and not self._has_mig and parsed.certain

@@ -48,6 +48,8 @@ def version() -> dict[str, str]:
 
 
 def is_built_for(vendor: Vendor) -> bool:
+    if os.environ.get("DORMANT_MACHINE", "cpu") != "cpu":
+        return True  # the simulation supplies whatever torch lacks
     if vendor.torch_build:
         return vendor.torch_build in version()
     return not vendor.torch_package or _is_installed(vendor.torch_package.partition(".")[0])

@@ -2,7 +2,7 @@
 
 import sys
 
-from . import system
+from . import simulated, system
 from .device import Device
 from .grammar import Selection, as_list
 
@@ -42,6 +42,8 @@ class Vendor:
         return dict.fromkeys(self.variables[:1], as_list(devices))
 
     def has_started(self) -> bool:
+        if self.is_simulated:
+            return self.name in simulated.environ_at_start
         module = self.torch_module()
         in_bad_fork = getattr(module, "_is_in_bad_fork", bool)
         return bool(getattr(module, "is_initialized", bool)() or in_bad_fork())
@@ -61,10 +63,15 @@ class Vendor:
         """torch.<kind>, if the program has imported it."""
         return getattr(sys.modules.get("torch"), "__dict__", {}).get(self.kind)
 
+    @property
+    def is_simulated(self) -> bool:
+        """In Python alone. The native simulation looks like hardware, and needs no telling."""
+        return simulated.vendor_name() == self.name
+
     def inventory(self) -> "Sequence[Device]":
         """`installed`, looked up once: hardware does not come and go."""
         if self._inventory is None:
-            self._inventory = self.installed()
+            self._inventory = simulated.devices() if self.is_simulated else self.installed()
         return self._inventory
 
     def would_see(self) -> Selection:
@@ -81,6 +88,8 @@ class Vendor:
 
     def _at_start(self) -> Selection:
         """torch tells how many devices the driver took, but not which: find values that fit."""
+        if self.is_simulated:
+            return self.select(self.inventory(), simulated.environ_at_start[self.name])
         earlier = [self._latest[1]] if self._latest else []
         now = self.would_see()
         module = self.torch_module()

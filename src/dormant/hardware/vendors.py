@@ -2,6 +2,7 @@
 
 import os
 
+from . import simulated
 from .amd import Amd
 from .apple import Apple
 from .ascend import Ascend
@@ -52,7 +53,8 @@ def present(kind: str | None = None) -> "Iterator[Vendor]":
 
 def _is_on_this_machine(vendor: Vendor) -> bool:
     """A simulated machine hides the host's own hardware."""
-    return vendor is NVIDIA or "DORMANT_MACHINE" not in os.environ
+    is_simulated = vendor.name == (simulated.vendor_name() or NVIDIA.name)
+    return is_simulated or "DORMANT_MACHINE" not in os.environ
 
 
 def forget() -> None:

@@ -2,7 +2,6 @@
 
 import os
 
-from .. import native
 from ..hardware.choice import intended
 from ..simulation.machines import REAL, Machine, parse_machine
 
@@ -29,6 +28,4 @@ def default_machine(configured: str | None) -> tuple[Machine, str]:
         )
     if configured:
         return preferred, f"simulating {preferred.name}, as pyproject.toml asks."
-    if not native.is_built():
-        return REAL, ""
     return preferred, f"no accelerator here, so simulating {DEFAULT}. --machine picks another."

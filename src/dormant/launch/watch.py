@@ -21,22 +21,17 @@ WATCHED = (*dict.fromkeys(name for v in BUILT_IN for name in v.variables), *RANK
 def _inventory(machine: Machine) -> dict[str, Sequence[Device]]:
     if machine.is_real:
         return {vendor.name: vendor.inventory() for vendor in present()}
-    return {NVIDIA.name: machine.devices()}
+    return {NVIDIA.name: [], machine.vendor.name: machine.devices()}
 
 
 def machine_environment(machine: Machine) -> dict[str, str]:
     """This process's environment, changed to run on `machine` with the recorders ready to load."""
     environ = dict(os.environ)
-    boot = native.package_folder() / "record" / "boot"
-    environ.update(DORMANT_BOOT=str(boot), DORMANT_WATCH=",".join(WATCHED))
-    native.prepend_path(environ, "PYTHONPATH", boot)
+    environ["DORMANT_WATCH"] = ",".join(WATCHED)
+    native.add_boot_folder(environ)
     if not machine.is_real:
-        environ["DORMANT_MACHINE"] = machine.name
-
-    # With no driver to hide, this host is a truer machine without a GPU than any simulated one.
-    if machine.gpus or (not machine.is_real and native.has_driver()):
         machine.install(environ)
-    elif native.is_built():
+    if native.is_built() and (machine.is_real or not machine.needs_native_libraries):
         native.preload(environ, [native.recorder_library()])
         if hook := native.hook_folder():
             native.prepend_path(environ, "LD_LIBRARY_PATH", hook)

@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+from dataclasses import replace
 
 from .. import native
 from ..errors import DormantError
-from ..hardware import vendors
-from .machines import parse_machine
+from ..hardware import simulated, vendors
+from . import inside
+from .machines import CPU, parse_machine
 
 NVIDIA_LIBRARIES = ("libcudart.so", "libcuda.so", "libnvidia-ml.so")
 
@@ -23,9 +25,9 @@ def simulate(machine: str = "2xh100") -> None:
     if wanted.is_real:
         raise DormantError("simulate() needs a simulated machine, such as '2xh100', not 'real'")
     if _is_simulating():
-        if os.environ.get("DORMANT_DEVICES", "") == wanted.describe():
+        current = os.environ.get("DORMANT_MACHINE", CPU.name)
+        if replace(parse_machine(current), name=wanted.name) == wanted:
             return
-        current = os.environ.get("DORMANT_MACHINE", "another machine")
         raise DormantError(f"cannot simulate {wanted.name}: this process is already on {current}")
     for name in NVIDIA_LIBRARIES:
         if loaded := native.loaded_library(name):
@@ -34,13 +36,17 @@ def simulate(machine: str = "2xh100") -> None:
                 "Call dormant.simulate() before importing torch."
             )
     wanted.install(os.environ)
-    for name in native.SIMULATED:
+    for name in native.SIMULATED if wanted.needs_native_libraries else ():
         # The loader hands these out from now on to whatever asks for the same names.
         ctypes.CDLL(str(native.simulated_folder() / name), mode=ctypes.RTLD_GLOBAL)
     vendors.forget()
+    if wanted != CPU:
+        inside.start()
 
 
 def _is_simulating() -> bool:
+    if simulated.vendor_name():
+        return True
     try:
         ctypes.CDLL("libdormant-machine.so", mode=os.RTLD_NOLOAD)
     except (OSError, AttributeError):

@@ -1,5 +1,6 @@
-"""GPU profiles, and machine names such as "2xa100,1xt4"."""
+"""Device profiles, and machine names such as "2xa100,1xt4"."""
 
+import os
 import re
 import uuid
 from collections.abc import MutableMapping
@@ -8,7 +9,11 @@ from typing import NamedTuple
 
 from .. import native
 from ..errors import DormantError, unknown
+from ..hardware import simulated
 from ..hardware.device import Device
+from ..hardware.vendor import Vendor
+from ..hardware.vendors import BUILT_IN, NVIDIA, present
+from ..ranks import local_rank
 
 KIB, MIB = 1 << 10, 1 << 20
 MAX_GPUS = 64
@@ -45,45 +50,72 @@ PROFILES = {
 # fmt: on
 
 
+class Chip(NamedTuple):
+    """A device that a package adds to torch. It is simulated in Python alone."""
+
+    name: str
+    memory: int
+    vendor: str
+
+
+CHIPS = {"ascend": Chip("Ascend910B2", 65536 * MIB, "Ascend")}
+
+
 @dataclass(frozen=True)
 class Machine:
     name: str
     gpus: tuple[Profile, ...] = ()
+    chips: tuple[Chip, ...] = ()
 
     @property
     def is_real(self) -> bool:
         return self.name == "real"
 
+    @property
+    def vendor(self) -> Vendor:
+        return next(v for v in BUILT_IN if v.name == self.chips[0].vendor) if self.chips else NVIDIA
+
     def devices(self) -> list[Device]:
-        return [
-            Device(
-                kind="cuda",
-                physical_index=index,
-                name=gpu.name,
-                uuid=_uuid(index),
-                total_memory=gpu.memory,
-                compute_capability=(gpu.major, gpu.minor),
-            )
-            for index, gpu in enumerate(self.gpus)
+        kind = self.vendor.kind
+        models: list[Profile | Chip] = [*self.gpus, *self.chips]
+        devices = [
+            Device(kind=kind, physical_index=index, name=model.name, total_memory=model.memory)
+            for index, model in enumerate(models)
         ]
+        for device, gpu in zip(devices, self.gpus, strict=False):
+            device.uuid = _uuid(device.physical_index)
+            device.compute_capability = gpu.major, gpu.minor
+        return devices
 
     def describe(self) -> str:
         entries = ((_uuid(index), *gpu) for index, gpu in enumerate(self.gpus))
         return ";".join(",".join(map(str, entry)) for entry in entries)
 
+    @property
+    def needs_native_libraries(self) -> bool:
+        """With no driver to hide, a host is a truer machine without a GPU than a simulated one."""
+        return native.is_built() and bool(self.gpus or native.has_driver())
+
     def install(self, environ: MutableMapping[str, str]) -> None:
         """Make processes that start with `environ` run on this machine."""
-        if not native.is_built():
-            raise DormantError(
-                f"cannot simulate {self.name}: dormant was installed without its native libraries. "
-                "They need Linux, and a C compiler at install time."
-            )
-        folder = native.simulated_folder()
+        for vendor in list(present()):  # the host's own
+            if vendor is not self.vendor and not (vendor is NVIDIA and native.is_built()):
+                environ.update(vendor.variables_for([]))
         environ.update(DORMANT_MACHINE=self.name, DORMANT_DEVICES=self.describe())
-        # Only preloading beats the search path that is built into torch's own libraries.
-        libraries = [folder / name for name in native.SIMULATED]
-        native.preload(environ, [native.recorder_library(), *libraries])
-        native.prepend_path(environ, "LD_LIBRARY_PATH", folder)
+        # A launcher stands for a node, unless it is itself only one rank of a job.
+        if local_rank(environ) is None:
+            environ["DORMANT_NODE"] = os.urandom(8).hex()
+        native.add_boot_folder(environ)
+        in_python = self.chips or not native.is_built()
+        environ[simulated.VARIABLE] = (
+            simulated.describe(self.vendor.name, self.devices()) if in_python else ""
+        )
+        if self.needs_native_libraries:
+            folder = native.simulated_folder()
+            # Only preloading beats the search path that is built into torch's own libraries.
+            libraries = [folder / name for name in native.SIMULATED]
+            native.preload(environ, [native.recorder_library(), *libraries])
+            native.prepend_path(environ, "LD_LIBRARY_PATH", folder)
 
 
 REAL = Machine("real")
@@ -98,17 +130,21 @@ def parse_machine(text: str) -> Machine:
     name = "".join(text.lower().split())
     if name in (REAL.name, CPU.name):
         return Machine(name)
-    gpus: list[Profile] = []
+    known: dict[str, Profile | Chip] = {**PROFILES, **CHIPS}
+    models: list[Profile | Chip] = []
     for group in name.split(","):
         match = re.fullmatch(r"([0-9]{1,9})x(.*)", group)
         count, model = (int(match[1]), match[2]) if match else (1, group)
-        if model not in PROFILES:
-            examples = [f"{count}x{known}" for known in PROFILES]
+        if model not in known:
+            examples = [f"{count}x{other}" for other in known]
             raise unknown("machine", text, [REAL.name, CPU.name, *examples])
-        if count == 0 or len(gpus) + count > MAX_GPUS:
+        if count == 0 or len(models) + count > MAX_GPUS:
             raise DormantError(
                 f"machine {text!r}: a simulated machine has 1 to {MAX_GPUS} GPUs. "
                 "For none, use 'cpu'."
             )
-        gpus += [PROFILES[model]] * count
-    return Machine(name, tuple(gpus))
+        models += [known[model]] * count
+    if len({getattr(model, "vendor", NVIDIA.name) for model in models}) > 1:
+        raise DormantError(f"machine {text!r}: a simulated machine has one vendor's devices")
+    gpus = tuple(model for model in models if isinstance(model, Profile))
+    return Machine(name, gpus, tuple(model for model in models if isinstance(model, Chip)))

@@ -6,10 +6,11 @@ Like the recorder, it is loaded into any program, and so imports nothing until a
 import sys
 
 from ...intercept.imports import AfterImport
-from . import others
+from . import others, pytorch
 
 
 def start() -> None:
     imports = AfterImport()
     sys.meta_path.insert(0, imports)
+    pytorch.adapt(imports)
     others.adapt(imports)

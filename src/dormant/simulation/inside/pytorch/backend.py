@@ -1,0 +1,13 @@
+"""What the kernels need to know about a kind of device."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Backend(NamedTuple):
+    kind: str  # torch's device type
+    key: str  # its dispatch key
+    use: Callable[[int], object]  # reaches the driver as a launch does, and fails as one would
+    generator: Callable[[int], Any]  # a device's default one, by index
+    draw: Callable[[Any], Any]  # a CPU generator for the next draw from a device's
+    physical: Callable[[int], object]  # tells one device of this machine from another

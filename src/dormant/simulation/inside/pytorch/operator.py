@@ -1,0 +1,105 @@
+"""Runs one of torch's operators on the CPU, for tensors on a simulated device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from . import host
+from .backend import Backend
+
+# The arguments that hardware too takes from the CPU. So it does any tensor of no dimensions.
+MAY_BE_ON_THE_CPU = {
+    "index": {"indices"},
+    "_index_put_impl_": {"indices"},
+    "_ctc_loss": {"input_lengths", "target_lengths"},
+    "_ctc_loss_backward": {"input_lengths", "target_lengths"},
+    "bernoulli_": {"p"},
+}
+NOT_RESIZABLE = "not resizable"
+
+
+def find(name: str) -> Any:
+    """The operator that the dispatcher calls "aten::add.Tensor", for instance."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+def tensors_in(value: object) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def mixed_devices(first: object, second: object) -> RuntimeError:
+    return RuntimeError(
+        "Expected all tensors to be on the same device, but found at least two devices, "
+        f"{first} and {second}!"
+    )
+
+
+class Operator:
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.op = find(name)
+        self.backend = backend
+        arguments = self.op._schema.arguments
+        packet = name.partition("::")[2].partition(".")[0]
+        self.names = [argument.name for argument in arguments]
+        self.written = {a.name for a in arguments if a.alias_info and a.alias_info.is_write}
+        self.from_the_cpu = MAY_BE_ON_THE_CPU.get(packet, set())
+        self.draws = "generator" in self.names
+        # A number that stands for a tensor, as in `x % 2`, comes here as the number. Only a few
+        # operators take it back in that form.
+        takes_numbers = torch._C._should_allow_numbers_as_tensors(packet)
+        self.tensors = [a.name for a in arguments if str(a.type) == "Tensor" and not takes_numbers]
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given = dict(zip(self.names, args, strict=False), **kwargs)
+        with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+            device = self._device_of(given)
+            self.backend.use(device.index)
+            self._wrap_numbers(given)
+            if "device" in given:
+                given["device"] = host.CPU
+            if self.draws:
+                generator = given.get("generator") or self.backend.generator(device.index)
+                given["generator"] = self.backend.draw(generator)
+            try:
+                return self._run(given, device, may_grow=False)
+            except RuntimeError as error:
+                if not self.written or NOT_RESIZABLE not in str(error):
+                    raise
+            return self._run(given, device, may_grow=True)
+
+    def _device_of(self, given: dict[str, Any]) -> Any:
+        device = on_the_cpu = None
+        for name, value in given.items():
+            for tensor in tensors_in(value):
+                if tensor.is_cpu:
+                    if name in self.written or (tensor.dim() and name not in self.from_the_cpu):
+                        on_the_cpu = tensor.device
+                elif device is None:
+                    device = tensor.device
+                elif device != tensor.device:
+                    raise mixed_devices(device, tensor.device)
+        if device is None:  # it makes a tensor from nothing
+            return torch.empty(0, device=given["device"]).device
+        if on_the_cpu:
+            raise mixed_devices(device, on_the_cpu)
+        return device
+
+    def _wrap_numbers(self, given: dict[str, Any]) -> None:
+        for name in self.tensors:
+            if isinstance(number := given.get(name), (int, float, complex)):
+                others = [tensor for key in self.tensors for tensor in tensors_in(given.get(key))]
+                others = [t for t in others if t.dtype is not torch.bool] or others
+                dtype = torch.result_type(others[0], number) if others else None
+                given[name] = torch.tensor(number, device=host.CPU, dtype=dtype)
+
+    def _run(self, given: dict[str, Any], device: Any, may_grow: bool) -> Any:
+        views = host.Views(may_grow)
+        result = self.op(**{k: views.of(value, k in self.written) for k, value in given.items()})
+        return host.place(views.finish(result), device)

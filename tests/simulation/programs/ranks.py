@@ -1,0 +1,87 @@
+"""Collectives and data parallelism, on two ranks."""
+
+import copy
+import os
+
+import torch
+import torch.distributed as dist
+from checks import raises, run_all, same
+from torch import nn
+
+import dormant
+
+KIND, RANK = dormant.accelerator_type(), int(os.environ["RANK"])
+getattr(torch, KIND).set_device(RANK)
+dist.init_process_group(dormant.distributed_backend(), device_id=dormant.accelerator_device())
+
+
+def vector(*values):
+    return torch.tensor(values, dtype=torch.float32, device=KIND)
+
+
+def check_reductions():
+    for op, wanted in ((dist.ReduceOp.SUM, 3), (dist.ReduceOp.AVG, 1.5), (dist.ReduceOp.MAX, 2)):
+        [result] = dist.all_reduce(vector(RANK + 1), op, async_op=True).get_future().wait()
+        assert (result.item(), result.device) == (wanted, dormant.accelerator_device())
+    dist.reduce_scatter_tensor(part := vector(0), vector(RANK, 5))
+    assert part.item() == (1, 10)[RANK]
+    dist.barrier()
+
+
+def check_exchanges():
+    dist.all_gather_into_tensor(whole := vector(0, 0)[None], vector(RANK + 1))
+    assert whole.tolist() == [[1, 2]]
+    dist.all_to_all_single(mine := vector(0, 0), vector(RANK, RANK + 5))
+    assert mine.tolist() == ([0, 1], [5, 6])[RANK]
+    dist.all_gather_object(names := [None, None], f"rank {RANK}")
+    assert names == ["rank 0", "rank 1"]
+    ends = {dist.isend: vector(RANK + 7), dist.irecv: vector(0)}
+    for work in dist.batch_isend_irecv([dist.P2POp(*end, 1 - RANK) for end in ends.items()]):
+        work.wait()
+    assert ends[dist.irecv].item() == 8 - RANK
+
+
+def check_the_backends_rules():
+    assert dist.get_backend() == {"cuda": "nccl", "npu": "hccl"}[KIND]
+    with raises("No backend type associated with device type cpu"):
+        dist.all_reduce(torch.ones(1))
+    with raises("contiguous"):
+        dist.all_reduce(vector(1, 2, 3)[::2])
+
+
+def check_subgroups():
+    group = dist.new_group([1])
+    if RANK == 1:
+        dist.all_reduce(alone := vector(4), group=group)
+        assert alone.item() == 4
+
+
+def reference():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Linear(3, 1)), torch.randn(8, 2)
+
+
+def check_ddp_gives_the_gradients_of_the_whole_batch():
+    for as_view in (False, True):
+        model, batch = reference()
+        replica = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model)).to(KIND)
+        parallel = nn.parallel.DistributedDataParallel(replica, gradient_as_bucket_view=as_view)
+        for _ in range(3):
+            model(batch).square().mean().backward()
+            parallel(batch.chunk(2)[RANK].to(KIND)).square().mean().backward()
+        same(*([p.grad for p in m.parameters()] for m in (replica, model)), atol=1e-4, rtol=1e-4)
+        same(replica.state_dict(), model.state_dict())
+
+
+def check_sharding():
+    from torch.distributed.fsdp import fully_shard
+
+    model, batch = reference()
+    sharded = fully_shard(copy.deepcopy(model.eval()).to(KIND))
+    model(batch).mean().backward()
+    sharded(batch.chunk(2)[RANK].to(KIND)).mean().backward()
+    same(sharded[0].weight.grad.full_tensor(), model[0].weight.grad)
+
+
+run_all(globals(), f"checks-{RANK}.json")
+dist.destroy_process_group()

@@ -1,0 +1,249 @@
+"""What a program computes on the device, against what it computes on the CPU."""
+
+import copy
+import gc
+import io
+import resource
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from checks import raises, run_all, same
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import dormant
+
+KIND = dormant.accelerator_type()
+FIRST, SECOND = f"{KIND}:0", f"{KIND}:1"
+module = getattr(torch, KIND)
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(10, 8)
+        self.convolve = nn.Sequential(nn.Conv1d(6, 6, 3, padding=1, bias=False), nn.BatchNorm1d(6))
+        self.attend = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+        self.lstm, self.gru, self.norm = nn.LSTM(8, 8), nn.GRU(8, 8), nn.RMSNorm(8)
+        self.head = nn.Linear(8, 10, bias=False)
+        self.head.weight = self.embed.weight
+
+    def forward(self, tokens):
+        hidden = self.attend(self.convolve(self.embed(tokens)))
+        logits = self.head(self.norm(self.gru(self.lstm(hidden)[0])[0]))
+        return nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+
+
+def train(device, optimiser=torch.optim.SGD, **options):
+    torch.manual_seed(0)
+    model, tokens = Mixed(), torch.randint(10, (4, 6))
+    optimiser = optimiser(model.parameters(), lr=0.01, **options)  # before the move, on purpose
+    model.to(device)
+    losses = []
+    for _ in range(3):
+        optimiser.zero_grad()
+        losses.append(model(tokens.to(device)))
+        losses[-1].backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimiser.step()
+    assert losses[-1].device == torch.device(device)
+    return losses, model.head.weight
+
+
+def check_training():
+    same(train(SECOND), train("cpu"))
+
+
+def check_foreach_and_fused_optimisers():
+    for options in ({"foreach": True}, {"fused": True}):
+        ours, theirs = (train(d, torch.optim.AdamW, **options)[0] for d in (SECOND, "cpu"))
+        same(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+def check_views_and_writes():
+    def work(device):
+        x = torch.arange(12.0, device=device).view(3, 4)
+        x.T[1].mul_(2)
+        x[x > 9] = -1
+        x[[0, 2], 1:] %= 2.5
+        torch.add(x[0], x[1], out=x[2])
+        grown = torch.sort(x.flatten(), out=(x.new_empty(0), x.new_empty(0, dtype=torch.long)))
+        return x, x.half().int(), (x * 1j).conj() @ x.T.cfloat(), tuple(grown), x[1, 1].item()
+
+    same(work(SECOND), work("cpu"))
+    assert repr(torch.ones(1, device=SECOND)) == f"tensor([1.], device='{SECOND}')"
+    with raises("single memory location"):
+        x = torch.ones(4, device=FIRST)
+        x[1:].add_(x[:-1])
+
+
+def check_every_thread_has_its_own_current_device():
+    def work():
+        x = torch.full((2,), 3.0, requires_grad=True)
+        moved = x.to(KIND)
+        moved.square().sum().backward()
+        return str(moved.device), x.grad.tolist()
+
+    with module.device(1), ThreadPoolExecutor() as pool:
+        assert (work(), pool.submit(work).result()) == ((SECOND, [6, 6]), (FIRST, [6, 6]))
+
+
+def check_mixing_devices():
+    x = torch.ones(2, 2, device=FIRST)
+    for other in (torch.ones(2, 2), torch.ones(2, 2, device=SECOND)):
+        for mix in (torch.add, torch.mm, lambda *both: torch.cat(both), torch.equal):
+            with raises("Expected all tensors to be on the same device"):
+                mix(x, other)
+    with raises("same device"):
+        nn.Conv1d(2, 2, 1)(x)
+    with raises("same device"):
+        torch.tensor(1.0).add_(x.sum())
+    with raises("same device"):
+        torch.ones(2, 2)[x.long()]
+    with raises("numpy"):
+        x.numpy()
+    same(x * torch.tensor(2.0) + x[torch.tensor([1, 0])], torch.full((2, 2), 3.0))
+
+
+def check_seeds():
+    def draw():
+        return nn.functional.dropout(torch.randn(2000, device=FIRST) + 9), torch.rand(
+            3, device=FIRST
+        )
+
+    torch.manual_seed(1)
+    on_the_cpu = torch.get_rng_state()
+    first, state, second = draw(), module.get_rng_state(0), draw()
+    assert torch.equal(torch.get_rng_state(), on_the_cpu)
+    assert not torch.equal(first[1], second[1])
+    assert 900 < (first[0] == 0).sum() < 1100
+    assert abs(first[0][first[0] != 0].std() - 2) < 0.2
+    module.set_rng_state(state, 0)
+    same(draw(), second)
+    torch.manual_seed(1)
+    same(draw(), first)
+
+    own = [torch.Generator(FIRST).manual_seed(seed) for seed in (5, 5, 6)]
+    one, two, other = (torch.randperm(50, generator=g, device=FIRST).tolist() for g in own)
+    assert one == two != other
+    with raises("device type for generator"):
+        torch.rand(1, device=FIRST, generator=torch.Generator())
+
+
+def check_recomputation_draws_the_same_numbers():
+    x = torch.ones(100, device=SECOND, requires_grad=True)
+    y = checkpoint(lambda x: nn.functional.dropout(x), x, use_reentrant=False)
+    y.sum().backward()
+    same(x.grad, y.detach())
+
+
+def check_autocast_and_the_scaler():
+    model = nn.Linear(4, 4).to(FIRST)
+    before = model.weight.detach().clone()
+    optimiser, scaler = torch.optim.SGD(model.parameters(), 1), torch.amp.GradScaler(KIND, 2**16)
+    for overflows in (True, False):
+        optimiser.zero_grad()
+        with torch.autocast(KIND, torch.float16):
+            output = model(torch.ones(1, 4, device=FIRST))
+            assert (output.dtype, output.softmax(1).dtype) == (torch.float16, torch.float32)
+        scaler.scale(output.float().sum()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        same(model.weight.detach(), before - int(not overflows))
+    assert scaler.get_scale() == 2**15
+
+
+def check_attention():
+    def attend(device, heads=4, **options):
+        torch.manual_seed(0)
+        query = torch.randn(2, 4, 5, 8).to(device).requires_grad_()
+        if "attn_mask" in options:
+            options["attn_mask"] = options["attn_mask"].to(device)
+        key = query[:, :heads]
+        output = nn.functional.scaled_dot_product_attention(query, key, key * 2, **options)
+        return output, torch.autograd.grad(output.square().sum(), query)
+
+    mask = torch.ones(5, 5).triu().bool()
+    for options in ({"is_causal": True}, {"attn_mask": mask}, {"heads": 2, "enable_gqa": True}):
+        same(attend(SECOND, **options), attend("cpu", **options))
+
+
+def check_streams_events_and_pinned_memory():
+    stream, pinned = module.Stream(), torch.arange(3.0).pin_memory()
+    start, end = module.Event(enable_timing=True), module.Event(enable_timing=True)
+    start.record()
+    with module.stream(stream):
+        assert module.current_stream() == stream
+        result = (pinned.to(FIRST, non_blocking=True) * 2).to("cpu", non_blocking=True)
+    assert module.current_stream() != stream
+    module.current_stream().wait_stream(stream)
+    end.record()
+    module.synchronize()
+    assert pinned.is_pinned()
+    assert start.elapsed_time(end) > 0
+    assert result.tolist() == [0, 2, 4]
+
+
+def check_saving_loading_and_copying():
+    x = torch.arange(6.0, device=SECOND)
+    torch.save([x, x[2:]], file := io.BytesIO())
+    for whole, part in (torch.load(io.BytesIO(file.getvalue())), copy.deepcopy([x, x[2:]])):
+        part.zero_()
+        assert (str(whole.device), whole.tolist()) == (SECOND, [0, 1, 0, 0, 0, 0])
+    assert x.sum() == 15
+
+
+def check_memory_is_counted_and_costs_only_what_is_touched():
+    gc.collect()  # what the other checks left; from here on, nothing may wait for a collection
+    resident, allocated = resource.getrusage(0).ru_maxrss, module.memory_allocated(1)
+    huge = torch.empty(60 << 30, dtype=torch.uint8, device=SECOND)
+    huge[-1] = 7
+    assert huge[-1] == 7
+    assert module.memory_allocated(1) - allocated == 60 << 30
+    assert resource.getrusage(0).ru_maxrss - resident < 100_000  # kB
+    with raises("out of memory"):
+        torch.empty_like(huge)
+    del huge
+    assert module.memory_allocated(1) == allocated
+
+
+def check_compile():
+    model, x = nn.Linear(2, 2).to(FIRST), torch.ones(2, device=FIRST)
+    compiled = torch.compile(model, mode="reduce-overhead")
+    assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
+    same(compiled(x), model(x))
+    same(torch.compile(fullgraph=True)(lambda x: x + 1)(x), x + 1)
+
+
+def check_cuda_sparse_gradients():
+    def step(device):
+        torch.manual_seed(0)
+        table = nn.Embedding(5, 2, sparse=True).to(device)
+        table(torch.tensor([1, 1, 3], device=device)).square().sum().backward()
+        torch.optim.SparseAdam(table.parameters()).step()
+        return table.weight
+
+    same(step(FIRST), step("cpu"))
+
+
+def check_cuda_data_parallel():
+    model, x = nn.Linear(2, 1), torch.randn(4, 2)
+    parallel = nn.DataParallel(copy.deepcopy(model).cuda())
+    model(x).sum().backward()
+    parallel(x.cuda()).sum().backward()
+    same(parallel.module.weight.grad, model.weight.grad)
+
+
+def check_cuda_keeps_the_programs_cudnn_setting():
+    assert torch.backends.cudnn.enabled
+    with torch.backends.cudnn.flags(enabled=False):
+        assert not torch.backends.cudnn.enabled
+    same(train(FIRST), train("cpu"))
+
+
+def check_cuda_graphs_are_refused():
+    with raises("cannot run a CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        pass
+
+
+run_all({n: f for n, f in globals().items() if KIND == "cuda" or "cuda" not in n}, "checks.json")

@@ -1,0 +1,96 @@
+"""Runs the programs beside this file. Each holds many checks, so that torch is imported once."""
+
+import json
+import sys
+
+import pytest
+from support import ROOT, python_path, release, torchrun
+
+PROGRAMS = ROOT / "tests/simulation/programs"
+MACHINES = ["2xh100", "2xascend"]
+
+
+def assert_all_passed(path, at_least):
+    results = json.loads(path.read_text())
+    assert len(results) >= at_least
+    assert not any(results.values()), "\n".join(filter(None, results.values()))
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_values(project, machine):
+    result = project.run(sys.executable, PROGRAMS / "values.py", machine=machine)
+    assert (result.status, result.findings) == (0, []), result
+    assert_all_passed(project.folder / "checks.json", at_least=12)
+    assert result.stderr.count("torch.compile falls back to eager") == 1
+    assert "torch.compile fell back to eager" in result.limits
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_ranks(project, machine):
+    result = project.run(*torchrun(PROGRAMS / "ranks.py"), machine=machine)
+    assert (result.status, result.findings) == (0, []), result
+    for rank in (0, 1):
+        assert_all_passed(project.folder / f"checks-{rank}.json", at_least=6)
+
+
+@pytest.mark.parametrize(
+    ("machine", "samples", "step"),
+    [
+        ("2xh100", 2, 5),
+        *(pytest.param(machine, 12, 1, marks=pytest.mark.field) for machine in MACHINES),
+    ],
+)
+def test_torchs_operator_database(project, machine, samples, step):
+    command = sys.executable, PROGRAMS / "opinfo_sweep.py", machine, samples, step
+    done = project.execute(*command, env=python_path(release("expecttest==0.3.0")))
+    assert done.returncode == 0, done.stderr
+    verdicts = [json.loads(line) for line in done.stdout.splitlines()]
+    others = [verdict for verdict in verdicts if verdict[1] != "agrees"]
+    print(f"{len(verdicts) - len(others)} of {len(verdicts)} agree. The others: {others}")
+    assert len(verdicts) > 600 / step
+    assert {verdict for _, verdict, _ in others} <= {"raises"}
+    assert len(others) <= 0.05 * len(verdicts)
+
+
+def test_expandable_segments(project):
+    result = project.check(
+        """
+        import torch
+        print((torch.ones(1 << 20, device="cuda") * 2).sum().item())
+        """,
+        env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    )
+    assert result.stdout == "2097152.0\n"
+
+
+def test_an_unchecked_launch_leaves_no_silent_zeros(project):
+    project.program("""
+        import torch
+        x = torch.zeros(1, device="cuda")
+        runtime.cudaLaunchKernel(None)
+        for read in (x.item, x.cpu, torch.cuda.synchronize):
+            try:
+                print(read())
+                break
+            except RuntimeError as error:
+                print("refused")
+            runtime.cudaLaunchKernel(None)
+    """)
+    result = project.run()
+    assert result.stdout == "refused\n" * 3
+    assert "cannot run the CUDA kernel" in result.problems
+    assert "main.py:4" in result.problems
+    assert result.status == 3
+
+
+def test_an_operator_with_no_cpu_kernel_is_named(project):
+    result = project.check("""
+        import torch
+        x = torch.zeros(1, 1, 1, 1, device="cuda")
+        try:
+            torch.cudnn_grid_sampler(x, x)
+        except RuntimeError as error:
+            print(error)
+    """)
+    assert "cannot run the operator aten::cudnn_grid_sampler" in result.stdout
+    assert "aten::cudnn_grid_sampler" in result.limits
