@@ -5,6 +5,7 @@ from .blame import Blame
 from .failures import last_failure
 from .fork_after_init import fork_after_init
 from .gaps import describe_outcome, find_gaps
+from .hardcoded import hardcoded
 from .import_init import import_init
 from .late_visibility import late_visibility
 from .probe import judge_import
@@ -24,6 +25,7 @@ def diagnose(run: Run, optional: bool = False) -> Report:
                 report.findings += rule(blame, process, backend)
             report.limits += unseen_caches(blame, process, backend)
     report.findings += stray_contexts(blame)
+    report.findings += hardcoded(blame)
 
     if run.target:
         report.extend(judge_import(blame, optional))

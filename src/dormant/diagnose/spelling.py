@@ -80,7 +80,7 @@ def _devices_in(statement: ast.AST, path: str) -> Iterator[bool]:
         if not isinstance(node, ast.Call):
             continue
         callee = _callee(node)
-        given = [keyword.value for keyword in node.keywords if keyword.arg == "device"]
+        given = [k.value for k in node.keywords if k.arg in ("device", "map_location")]
         given += node.args[:1] if callee in TAKE_A_DEVICE or callee == "to" else []
         if callee in USE_THE_CURRENT or (callee in TAKE_A_DEVICE and not given):
             yield False
@@ -94,3 +94,18 @@ def names_its_device(frame: Frame) -> bool:
     if not around or hasattr(around[-1], "body"):
         return False
     return set(_devices_in(around[-1], frame.path)) == {True}
+
+
+def may_map_locations(frame: Frame) -> bool:
+    """Whether the statement, which loads tensors, may tell them where to go."""
+    calls = (
+        node
+        for statement in source.statements_around(frame)[-1:]
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Call)
+    )
+    return any(
+        any(keyword.arg in ("map_location", None) for keyword in call.keywords)
+        or (_callee(call) == "load" and len(call.args) > 1)
+        for call in calls
+    )

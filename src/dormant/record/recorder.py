@@ -136,7 +136,13 @@ class Recorder:
     def failed(self, call: Call, error: BaseException, caller: "FrameType | None") -> None:
         if call.role in ("computes", "joins"):  # these fail for many reasons besides the device
             return
-        if isinstance(error, (RuntimeError, AssertionError)) or call.role == "connects":
+        # A torch with no CUDA in it lacks the very function that some calls go on to.
+        lacks_cuda = isinstance(error, AttributeError) and "'_cuda_" in str(error)
+        if (
+            isinstance(error, (RuntimeError, AssertionError))
+            or lacks_cuda
+            or call.role == "connects"
+        ):
             message = str(error).strip().partition("\n")[0]
             if self.may_be_news(call, caller, message):
                 fields = {"name": call.name, "backend": call.runtime or call.backend}

@@ -1,0 +1,83 @@
+"""Reaching for CUDA on a machine that has none."""
+
+import shutil
+
+import pytest
+from support import ROOT, torchrun
+
+EXAMPLE = ROOT / "examples/checkpoint-broadcast"
+DONE = "every rank has the checkpoint, with sum 8386624\n"
+
+REACHES = """
+    import contextlib, torch, torch.distributed as dist
+
+    def fails(function):
+        thread = threading.Thread(target=function)
+        thread.start()
+        thread.join()
+
+    def to_be_safe():
+        try:
+            return torch.ones(1).cuda()  # reported: hardcoded-device
+        except KeyError:
+            return None
+
+    def with_a_fallback():
+        try:
+            return torch.ones(1).cuda()
+        except (AssertionError, RuntimeError):
+            return torch.ones(1)
+
+    def logged():
+        try:
+            torch.cuda.synchronize()  # reported: hardcoded-device
+        except Exception as error:
+            print(error)
+            raise
+
+    def connect(backend):
+        options = dict(store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group(backend, **options)  # reported: hardcoded-backend
+
+    fails(lambda: torch.ones(1, device="cuda"))  # reported: hardcoded-device
+    fails(lambda: torch.nn.Linear(1, 1).to("cuda:0"))  # reported: hardcoded-device
+    fails(lambda: torch.cuda.set_device(0))  # reported: hardcoded-device
+    fails(to_be_safe)
+    fails(logged)
+    fails(lambda: connect("nccl"))
+
+    with_a_fallback()
+    with contextlib.suppress(Exception):
+        torch.cuda.current_device()
+    torch.ones(1, device="cuda" if torch.cuda.is_available() else "cpu")
+    torch.cuda.manual_seed_all(0), torch.cuda.empty_cache(), torch.device("cuda")
+"""
+
+
+@pytest.mark.parametrize("machine", ["cpu", "2xascend"])
+def test_failures_are_reported_and_fallbacks_are_not(project, machine):
+    assert project.check(REACHES, machine=machine).status == 1
+
+
+def test_on_the_cpu_only_wheel(project, cpu_only_python):
+    project.check(REACHES, cpu_only_python, "main.py", machine="cpu")
+
+
+def test_a_failure_on_a_machine_with_gpus_is_something_else(project):
+    project.program("import torch; torch.ones(1, device='cuda:7')")
+    result = project.run()
+    assert (result.status, result.findings) == (3, [])
+
+
+@pytest.mark.parametrize(
+    "machine", ["2xascend", *(pytest.param(m, marks=pytest.mark.field) for m in ("cpu", "2xh100"))]
+)
+def test_the_broadcast_example(project, machine):
+    for name in ("hardcoded.py", "portable.py"):
+        shutil.copy(EXAMPLE / name, project.folder)
+    result = project.run(*torchrun("portable.py"), machine=machine)
+    assert (result.status, result.stdout) == (0, DONE), result
+
+    result = project.run(*torchrun("hardcoded.py"), machine=machine)
+    expected = set() if machine == "2xh100" else {("hardcoded-device", "hardcoded.py")}
+    assert {place[:2] for place in result.places} == expected
