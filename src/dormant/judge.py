@@ -3,22 +3,26 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .diagnose import diagnose
-from .diagnose.probe import judge_retry, touched_the_device
+from .diagnose.probe import judge_retry, split_batch, touched_the_device
 from .diagnose.reader import read_run
+from .diagnose.recording import Run
 from .diagnose.timeline import timeline
 from .errors import DormantError
+from .launch.needs import read_needs
 from .launch.probe import Prober
 from .launch.watch import machine_environment
 from .rules.findings import Report
 from .simulation.machines import CPU, Machine
 
 DEFAULT_TIMEOUT = 120
+MAX_BATCH = 200  # modules in one recording
 MAX_JOBS = 8  # each holds a copy of torch, and on a real machine perhaps a context
 
 
@@ -37,16 +41,49 @@ def _is_excluded(module: str, patterns: Sequence[str]) -> bool:
     )
 
 
-def _judge(
-    prober: Prober, module: str, machine: Machine, with_timeline: bool, optional: bool
-) -> Report:
-    run = read_run(prober.probe(module, machine))
-    report = diagnose(run, optional)
-    if with_timeline:
-        report.timelines.append(timeline(run, report.findings))
-    if touched_the_device(run) and machine != CPU and not prober.cancelled.is_set():
-        report.extend(judge_retry(run, read_run(prober.probe(module, CPU))))
-    return report
+@dataclass
+class _Judge:
+    prober: Prober
+    machine: Machine
+    named: Sequence[str]  # the rest are their submodules
+    needs: Mapping[str, Sequence[str]]
+    with_timelines: bool
+
+    def _runs(self, modules: Sequence[str], machine: Machine) -> Iterator[Run]:
+        """Each module that a batch fails on gets an interpreter of its own, which can say why."""
+        pending = list(modules)
+        while len(pending) > 1 and not self.prober.cancelled.is_set():
+            runs = split_batch(read_run(self.prober.probe_many(pending, self.needs, machine)))
+            if not runs:
+                break
+            pending = [module for module in pending if module not in runs]
+            for module, run in runs.items():
+                yield run or read_run(self.prober.probe(module, machine))
+        for module in pending:
+            if not self.prober.cancelled.is_set():
+                yield read_run(self.prober.probe(module, machine))
+
+    def __call__(self, modules: Sequence[str]) -> dict[str, Report]:
+        reports, to_retry = {}, {}
+        for run in self._runs(modules, self.machine):
+            module = str(run.target)
+            report = reports[module] = diagnose(run, optional=module not in self.named)
+            if self.with_timelines:
+                report.timelines.append(timeline(run, report.findings))
+            if touched_the_device(run) and self.machine != CPU:
+                to_retry[module] = run
+        for retry in self._runs(list(to_retry), CPU):
+            module = str(retry.target)
+            reports[module].extend(judge_retry(to_retry[module], retry))
+        return reports
+
+
+def _batches(modules: Sequence[str], jobs: int) -> list[Sequence[str]]:
+    if sys.platform != "linux":  # elsewhere it is not safe to fork what has imported torch
+        return [[module] for module in modules]
+    rounds = -(-len(modules) // (jobs * MAX_BATCH))
+    count = min(jobs * rounds, len(modules))
+    return [modules[first::count] for first in range(count)]
 
 
 def judge_imports(
@@ -60,30 +97,37 @@ def judge_imports(
     defer: bool = False,
     with_timelines: bool = False,
     path: Sequence[str] | None = None,
-    progress: Callable[[Iterable[Report], int], Iterable[Report]] = lambda results, _: results,
+    progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Report:
     for module in modules:
         _check_name(module)
     for used in (machine, CPU):  # what these set up on first use is then ready for the threads
         machine_environment(used)
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    report = Report(machine.name)
+    jobs = min(cores, MAX_JOBS)
+    reports: dict[str, Report] = {}
     with (
         tempfile.TemporaryDirectory(prefix="dormant-", ignore_cleanup_errors=True) as folder,
-        ThreadPoolExecutor(min(cores, MAX_JOBS)) as pool,
+        ThreadPoolExecutor(jobs) as pool,
     ):
         prober = Prober(python, Path(folder), timeout, defer, path)
         if python != sys.executable:
             prober.check_interpreter()
-        below = (name for package in modules if recursive for name in prober.submodules(package))
-        names = dict.fromkeys([*modules, *(n for n in below if not _is_excluded(n, exclude))])
+        sources: dict[str, str] = {}
+        for package in modules if recursive else ():
+            sources |= prober.submodules(package)
+        named = list(dict.fromkeys(modules))
+        below = [n for n in sources if n not in named and not _is_excluded(n, exclude)]
+        judge = _Judge(prober, machine, named, read_needs(sources), with_timelines)
         try:
-            results = pool.map(
-                lambda n: _judge(prober, n, machine, with_timelines, n not in modules), names
-            )
-            for result in progress(results, len(names)):
-                report.extend(result)
+            progress(0, total := len(named) + len(below))
+            for batch in pool.map(judge, [*([name] for name in named), *_batches(below, jobs)]):
+                reports |= batch
+                progress(len(reports), total)
         finally:
             prober.cancelled.set()
             pool.shutdown(cancel_futures=True)
+    report = Report(machine.name)
+    for module in (*named, *below):
+        report.extend(reports[module])
     return report

@@ -7,14 +7,14 @@ examples:
 """
 
 import argparse
+import contextlib
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 
 from ..interpreter import project_python
 from ..judge import DEFAULT_TIMEOUT, judge_imports
 from ..reports.terminal import is_styled
-from ..rules.findings import Report
 from .options import Options, add_machine_options, add_report_options, announce, names, seconds
 
 
@@ -42,13 +42,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_report_options(parser)
 
 
-def _with_progress(results: Iterable[Report], total: int) -> Iterable[Report]:
-    if total < 2 or not is_styled(sys.stderr):
-        return results
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], object]]:
+    if not is_styled(sys.stderr):
+        yield lambda done, total: None
+        return
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress, SpinnerColumn
 
-    return track(results, "Importing", total, console=Console(stderr=True), transient=True)
+    console = Console(stderr=True)
+    with Progress(SpinnerColumn(), "{task.description}", console=console, transient=True) as bar:
+        task = bar.add_task("Importing")
+        yield lambda done, total: bar.update(task, description=f"Importing: {done} of {total} done")
 
 
 def _default_python() -> str:
@@ -61,15 +66,17 @@ def _default_python() -> str:
 def main(arguments: argparse.Namespace) -> int:
     options = Options(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no import is left running
-    report = judge_imports(
-        arguments.modules,
-        options.machine(),
-        recursive=arguments.recursive,
-        exclude=[*options.settings.get("exclude", ()), *(arguments.exclude or ())],
-        python=arguments.python or _default_python(),
-        timeout=arguments.timeout,
-        defer=arguments.defer_init,
-        with_timelines=options.draws_timelines,
-        progress=_with_progress,
-    )
+    machine, python = options.machine(), arguments.python or _default_python()
+    with _progress_bar() as progress:
+        report = judge_imports(
+            arguments.modules,
+            machine,
+            recursive=arguments.recursive,
+            exclude=[*options.settings.get("exclude", ()), *(arguments.exclude or ())],
+            python=python,
+            timeout=arguments.timeout,
+            defer=arguments.defer_init,
+            with_timelines=options.draws_timelines,
+            progress=progress,
+        )
     return options.deliver(report, sys.stdout)

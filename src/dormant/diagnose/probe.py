@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..calls import NO_DEVICE_ERRORS
 from ..rules.catalogue import IMPORT_NEEDS_DEVICE
@@ -9,7 +10,7 @@ from ..rules.findings import Finding, Report
 from .blame import Blame
 from .fork_after_init import blame_spoiler, find_spoiler
 from .gaps import describe_outcome
-from .recording import Event, Run
+from .recording import Event, Outcome, Run
 
 
 def _event(run: Run, kind: str) -> Event | None:
@@ -19,6 +20,22 @@ def _event(run: Run, kind: str) -> Event | None:
 def _during_import(run: Run) -> list[Event]:
     end = _event(run, "imported")
     return [e for e in (run.probe.events if run.probe else ()) if not end or e.time < end.time]
+
+
+def split_batch(batch: Run) -> dict[str, Run | None]:
+    """A run for each module that a batch began to import, or None where that came to no end."""
+    runs: dict[str, Run | None] = {}
+    for begun in batch.events("importing"):
+        family = [begun.process]
+        for process in family:
+            family += process.children
+        while family[0].parent:  # which imported what the module needs
+            family.insert(0, family[0].parent)
+        run = replace(batch, target=begun.name, processes=family, outcome=Outcome(0, None, "", []))
+        end = _event(run, "imported")
+        has_ended = _event(run, "symptoms") or (end and end.fields.get("error"))
+        runs[begun.name] = run if has_ended else None
+    return runs
 
 
 def touched_the_device(run: Run) -> bool:

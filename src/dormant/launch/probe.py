@@ -1,4 +1,4 @@
-"""Imports one module in a fresh interpreter, under the recorder."""
+"""Imports modules in another interpreter, under the recorder."""
 
 import re
 import signal
@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from .supervise import start, stop
 from .watch import Watch
 
 PROBE = "from _dormant.record.probe import main; main()"
+PROBE_MANY = "from _dormant.record.probe import main_for_many; main_for_many()"
 # A line of faulthandler's dump, which lists the innermost frame first.
 DUMPED_FRAME = re.compile(r'^  File "(?!<)(.+)", line (\d+) in ', re.MULTILINE)
 
@@ -43,12 +44,12 @@ class Prober:
         if "supported True" not in output.splitlines():
             raise DormantError(f"{self.python} is not Python 3.10 or later")
 
-    def submodules(self, package: str) -> list[str]:
+    def submodules(self, package: str) -> dict[str, str]:
+        """The source file of the package, and of each module below it."""
         # As -c, so that the working folder is on the path, and not the script's.
         source = (native.PACKAGE / "record" / "submodules.py").read_text(encoding="utf-8")
-        return re.findall(
-            r"^submodule (\S+)$", self._ask("-c", self._with_path(source), package), re.MULTILINE
-        )
+        listing = self._ask("-c", self._with_path(source), package)
+        return dict(re.findall(r"^submodule (\S+) (.*)$", listing, re.MULTILINE))
 
     def _with_path(self, code: str) -> str:
         path = [str(entry) for entry in self.path or ()]
@@ -73,8 +74,28 @@ class Prober:
 
     def probe(self, module: str, machine: Machine) -> Path:
         """Returns the launcher's file of the recording."""
-        command = [self.python, "-c", self._with_path(PROBE), module]
-        watch = Watch(Path(tempfile.mkdtemp(dir=self.folder)), machine, command, module, self.defer)
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        return self._record(folder, PROBE, module, machine, lambda: None)
+
+    def probe_many(
+        self,
+        modules: Sequence[str],
+        needs: Mapping[str, Sequence[str]],
+        machine: Machine,
+    ) -> Path:
+        """One recording of them all. It ends early at an import that hangs."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        lines = [modules, *([module, *its] for module, its in needs.items())]
+        plan = folder / "plan"
+        plan.write_text("".join(" ".join(line) + "\n" for line in lines), encoding="utf-8")
+        # Each process adds a file, and so touches the folder.
+        return self._record(folder, PROBE_MANY, str(plan), machine, lambda: folder.stat().st_mtime)
+
+    def _record(
+        self, folder: Path, code: str, target: str, machine: Machine, step: Callable[[], object]
+    ) -> Path:
+        command = [self.python, "-c", self._with_path(code), target]
+        watch = Watch(folder, machine, command, target, self.defer)
         with tempfile.TemporaryFile(dir=self.folder) as log:
             process = start(
                 watch,
@@ -84,7 +105,7 @@ class Prober:
                 stderr=log,
                 start_new_session=True,  # an import must not prompt on the user's terminal
             )
-            ended = self._wait(process)
+            ended = self._wait(process, step)
             if not ended and hasattr(signal, "SIGUSR2"):
                 process.send_signal(signal.SIGUSR2)  # makes it say where it is
                 time.sleep(0.2)
@@ -97,9 +118,12 @@ class Prober:
             watch.finish(process.returncode, "timeout", f"{self.timeout:g} s {detail}".strip())
         return watch.path
 
-    def _wait(self, process: "subprocess.Popen[bytes]") -> bool:
-        deadline = time.monotonic() + self.timeout
+    def _wait(self, process: "subprocess.Popen[bytes]", step: Callable[[], object]) -> bool:
+        """The time limit starts again whenever `step()` changes."""
+        latest, deadline = step(), time.monotonic() + self.timeout
         while process.poll() is None:
+            if latest != (latest := step()):
+                deadline = time.monotonic() + self.timeout
             if time.monotonic() > deadline or self.cancelled.wait(0.01):
                 return False
         return True

@@ -1,4 +1,4 @@
-"""The program that `dormant imports` runs: import one module, then try the symptoms."""
+"""The program that `dormant imports` runs: import a module, then try the symptoms."""
 
 import os
 import sys
@@ -17,6 +17,8 @@ THREAD_WAIT_SECONDS = 1
 DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 LINK_TABLE_BYTES = 8 << 20  # the names of a library's dependencies come near its start
 
+_links: dict[str, bool] = {}
+
 
 class Searches:
     """A finder that finds nothing, and remembers who looked for what."""
@@ -34,8 +36,8 @@ class Searches:
 
     def record_absent(self) -> None:
         """Record the imports that failed. The code behind them was not judged."""
-        sys.meta_path.remove(self)
-        for name, (imported, stack) in self.first.items():
+        searched, self.first = self.first, {}
+        for name, (imported, stack) in searched.items():
             if name in sys.modules:
                 continue
             installed = _is_installed(name)
@@ -43,6 +45,7 @@ class Searches:
                 recorder.current.journal.write(
                     "absent", name=name, installed=installed, stack=stack
                 )
+        self.first.clear()  # of the searches that were just made here
 
 
 def _is_installed(name: str) -> bool:
@@ -90,12 +93,14 @@ def _wait_for_threads() -> None:
 
 
 def _links_the_driver(path: str) -> bool:
-    try:
-        with open(path, "rb") as library:
-            head = library.read(LINK_TABLE_BYTES)
-    except OSError:
-        return False
-    return any(f"\0{name}".encode() in head for name in DRIVER_LIBRARIES)
+    if path not in _links:
+        try:
+            with open(path, "rb") as library:
+                head = library.read(LINK_TABLE_BYTES)
+        except OSError:
+            head = b""
+        _links[path] = any(f"\0{name}".encode() in head for name in DRIVER_LIBRARIES)
+    return _links[path]
 
 
 def _needs_the_driver(opened: list[str]) -> bool:
@@ -129,15 +134,32 @@ def _explain_hangs_and_crashes() -> None:
         faulthandler.register(signal.SIGUSR2, all_threads=False)
 
 
-def main() -> None:
-    name = sys.argv.pop()
+class Probe:
+    def __init__(self) -> None:
+        _explain_hangs_and_crashes()
+        self.searches = Searches()
+        sys.meta_path.insert(0, self.searches)
+        self.opened: list[str] = []
+        _watch_ctypes(self.opened)
+
+    def settle(self) -> str:
+        """Do once what every child that is forked from here would otherwise repeat."""
+        self.searches.record_absent()
+        _needs_the_driver(self.opened)
+        return recorder.current.journal.path
+
+    def judge(self, name: str) -> None:
+        try:
+            recorder.current.journal.write("importing", name=name, stack=())
+            _import(name, self)
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+        os._exit(0)  # threads and exit handlers that the import left behind are not our concern
+
+
+def _import(name: str, probe: Probe) -> None:
     journal = recorder.current.journal
-    _explain_hangs_and_crashes()
-    journal.write("importing", name=name, stack=())
-    searches = Searches()
-    sys.meta_path.insert(0, searches)
-    opened: list[str] = []
-    _watch_ctypes(opened)
     try:
         __import__(name)
     except BaseException as error:
@@ -150,9 +172,22 @@ def main() -> None:
         _wait_for_threads()
         origin = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
         origin = origin if isinstance(origin, str) else None
-        journal.write("imported", origin=origin, loads_driver=_needs_the_driver(opened), stack=())
-        searches.record_absent()
+        loads_driver = _needs_the_driver(probe.opened)
+        journal.write("imported", origin=origin, loads_driver=loads_driver, stack=())
+        probe.searches.record_absent()
         from .symptoms import try_symptoms
 
         journal.write("symptoms", **try_symptoms(recorder.current), stack=())
-    os._exit(0)  # threads and exit handlers that the import left behind are not our concern
+
+
+def main() -> None:
+    Probe().judge(sys.argv.pop())
+
+
+def main_for_many() -> None:
+    from .batch import Batch, read_plan
+
+    modules, needs = read_plan(sys.argv.pop())
+    probe = Probe()
+    Batch(needs, probe.judge, probe.settle).run(modules)
+    os._exit(0)

@@ -20,7 +20,15 @@ def _subfolders(folders: list[str], name: str) -> list[str]:
     return [path for folder in folders if os.path.isdir(path := os.path.join(folder, name))]
 
 
+def _source(folders: list[str], name: str) -> str:
+    paths = (
+        os.path.join(f, name) + end for f in folders for end in (f"{os.sep}__init__.py", ".py")
+    )
+    return next(filter(os.path.isfile, paths), "")
+
+
 def _walk(package: str, folders: list[str], visited: set[str]) -> Iterator[str]:
+    """Each module, and then the path of its source if it has one."""
     folders = [folder for folder in folders if os.path.realpath(folder) not in visited]
     visited = visited | {os.path.realpath(folder) for folder in folders}
     modules = {info.name for info in pkgutil.iter_modules(folders)}
@@ -29,10 +37,12 @@ def _walk(package: str, folders: list[str], visited: set[str]) -> Iterator[str]:
     for name in sorted(modules | entries):
         if f"_{name}".isidentifier() and name not in ("__main__", "__pycache__"):
             if name in modules:
-                yield f"{package}.{name}"
+                yield f"{package}.{name} {_source(folders, name)}"
             yield from _walk(f"{package}.{name}", _subfolders(folders, name), visited)
 
 
 if __name__ == "__main__":
-    for module in _walk(sys.argv[1], _folders(sys.argv[1]), set()):
-        sys.stdout.buffer.write(f"\nsubmodule {module}\n".encode())
+    folders = _folders(sys.argv[1])
+    itself = f"{sys.argv[1]} {_source(folders, os.curdir)}"
+    for line in (itself, *_walk(sys.argv[1], folders, set())):
+        sys.stdout.buffer.write(f"\nsubmodule {line}\n".encode(errors="replace"))

@@ -56,8 +56,7 @@ def line_at(frame: Frame) -> str:
     return source[frame.line - 1] if 0 < frame.line <= len(source) else ""
 
 
-@functools.cache
-def tree(path: str, cell: int = 0) -> ast.Module:
+def parse(path: str, cell: int = 0) -> ast.Module:
     text = _text(path, cell)
     if cell:  # a magic is no Python, and must not hide the statements around it
         text = re.sub(r"^([ \t]*)[%!]\w.*", r"\1pass", text, flags=re.MULTILINE)
@@ -67,6 +66,9 @@ def tree(path: str, cell: int = 0) -> ast.Module:
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.Module([], [])
+
+
+tree = functools.cache(parse)
 
 
 def statements_around(frame: Frame) -> list[ast.stmt]:

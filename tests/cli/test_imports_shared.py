@@ -1,0 +1,77 @@
+"""`imports --recursive` shares imports among modules. No verdict may change because of that."""
+
+import pytest
+
+DRIVER = "import cuda_api\n"
+START = "cuda_api.driver.cuInit(0)"
+REPORTED = f"{START}  # reported: import-init"
+LOG = "with open('log', 'a') as log: print(__name__, file=log)\n"
+
+
+@pytest.fixture
+def judge(project):
+    def judge(files, *flags):
+        files = {"__init__": "", **files}
+        # Enough of each kind for every batch to get two, on a machine of any size.
+        for name, source in files.items():
+            for number in range(16) if name.endswith("*") else [""]:
+                project.write(f"pkg/{name.rstrip('*')}{number}.py", source)
+        return project.imports("pkg", "--recursive", *flags)
+
+    return judge
+
+
+def test_what_is_clean_is_not_imported_again_for_each_module(project, judge):
+    project.write("heavy.py", LOG)
+    files = {"left*": "from . import left", "right*": "from .right import X"}
+    result = judge({**files, "left": "import heavy", "right": "import heavy\nX = 1"})
+    assert (result.status, result.findings) == (0, [])
+    assert len((project.folder / "log").read_text().split()) <= 8  # at most once for each batch
+
+
+def test_each_module_has_the_whole_chain_and_a_cache_of_its_own(project, judge):
+    cached = f"{DRIVER}import functools\n@functools.cache\ndef has_gpu(): {START}"
+    user = "from .ask import has_gpu\nhas_gpu()  # reported: import-init"
+    result = project.assert_as_marked(judge({"ask": cached, "user*": user}))
+    assert {len(finding["stack"]) for finding in result.findings} == {2}
+
+
+def test_a_guilty_package_does_not_spoil_its_modules(project, judge):
+    guilty = f"{DRIVER}{REPORTED}"
+    result = project.assert_as_marked(judge({"__init__": guilty, "own*": guilty}))
+    assert result.problems == ""
+
+
+def test_no_module_gets_an_import_that_it_would_not_make(project, judge):
+    files = {
+        "flags": "CAREFUL = False",
+        "careful": "from . import flags\nflags.CAREFUL = True",
+        "asks": f"{DRIVER}from . import flags\nif not flags.CAREFUL: {REPORTED}",
+        "a*": "from . import careful, asks",
+    }
+    project.assert_as_marked(judge(files))
+
+
+def test_nothing_is_imported_ahead_of_a_statement_that_may_change_it(project, judge):
+    project.write("library.py", f"{DRIVER}import os\nif os.getenv('EAGER'): {REPORTED}")
+    project.assert_as_marked(judge({"m*": "import os\nos.environ['EAGER'] = '1'\nimport library"}))
+
+
+def test_a_shared_import_that_needs_a_device(project, judge):
+    needy = "import ctypes\nctypes.CDLL('libcuda.so.1')  # reported: import-needs-device"
+    project.write("library.py", needy)
+    project.assert_as_marked(judge({"m*": "import library"}))
+
+
+def test_a_crash_a_hang_and_an_exit_cost_the_others_nothing(project, judge):
+    files = {
+        "a_crash": "import os\nos.kill(os.getpid(), 11)",
+        "b_hang": "import time\ntime.sleep(600)",
+        "c_exit": "import os\nos._exit(0)",
+        "d*": f"{DRIVER}{REPORTED}",
+    }
+    result = project.assert_as_marked(judge(files, "--timeout", "4"))
+    assert "importing pkg.a_crash was killed by SIGSEGV at pkg/a_crash.py:2" in result.problems
+    assert "importing pkg.b_hang timed out after 4 s at pkg/b_hang.py:2" in result.problems
+    assert "importing pkg.c_exit exited with status 0" in result.problems
+    assert len(result.report["problems"]) == 3
