@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..errors import DormantError
 from ..lint.cache import Found
-from ..lint.project import check, library_path, search_path
+from ..lint.project import check, layout_of, library_path
 from ..lint.reading.discovery import discover
 from ..reports.paths import shorten
 from ..reports.words import plural
@@ -63,10 +63,10 @@ class Check:
         self.files = discover(paths, root, exclude, self.gaps)
         if not self.files:
             self.gaps.limits.append(f"there is no Python file to check in {', '.join(paths)}")
-        self.roots = search_path(root, paths, self.files, library_path(arguments.python))
+        self.layout = layout_of(root, paths, self.files, library_path(arguments.python))
 
     def run(self) -> tuple[list[Found], Report]:
-        found, gaps = check(self.files, self.roots, not self.arguments.no_cache)
+        found, gaps = check(self.files, self.layout, not self.arguments.no_cache)
         allowed = self.options.policy.allowed_packages
         found = [one for one in found if one.culprit.lower() not in allowed]
         if self.options.settings.get("cuda-only") and not self.arguments.select:
@@ -80,7 +80,9 @@ class Check:
         kept = set(self.options.policy.kept(one.finding for one in found))
         wanted = [one for one in found if one.finding in kept]
         unsafe = self.arguments.unsafe_fixes
-        changes = list(session.changes(wanted, unsafe, self.helper_module, self.roots, self.gaps))
+        changes = list(
+            session.changes(wanted, unsafe, self.helper_module, self.layout.roots, self.gaps)
+        )
         if self.arguments.diff:
             diff = "".join(line for c in changes for line in c.diff(shorten(c.path)))
             sys.stdout.buffer.write(diff.encode(errors="surrogateescape"))

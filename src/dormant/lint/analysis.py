@@ -9,6 +9,7 @@ from ..rules.findings import Report
 from .cache import Entry, Found, Outcome
 from .events import Kind
 from .program import Program
+from .reading.finder import Layout
 from .reading.stamps import Stamps, combine
 from .rules.imports import import_findings, some
 from .rules.order import order_findings
@@ -61,10 +62,10 @@ def _portability(program: Program) -> Iterator[Found]:
 
 
 def analyse(
-    files: list[str], roots: Sequence[str], known: Mapping[Task, Summary], consulted: Stamps
+    files: list[str], layout: Layout, known: Mapping[Task, Summary], consulted: Stamps
 ) -> Entry:
     """`known` holds the summaries that are still right, and `consulted` what they rest on."""
-    with closing(Workers(roots)) as workers:
+    with closing(Workers(layout)) as workers:
         summaries = _gather(files, known, workers)
     program = Program(files, {task.path: summary for task, summary in summaries.items()})
     gaps = _gaps(program)

@@ -9,12 +9,12 @@ import pickle
 import sys
 import time
 import zlib
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..rules.findings import Finding, Report
 from .fixing.edits import Fix
+from .reading.finder import Layout
 from .reading.stamps import Stamps, stamp
 
 if TYPE_CHECKING:
@@ -61,10 +61,10 @@ def _code_version() -> bytes:
 
 
 class Cache:
-    def __init__(self, roots: Sequence[str]) -> None:
+    def __init__(self, layout: Layout) -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         self.folder = os.path.join(home, "dormant", "check")
-        key = ascii((sys.version, roots)).encode()
+        key = ascii((sys.version, layout)).encode()
         self.path = os.path.join(self.folder, f"{zlib.crc32(key):08x}")
         self.header = key + _code_version()
 

@@ -11,6 +11,7 @@ class Kind(Enum):
 
     IMPORT = auto()  # the module's file; DEFERRED under `dormant.defer_init()`
     MISSING = auto()  # the name of a package that is not installed
+    COMPUTED_IMPORT = auto()  # of a module whose name is unknown
     UNFOLLOWED = auto()  # why a call was not followed
     INIT = auto()  # the call; its effect, as in the call table
     COUNT = auto()  # a call that asks about devices and leaves the driver asleep

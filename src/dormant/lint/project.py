@@ -1,13 +1,14 @@
 """Checks a list of files, doing again only what has changed since the last time."""
 
 import ast
+import gc
 import os
 import sys
 from collections.abc import Sequence
 
 from ..errors import DormantError
 from .cache import Cache, Outcome
-from .reading.finder import Finder
+from .reading.finder import Finder, Layout
 from .reading.stamps import changed
 
 
@@ -28,12 +29,13 @@ def library_path(python: str | None) -> list[str]:
         raise DormantError(f"cannot use {python}: {reason}") from None
 
 
-def search_path(
+def layout_of(
     root: str, paths: Sequence[str], files: Sequence[str], libraries: Sequence[str]
-) -> list[str]:
-    """Where absolute imports start from. What is checked comes before what is installed."""
+) -> Layout:
+    """For imports, what is checked comes before what is installed."""
     finder = Finder()
-    given = [finder.root_of(os.path.abspath(path)) for path in paths if os.path.isdir(path)]
+    covered = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
+    given = list(map(finder.root_of, covered))
     folders = dict.fromkeys(map(os.path.dirname, files))
     tops = [folder for folder in folders if os.path.dirname(folder) not in folders]
     packages = sorted({top for folder in tops if (top := finder.root_of(folder)) != folder})
@@ -41,11 +43,21 @@ def search_path(
     above = [os.path.dirname(folder) for folder in (*given, *packages)]
     own = [*given, root, os.path.join(root, "src"), *packages]
     folders = dict.fromkeys(map(os.path.abspath, [*own, *libraries, *above]))
-    return list(filter(os.path.isdir, folders))
+    roots = tuple(filter(os.path.isdir, folders))
+    return Layout(roots, tuple(os.path.join(folder, "") for folder in covered))
 
 
-def check(files: list[str], roots: Sequence[str], use_cache: bool) -> Outcome:
-    cache = Cache(roots) if use_cache else None
+def check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
+    gc.disable()  # it would go over the syntax trees again and again. Each batch runs it once.
+    try:
+        return _check(files, layout, use_cache)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
+    cache = Cache(layout) if use_cache else None
     entry = cache.load() if cache else None
     if entry and changed(entry.consulted):
         entry = None
@@ -56,7 +68,7 @@ def check(files: list[str], roots: Sequence[str], use_cache: bool) -> Outcome:
 
     summaries = entry.summaries() if entry else {}
     known = {task: summary for task, summary in summaries.items() if task.path not in edited}
-    entry = analyse(files, roots, known, entry.consulted if entry else {})
+    entry = analyse(files, layout, known, entry.consulted if entry else {})
     if cache:
         cache.save(entry)
     return entry.outcome

@@ -10,7 +10,7 @@ from .events import Event, Kind
 from .portability import hits_in
 from .portability.file import Hit
 from .reading import screen
-from .reading.finder import Finder, Place
+from .reading.finder import Finder, Layout, Place
 from .reading.modules import Library, Module, read
 from .reading.source import TOO_DEEP, Source, UnreadableError, parse
 from .reading.stamps import Stamp, Stamps, stamp
@@ -50,19 +50,19 @@ def _has_long_line(text: str) -> bool:
 class Summariser:
     """One for each process. What it learns of shared modules serves all of its files."""
 
-    def __init__(self, roots: Sequence[str]) -> None:
-        self.finder = Finder(roots)
+    def __init__(self, layout: Layout) -> None:
+        self.finder = Finder(layout.roots)
         self.library = Library(self.finder)
-        self._interpreters: dict[tuple[bool, bool], Interpreter] = {}
+        self.with_gpus = Interpreter(self.library, True, layout)
+        self.without = Interpreter(self.library, False, layout)
         self._reported = 0
 
     def summarise_all(self, tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
         """Also gives the stamps of the other files and the folders that were newly consulted."""
         stamps = [stamp(task.path) for task in tasks]
         doubtful = screen.doubtful([task.path for task in tasks if task.is_checked])
-        limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+        limit = sys.getrecursionlimit()
         sys.setrecursionlimit(RECURSION_LIMIT)
-        gc.set_threshold(100_000, 5, 1000)  # syntax trees hold no cycles, and are many
         try:
             summaries = [
                 self._summarise(task, before, task.path in doubtful)
@@ -70,7 +70,9 @@ class Summariser:
             ]
         finally:
             sys.setrecursionlimit(limit)
-            gc.set_threshold(*thresholds)
+        # What is left is kept to the end, so the collector need never look at it again.
+        gc.collect(0)
+        gc.freeze()
         consulted = dict([*self.finder.stamps.items()][self._reported :])
         self._reported += len(consulted)
         return summaries, consulted
@@ -89,29 +91,24 @@ class Summariser:
         except RecursionError:
             return empty._replace(problems=[f"cannot check {task.path}: {TOO_DEEP}"])
 
-    def _interpreter(self, has_gpu: bool, is_checked: bool) -> Interpreter:
-        if (has_gpu, is_checked) not in self._interpreters:
-            self._interpreters[has_gpu, is_checked] = Interpreter(self.library, has_gpu, is_checked)
-        return self._interpreters[has_gpu, is_checked]
-
     def _fill(self, summary: Summary, module: Module, is_checked: bool) -> Summary:
         text = module.source.text
         is_script = not module.place.is_in_package or (
             "__main__" in text and any(word in text for word in ORDER_WORDS)
         )
-        events = self._interpreter(True, is_checked).trace(module, is_checked and is_script)
+        events = self.with_gpus.trace(module, is_checked and is_script)
         failures = []
         if any(event.kind in (Kind.INIT, Kind.COUNT) for event in events):
             # What is raised on both machines has nothing to do with the device.
             anyway = {event.chain for event in events if event.kind is Kind.RAISE}
             failures = [
                 event
-                for event in self._interpreter(False, is_checked).trace(module, False)
+                for event in self.without.trace(module, False)
                 if event.kind in (Kind.FAIL, Kind.RAISE)
                 and event.is_certain
                 and event.chain not in anyway
             ]
-        events = _without_repeated_imports(events, {*summary.parents, module.path})
+        events = _without_repeated_imports(events, module.loaded)
         return summary._replace(
             imports=[event.subject for event in events if event.kind is Kind.IMPORT],
             events=events,
@@ -124,8 +121,8 @@ class Summariser:
     def _tells(self, test: ast.expr, module: Module) -> bool | None:
         """The outcome of a test that only a machine with CUDA can have."""
         answers = []
-        for has_gpu in (True, False):
-            known = truth(self._interpreter(has_gpu, True).ask(test, module))
+        for interpreter in (self.with_gpus, self.without):
+            known = truth(interpreter.ask(test, module))
             answers.append(known.value if known else None)
         with_gpu, without = answers
         return None if without is None or with_gpu == without else not without
@@ -135,7 +132,7 @@ def _without_repeated_imports(events: Sequence[Event], loaded: set[str]) -> list
     kept, seen = [], set()
     for event in events:
         if event.kind is Kind.IMPORT:
-            key = event.subject, event.statement, event.condition
+            key = event.subject, event.chain[0].line, event.condition
             if event.subject in loaded or key in seen:
                 continue
             seen.add(key)

@@ -1,10 +1,12 @@
 """Summarises files on every core, when there are enough of them."""
 
+import gc
 import os
 import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
+from .reading.finder import Layout
 from .reading.stamps import Stamps, combine
 from .summary import Summariser, Summary, Task
 
@@ -15,10 +17,11 @@ MAX_BATCH = 150
 _summariser: Summariser
 
 
-def _start(roots: Sequence[str]) -> None:
+def _start(layout: Layout) -> None:
     global _summariser
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with it
-    _summariser = Summariser(roots)
+    gc.disable()  # as in the parent
+    _summariser = Summariser(layout)
 
 
 def _work(tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
@@ -30,10 +33,10 @@ def _cores() -> int:
 
 
 class Workers:
-    def __init__(self, roots: Sequence[str]) -> None:
-        self.roots = roots
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
         self.consulted: Stamps = {}
-        self._here = Summariser(roots)
+        self._here = Summariser(layout)
         self._pool: ProcessPoolExecutor | None = None
         self._size = 1
 
@@ -45,7 +48,7 @@ class Workers:
         size = min(_cores(), MAX_WORKERS, files // FILES_PER_WORKER)
         if self._pool is None and size > 1:
             try:
-                self._pool = ProcessPoolExecutor(size, initializer=_start, initargs=(self.roots,))
+                self._pool = ProcessPoolExecutor(size, initializer=_start, initargs=(self.layout,))
                 self._size = size
             except (OSError, NotImplementedError):  # a sandbox with no semaphores
                 pass

@@ -1,5 +1,6 @@
 """Finds modules as Python would, by looking at folders alone."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,12 +23,24 @@ class Place(NamedTuple):
     is_in_package: bool
 
 
+class Layout(NamedTuple):
+    roots: tuple[str, ...]  # where absolute imports start from
+    covered: tuple[str, ...]  # the folders that are checked as a whole, each with a last separator
+
+    def covers(self, path: str) -> bool:
+        """An environment inside one of those folders is not checked with it."""
+        inside = (path[len(folder) - 1 :] for folder in self.covered if path.startswith(folder))
+        return any(not INSTALLED.search(rest) for rest in inside)
+
+
 class Finder:
     def __init__(self, roots: Sequence[str] = ()) -> None:
         self.roots = tuple(roots)
         self.stamps: Stamps = {}  # of every folder that was looked at
         self._names: dict[str, frozenset[str]] = {}
         self._found: dict[tuple[tuple[str, ...], str], Location | None] = {}
+        self._home = functools.cache(self._find_home)
+        self.package_at = functools.cache(self._package_at)
 
     def names_in(self, folder: str) -> frozenset[str]:
         if folder not in self._names:
@@ -55,7 +68,7 @@ class Finder:
                 portions.append(path)
         return Location("", tuple(portions)) if portions else None
 
-    def package_at(self, folder: str) -> Location:
+    def _package_at(self, folder: str) -> Location:
         return Location(os.path.join(folder, INIT) * (INIT in self.names_in(folder)), (folder,))
 
     def top_level(self, name: str, importer: Place) -> Location | None:
@@ -89,19 +102,20 @@ class Finder:
         return bool(self.stamps[key])
 
     def place(self, path: str) -> Place:
-        folder = os.path.dirname(path)
-        root = self.root_of(folder)
-        is_in_package = root != folder
-        if installed := list(INSTALLED.finditer(path)):  # there, any folder is a package
-            root = path[: installed[-1].end() - 1]
-            is_in_package = True
-        parts = os.path.splitext(path[len(root) :])[0].strip(os.sep).split(os.sep)
-        return Place(root, ".".join(parts).removesuffix(".__init__"), is_in_package)
+        folder, file = os.path.split(path)
+        root, package, is_in_package, _ = self._home(folder)
+        name = ".".join([*package, file.rpartition(".")[0] or file]).removesuffix(".__init__")
+        return Place(root, name, is_in_package)
 
     def parents(self, path: str) -> list[str]:
         """The __init__.py files that run before a module does, outermost first."""
-        root, folder, found = self.place(path).root, os.path.dirname(path), []
-        while len(folder) > len(root):
-            found.append(self.package_at(folder).file)
-            folder = os.path.dirname(folder)
-        return [file for file in reversed(found) if file not in ("", path)]
+        return [file for file in self._home(os.path.dirname(path))[3] if file != path]
+
+    def _find_home(self, folder: str) -> tuple[str, list[str], bool, list[str]]:
+        installed = list(INSTALLED.finditer(os.path.join(folder, "")))
+        # Among installed packages, any folder is a package.
+        root = folder[: installed[-1].end() - 1] if installed else self.root_of(folder)
+        package = list(filter(None, folder[len(root) :].split(os.sep)))
+        folders = (os.path.join(root, *package[: depth + 1]) for depth in range(len(package)))
+        parents = [file for inner in folders if (file := self.package_at(inner).file)]
+        return root, package, bool(package or installed), parents

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ...rules.findings import Frame
 from .finder import Finder
 from .notebook import read_notebook
-from .outline import Outline, nested_statements
+from .outline import COMPOUND, Outline, nested_statements
 from .source import (
     Source,
     UnreadableError,
@@ -66,12 +66,13 @@ class Module:
         self.place = finder.place(source.path)
         self.name = self.place.name
         self.package = self.name.partition(".")[0]
+        self.loaded = {*finder.parents(source.path), source.path}  # by the time that it runs
         self.outline = Outline(source.text, tree)
         self.body = self.outline.tree.body
         self.generators: dict[ast.AST, bool] = {}  # of the functions that have been looked at
 
     def frame(self, line: int, function: str, is_body: bool) -> Frame:
-        cell, line = self.source.locate(line)
+        cell, line = self.source.locate(line) if self.source.cells else (0, line)
         return Frame(self.path, line, function, self.name, is_body, cell)
 
     @functools.cached_property
@@ -83,7 +84,8 @@ class Module:
         """For each global name, the top-level statements that may bind it."""
         binders: dict[str, list[ast.stmt]] = {}
         for top in self.body:
-            for name in {n for node in nested_statements([top]) for n in names_bound_by(node)}:
+            nodes = nested_statements([top]) if isinstance(top, COMPOUND) else [top]
+            for name in {name for node in nodes for name in names_bound_by(node)}:
                 binders.setdefault(name, []).append(top)
         return binders
 

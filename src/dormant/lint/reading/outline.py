@@ -14,6 +14,10 @@ from .source import UnreadableError, parse
 
 Definition = TypeVar("Definition", bound=ast.FunctionDef | ast.AsyncFunctionDef)
 
+COMPOUND = (
+    *(ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Match),
+    *(ast.Try, getattr(ast, "TryStar", ast.Try)),
+)
 DEFINITION = re.compile(r"\n( *)def (\w+)\(")
 # With no call among its defaults and annotations, a signature does nothing at import.
 IDLE_SIGNATURE = re.compile(r"[^()]*\)(?: -> [^()\n]*[^(),\n])?:[^(\n]*\n")
@@ -28,18 +32,28 @@ def _is_inside_string(text: str, start: int, end: int) -> bool:
     return bool(text.count('"""', start, end) % 2)
 
 
-def nested_statements(body: Iterable[ast.stmt], classes: bool = False) -> Iterator[ast.stmt]:
-    """The statements of one scope, at any depth. `classes` takes in class bodies too."""
+def nested_statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements of one scope, at any depth."""
     for node in body:
         yield node
-        kind = type(node)
-        if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
-            continue
-        if hasattr(node, "body") and (classes or kind is not ast.ClassDef):
+        if isinstance(node, COMPOUND):
             for field in ("body", "orelse", "finalbody"):
-                yield from nested_statements(getattr(node, field, ()), classes)
-        for clause in getattr(node, "handlers", None) or getattr(node, "cases", ()):
-            yield from nested_statements(clause.body, classes)
+                yield from nested_statements(getattr(node, field, ()))
+            for clause in getattr(node, "handlers", None) or getattr(node, "cases", ()):
+                yield from nested_statements(clause.body)
+
+
+def _function_lines(body: Iterable[ast.stmt]) -> set[int]:
+    lines = set()
+    for node in body:
+        if type(node) is ast.FunctionDef:
+            lines.add(node.lineno)
+        elif type(node) is ast.ClassDef:
+            lines |= _function_lines(node.body)
+        elif isinstance(node, COMPOUND):
+            inner = nested_statements([node])
+            lines |= _function_lines(n for n in inner if not isinstance(n, COMPOUND))
+    return lines
 
 
 class Outline:
@@ -121,6 +135,4 @@ class Outline:
             tree = parse(self._skeleton())
         except UnreadableError:
             return None
-        statements = nested_statements(tree.body, classes=True)
-        found = {n.lineno for n in statements if type(n) is ast.FunctionDef}
-        return tree if found >= self._cuts.keys() else None
+        return tree if self._cuts.keys() <= _function_lines(tree.body) else None

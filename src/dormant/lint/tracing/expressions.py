@@ -108,6 +108,11 @@ def dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def line_of(call: ast.Call) -> int:
+    """In a chain of methods, Python gives each call the line of its name."""
+    return (isinstance(call.func, ast.Attribute) and call.func.end_lineno) or call.lineno
+
+
 def test_at(node: ast.expr | ast.stmt, scope: Scope) -> Test:
     return scope.module.name, node.lineno, node.col_offset
 
@@ -189,6 +194,9 @@ class Expressions(ABC):
 
     def _on_Call(self, node: ast.Call, scope: Scope) -> Value:
         callee = self.evaluate(node.func, scope)
+        return self.call(callee, self.arguments_of(node, scope), scope, line_of(node))
+
+    def arguments_of(self, node: ast.Call, scope: Scope) -> Arguments:
         positional: list[Value] = []
         keywords: list[tuple[str, Value]] = []
         is_complete = True
@@ -209,10 +217,7 @@ class Expressions(ABC):
                 is_complete = is_complete and value.is_complete
             else:
                 is_complete = False
-        # In a chain of methods, Python gives each call the line of its name.
-        line = node.func.end_lineno if isinstance(node.func, ast.Attribute) else None
-        arguments = Arguments(tuple(positional), tuple(keywords), is_complete)
-        return self.call(callee, arguments, scope, line or node.lineno)
+        return Arguments(tuple(positional), tuple(keywords), is_complete)
 
     def _on_Starred(self, node: ast.Starred, scope: Scope) -> Value:
         value = self.evaluate(node.value, scope)

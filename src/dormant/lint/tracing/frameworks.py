@@ -91,7 +91,7 @@ def on_import(name: str) -> list[Event]:
     return _events(row, f"import {name}", has_gpu=True) if row else []
 
 
-def _backend(device: Value) -> str:
+def backend_of(device: Value) -> str:
     """The accelerator that a device argument may name."""
     for option in options(device):
         if option == External("torch.cuda.current_device()"):
@@ -121,11 +121,11 @@ def _events(row: Call, subject: str, has_gpu: bool) -> list[Event]:
 
 
 def _placement(subject: str, device: Value, has_gpu: bool) -> list[Event]:
-    if not (backend := _backend(device)):
+    if not (backend := backend_of(device)):
         return []
     if has_gpu:
         return [Event(Kind.INIT, subject, CONTEXT, backend)]
-    is_sure = all(map(_backend, options(device)))
+    is_sure = all(map(backend_of, options(device)))
     return [Event(Kind.FAIL, subject)] * is_sure
 
 
@@ -141,7 +141,7 @@ def _is_idle(name: str, arguments: Arguments) -> bool:
     """Whether these arguments make a call do nothing."""
     if name in TAKES_A_DEVICE_TYPE:
         device = arguments.get(0, "device_type", "device", default=Const("cuda"))
-        return not _backend(device) or arguments.get(None, "enabled") == FALSE
+        return not backend_of(device) or arguments.get(None, "enabled") == FALSE
     if name.startswith("torch.cuda.amp."):
         return arguments.get(0, "enabled") == FALSE
     return name.endswith(".set_device") and arguments.get(0) == Const(-1)
@@ -189,7 +189,7 @@ def result(name: str, arguments: Arguments, has_gpu: bool) -> Value:
         return Const("cuda") if isinstance(device, Const) and type(device.value) is int else device
     if name == "torch.get_device_module":
         device = arguments.get(0, "device", default=Const("cuda" if has_gpu else "cpu"))
-        return External(f"torch.{_backend(device)}") if _backend(device) else UNKNOWN
+        return External(f"torch.{backend_of(device)}") if backend_of(device) else UNKNOWN
     if name == "torch.accelerator.current_accelerator":
         return either([Const("cuda"), NONE])
     return BUILD.get(f"{name}()") or External(f"{name}()")

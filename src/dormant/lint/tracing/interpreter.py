@@ -1,4 +1,4 @@
-"""Defines functions and classes, and follows calls to them."""
+"""Follows calls."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,7 @@ from ..events import Event, Kind
 from ..reading.modules import Module
 from ..reading.source import UnreadableError
 from . import frameworks, standard
-from .expressions import dotted
-from .names import Names
+from .definitions import AnyFunction, Definitions
 from .scope import Scope
 from .statements import Flow
 from .values import (
@@ -35,8 +34,7 @@ from .values import (
     Wrapped,
     assuming,
     either,
-    options,
-    unwrapped,
+    is_live,
 )
 
 MAX_DEPTH = 100  # of calls and look-ups inside one another
@@ -46,9 +44,10 @@ MAX_CALLS = 20_000  # traced for one top-level statement
 REPEATABLE = {Kind.IMPORT, Kind.MISSING, Kind.INIT, Kind.COUNT, Kind.FAIL, Kind.UNFOLLOWED}
 REPEATABLE |= {Kind.RAISE, Kind.REUSE, Kind.KEEP, Kind.CHILD_USE, Kind.LAUNCH, Kind.CALLBACK}
 
+REPEATABLE |= {Kind.COMPUTED_IMPORT}
+
 Outcome = tuple[Value, Sequence[Event]]
 IN_CIRCLE: Outcome = UNKNOWN, ()
-AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def _distinct(events: Sequence[Event]) -> Iterator[Event]:
@@ -77,7 +76,7 @@ def _is_generator(node: ast.AST, module: Module) -> bool:
     return any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in waiting)
 
 
-class Interpreter(Names):
+class Interpreter(Definitions):
     """Traces modules for one machine: one with GPUs, or one with no accelerator."""
 
     _calls = 0
@@ -90,89 +89,18 @@ class Interpreter(Names):
         return value
 
     def trace(self, module: Module, follows_main: bool) -> list[Event]:
-        self.follows_main = follows_main
+        self.follows_main, self.live_classes = follows_main, []
         scope = Scope(module)
         scope.is_live = True
         for node in module.body:
             self._calls = 0
             self.run([node], scope)
             self.memory.end_statement()
+        # With its cycles broken, the module is freed at once and not by the garbage collector.
+        for made in self.live_classes:
+            made.scope.names, made.scope.owner, made.lineage = {}, None, ()
+        scope.names, self.live_classes = {}, []
         return [e for e in scope.events if e.kind not in (Kind.CALLBACK, Kind.YIELD)]
-
-    def _on_FunctionDef(self, node: AnyFunction, scope: Scope) -> None:
-        decorators = [self.evaluate(decorator, scope) for decorator in node.decorator_list]
-        signature = node.args
-        if signature.defaults or signature.kw_defaults or signature.args or node.returns:
-            for default in filter(None, [*signature.defaults, *signature.kw_defaults]):
-                self.evaluate(default, scope)
-            for parameter in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs):
-                self.annotation(parameter.annotation, scope)
-            self.annotation(node.returns, scope)
-        if not decorators:
-            scope.names[node.name] = Function(node, scope)
-            return
-        marks = " ".join(dotted(getattr(d, "func", d)) for d in node.decorator_list)
-        if not marks.endswith((".setter", ".deleter")):
-            function = Function(node, scope, marks)
-            scope.names[node.name] = self._decorate(function, decorators, node, scope)
-
-    _on_AsyncFunctionDef = _on_FunctionDef
-
-    def _on_ClassDef(self, node: ast.ClassDef, scope: Scope) -> None:
-        decorators = [self.evaluate(decorator, scope) for decorator in node.decorator_list]
-        bases = [unwrapped(o) for base in node.bases for o in options(self.evaluate(base, scope))]
-        keywords = {keyword.arg: self.evaluate(keyword.value, scope) for keyword in node.keywords}
-        ancestors = [a for base in bases if isinstance(base, Class) for a in base.lineage]
-        annotated = (inner.target for inner in node.body if type(inner) is ast.AnnAssign)
-        body = Scope(scope.module, node.name, scope)
-        made = body.owner = Class(
-            body,
-            tuple(map(dotted, annotated)),
-            keywords.get("metaclass")
-            or next((a.metaclass for a in ancestors if a.metaclass), None),
-        )
-        # An ancestor that is shared comes after all of its children.
-        made.lineage = (made, *reversed(dict.fromkeys(reversed(ancestors))))
-        self.run(node.body, body)
-        if not scope.only:
-            scope.absorb(node.lineno, body.take(0))
-            self._announce_class(made, scope, node.lineno)
-        scope.names[node.name] = self._decorate(made, decorators, node, scope)
-
-    def _announce_class(self, made: Class, scope: Scope, line: int) -> None:
-        """Run the hooks that its ancestors and its metaclass have for a new class."""
-        hooks = [(made.lineage[1:], "__init_subclass__")]
-        if isinstance(made.metaclass, Class):
-            hooks += [(made.metaclass.lineage, name) for name in ("__new__", "__init__")]
-        for lineage, name in hooks:
-            hook = next((c.scope.names[name] for c in lineage if name in c.scope.names), UNKNOWN)
-            self.call(hook, ANY_ARGUMENTS, scope, line)
-
-    def _decorate(
-        self, value: Value, decorators: list[Value], node: AnyFunction | ast.ClassDef, scope: Scope
-    ) -> Value:
-        for decorator, where in reversed(list(zip(decorators, node.decorator_list, strict=True))):
-            mark = len(scope.events)
-            wrapper = self.call(decorator, Arguments((DECORATED,)), scope, where.lineno)
-            self._call_back(value, ANY_ARGUMENTS, mark, scope, where.lineno)
-            is_call = isinstance(wrapper, External) and frameworks.wraps_a_call(wrapper.name)
-            if is_call or (isinstance(wrapper, Function) and not isinstance(value, Class)):
-                value = Wrapped(value, wrapper)
-        return value
-
-    def _call_back(
-        self, inner: Value, arguments: Arguments, mark: int, scope: Scope, line: int
-    ) -> Value | None:
-        """Put `inner`'s events wherever, since `mark`, a decorator called DECORATED."""
-        if all(event.kind is not Kind.CALLBACK for event in scope.events[mark:]):
-            return None
-        around = scope.take(mark)
-        value = self.call(inner, arguments, scope, line)
-        inside = [event._replace(chain=event.chain[1:]) for event in scope.take(mark)]
-        for event in around:
-            is_callback = event.kind is Kind.CALLBACK
-            scope.events += [e.after(event) for e in inside] if is_callback else [event]
-        return value
 
     def call(self, callee: Value, arguments: Arguments, scope: Scope, line: int) -> Value:
         match callee:
@@ -220,7 +148,7 @@ class Interpreter(Names):
     ) -> Value:
         mark = len(scope.events)
         self.call(callee.wrapper, ANY_ARGUMENTS, scope, line)
-        value = self._call_back(callee.inner, arguments, mark, scope, line)
+        value = self.call_back(callee.inner, arguments, mark, scope, line)
         if value is None:  # the wrapper may pass the call on in some way that was not followed
             mark = len(scope.events)
             value = self.call(callee.inner, arguments, scope, line)
@@ -282,7 +210,7 @@ class Interpreter(Names):
             if self._calls > MAX_CALLS or self.memory.depth > MAX_DEPTH:
                 self.memory.distrust()
                 return UNKNOWN, [Event(Kind.UNFOLLOWED, "the calls go too deep, or are too many")]
-            if function.scope.is_live:
+            if any(map(is_live, (function, *given))):
                 self.memory.distrust()
             return self._run_function(function, node, arguments)
 

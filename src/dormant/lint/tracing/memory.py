@@ -4,8 +4,7 @@ A result must not depend on what was traced before it, or a cached check could d
 one. One that was cut short by a circle does, so it is kept only until the statement ends.
 """
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -29,19 +28,6 @@ class Memory:
     def distrust(self) -> None:
         """All that is being worked out rests on something that will change."""
         self._cut_at = -1
-
-    @contextmanager
-    def visiting(self, key: Hashable) -> Iterator[bool]:
-        """Gives False if the key is being visited already."""
-        if key in self._depths:
-            self._cut_at = min(self._cut_at, self._depths[key])
-            yield False
-            return
-        self._depths[key] = len(self._depths)
-        try:
-            yield True
-        finally:
-            del self._depths[key]
 
     def recall(
         self,

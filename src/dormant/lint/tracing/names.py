@@ -11,7 +11,7 @@ import sys
 
 from ...calls import FRAMEWORKS
 from ..events import Event, Kind
-from ..reading.finder import Location
+from ..reading.finder import Layout, Location
 from ..reading.modules import ANY_NAME, Library, Module
 from . import frameworks, standard
 from .memory import Memory
@@ -32,6 +32,7 @@ from .values import (
     Instance,
     Items,
     Kept,
+    Later,
     Member,
     Method,
     Super,
@@ -43,15 +44,16 @@ from .values import (
     unwrapped,
 )
 
-Declared = tuple[Value | None, list[Event]]
-UNDECLARED: Declared = None, []
+Traced = tuple[Value | None, list[Event]]
+NOTHING: Traced = None, []
+UNRESOLVED = frozenset([Member, Later, Kept, Choice])
 NOT_FOLLOWED = FRAMEWORKS | sys.stdlib_module_names | {"multiprocess", "__main__"}
 
 
 class Names(Statements):
-    def __init__(self, library: Library, has_gpu: bool, is_checked: bool) -> None:
+    def __init__(self, library: Library, has_gpu: bool, layout: Layout) -> None:
         super().__init__()
-        self.is_checked = is_checked  # it traces checked files, and not their dependencies
+        self.is_covered = functools.cache(layout.covers)
         self.library = library
         self.finder = library.finder
         self.has_gpu = has_gpu
@@ -75,23 +77,34 @@ class Names(Statements):
         return self.resolve(value, scope, line)
 
     def resolve(self, value: Value, scope: Scope, line: int) -> Value:
-        kind = type(value)
-        if kind is not Member and kind is not Kept and kind is not Choice:
+        if type(value) not in UNRESOLVED:
             return value
         match value:
             case Member(owner, name):
-                # Modules can take a name from each other in a circle.
-                with self.memory.visiting(value) as is_new:
-                    return self.attribute(owner, name, scope, line) if is_new else UNKNOWN
+                return self.attribute(owner, name, scope, line)
+            case Later(work):
+                return self.memory.recall(value, work, UNKNOWN)
             case Kept(count, holder):
                 scope.emit(line, Kind.REUSE, value=holder)
                 return count
-        return either(self.resolve(option, scope, line) for option in options(value))
+            case Choice():
+                return either(self.resolve(option, scope, line) for option in value.options)
+        return UNKNOWN
+
+    def _member(self, owner: Imported, name: str, scope: Scope, line: int) -> Value:
+        def find() -> Traced:
+            inner = Scope(scope.module, is_body=False)
+            value = self.resolve(self._module_member(owner, name, inner, line), inner, line)
+            return value, [event._replace(chain=event.chain[1:]) for event in inner.events]
+
+        # Modules can take a name from each other in a circle.
+        value, events = self.memory.recall((owner.location, name, self.follows_main), find, NOTHING)
+        scope.absorb(line, events)
+        return value or UNKNOWN
 
     def _global(self, module: Module, name: str) -> Value | None:
         def bind() -> Value | None:
-            scope = Scope(module)
-            scope.only = name
+            scope = Scope.binding(module, name)
             follows_main, self.follows_main = self.follows_main, False
             try:
                 self.run(module.binders[name], scope)
@@ -103,8 +116,7 @@ class Names(Statements):
 
     def _from_stars(self, module: Module, name: str) -> Value | None:
         def search() -> Value | None:
-            scope = Scope(module)
-            scope.only = ANY_NAME
+            scope = Scope.binding(module, ANY_NAME)
             self.run(module.binders[ANY_NAME], scope)
             return self._exported(scope.stars, name)
 
@@ -138,7 +150,7 @@ class Names(Statements):
             case External(prefix):
                 return self._external_member(f"{prefix}.{name}", scope, line)
             case Imported():
-                return self.resolve(self._module_member(owner, name, scope, line), scope, line)
+                return self._member(owner, name, scope, line)
             case Instance(of, attributes):
                 found = attributes.get(name) or self._inherited(of, name, owner, scope, line)
                 return found or self._made_up(owner, name, scope, line)
@@ -187,12 +199,12 @@ class Names(Statements):
         scope.absorb(line, events)
         return value
 
-    def _promised(self, module: Module, name: str) -> Declared:
+    def _promised(self, module: Module, name: str) -> Traced:
         """A name that a lazy package declares, and the imports that getting it leads to."""
         search = functools.partial(self._search_promises, module, name)
-        return self.memory.recall((module, "promised", name), search, UNDECLARED)
+        return self.memory.recall((module, "promised", name, self.follows_main), search, NOTHING)
 
-    def _search_promises(self, module: Module, name: str) -> Declared:
+    def _search_promises(self, module: Module, name: str) -> Traced:
         promises = self.library.promises(module)
         named = [(n, a.name) for n in promises for a in n.names if (a.asname or a.name) == name]
         starred = [(node, name) for node in promises if node.names[0].name == ANY_NAME]
@@ -201,7 +213,7 @@ class Names(Statements):
             source = self._source_of(node, scope)
             if named or self._offers(source, name):
                 return self.attribute(source, original, scope, node.lineno), scope.events
-        return UNDECLARED
+        return NOTHING
 
     def _offers(self, source: Value, name: str) -> bool:
         if not isinstance(source, Imported) or not source.location.file:
@@ -278,15 +290,10 @@ class Names(Statements):
         elif isinstance(source, Imported) and source.location.folders:
             if submodule := self.finder.find(source.location.folders, name):
                 self._note_import(submodule, scope, line)
-            elif self._is_worth_opening(source, scope):
+            elif self.follows_main or not self.is_covered(source.location.file):
                 module = self._module_of(source)
                 if module and module.is_lazy and not self._global(module, name):
                     self._module_member(source, name, scope, line)
-
-    def _is_worth_opening(self, package: Imported, scope: Scope) -> bool:
-        """A lazy package's own modules are checked anyway when their importer is."""
-        own = os.path.join(scope.module.place.root, scope.module.package, "")
-        return not (self.is_checked and package.location.file.startswith(own))
 
     def _source_of(self, node: ast.ImportFrom, scope: Scope) -> Value:
         name = "." * node.level + (node.module or "")
@@ -331,7 +338,11 @@ class Names(Statements):
         return package
 
     def _note_import(self, location: Location | None, scope: Scope, line: int) -> None:
-        if location and location.file and not scope.only:
+        if location is None or not location.file or scope.is_muted:
+            return
+        # What a checked module does is reported there. Only to a script does the moment matter.
+        is_known = not (scope.is_body or self.follows_main) and self.is_covered(location.file)
+        if not is_known and location.file not in scope.module.loaded:
             scope.emit(line, Kind.IMPORT, location.file)
 
 

@@ -10,10 +10,11 @@ MODULE = "<module>"
 
 
 class Scope:
-    __slots__ = (
-        *("events", "function", "is_body", "is_live", "module", "names", "only", "owner"),
-        *("parent", "returns", "standing", "stars", "unless", "yields"),
-    )
+    # Most scopes leave these as they are.
+    only = ""  # if set, statements that do not bind this name are passed over
+    owner: Class | None = None  # the class whose body this is
+    standing: tuple[tuple[Test, int], ...] = ()  # the arms that did not leave early
+    unless = ""  # a condition under which it would have returned something else
 
     def __init__(
         self,
@@ -28,18 +29,24 @@ class Scope:
         self.is_body = is_body
         # It belongs to the module being traced, whose globals are still changing.
         self.is_live: bool = parent.is_live if parent else False
-        self.only = ""  # if set, statements that do not bind this name are passed over
-        self.owner: Class | None = None  # the class whose body this is
+        # Only its names are wanted, and not its events.
+        self.is_muted: bool = bool(parent and is_body and parent.is_muted)
         self.names: dict[str, Value] = {}  # `a.b = c` is kept here too, as "a.b"
         self.stars: list[Value] = []
         self.events: list[Event] = []
-        self.standing: tuple[tuple[Test, int], ...] = ()  # the arms that did not leave early
-        self.unless = ""  # a condition under which it would have returned something else
         self.returns: list[Value] = []
         self.yields: list[Value] = []
 
+    @classmethod
+    def binding(cls, module: Module, name: str) -> "Scope":
+        """One in which to work out a single global name."""
+        scope = cls(module)
+        scope.only, scope.is_muted = name, True
+        return scope
+
     def emit(self, line: int, kind: Kind, subject: str = "", value: str = "") -> None:
-        self.absorb(line, [Event(kind, subject, value)])
+        chain = (self.module.frame(line, self.function, self.is_body),)
+        self.events.append(Event(kind, subject, value, "", chain, self.standing))
 
     def absorb(self, line: int, events: Sequence[Event]) -> None:
         """Take in the events of what is called at this line."""

@@ -187,6 +187,8 @@ def _exit(site: Site) -> Value:
 def _import_module(site: Site) -> Value:
     names = texts(site.arguments.get(0, "name"))
     package = next(iter(texts(site.arguments.get(1, "package"))), "")
+    if not names:
+        site.emit([Event(Kind.COMPUTED_IMPORT)])
     mark = len(site.scope.events)
     found = [site.interpreter.import_by_name(n, package, site.scope, site.line) for n in names]
     if len(options(site.arguments.get(0, "name"))) > 1:

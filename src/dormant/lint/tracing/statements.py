@@ -1,6 +1,7 @@
 """Runs statements. Where a test's outcome is unknown it runs every arm, and joins the results."""
 
 import ast
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any
@@ -58,6 +59,19 @@ def _escapes(event: Event, caught: set[str]) -> bool:
     return caught.isdisjoint([*CATCH_ALL, *raised])
 
 
+def _holds_a_call(node: ast.expr) -> bool:
+    match node:
+        case ast.Name() | ast.Constant():
+            return False
+        case ast.Subscript(_, inner) | ast.Attribute(inner):
+            return _holds_a_call(inner)
+        case ast.BinOp(left, _, right):
+            return _holds_a_call(left) or _holds_a_call(right)
+        case ast.Tuple(elements) | ast.List(elements):
+            return any(map(_holds_a_call, elements))
+    return True
+
+
 def _binds(node: ast.stmt, name: str) -> bool:
     return any(name in names_bound_by(inner) for inner in nested_statements([node]))
 
@@ -66,10 +80,11 @@ class Statements(Expressions):
     follows_main = False  # whether to look under `if __name__ == "__main__":`
 
     def run(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
+        only, handlers = scope.only, self._handlers
         for node in body:
-            if scope.only and not (_binds(node, scope.only) or isinstance(node, ast.Raise)):
+            if only and not (_binds(node, only) or isinstance(node, ast.Raise)):
                 continue
-            handler = self._handlers.get(type(node))
+            handler = handlers.get(type(node))
             flow: Flow | None = handler(node, scope) if handler else None
             if flow is not None and flow is not Flow.ON:
                 return flow
@@ -102,6 +117,8 @@ class Statements(Expressions):
                     scope.names[name] = Table(((key, value), *owner.pairs[:100]), False)
 
     def _on_Expr(self, node: ast.Expr, scope: Scope) -> Flow:
+        if type(node.value) is ast.Constant:
+            return Flow.ON
         value = self.evaluate(node.value, scope)
         return Flow.RAISED if value == External("sys.exit()") else Flow.ON
 
@@ -111,22 +128,23 @@ class Statements(Expressions):
     def _on_AnnAssign(self, node: ast.AnnAssign, scope: Scope) -> None:
         if node.value:
             self._store([node.target], node.value, scope)
-        if scope.is_body:
+        if scope.is_body and not scope.is_muted:
             self.annotation(node.annotation, scope)
 
     def annotation(self, node: ast.expr | None, scope: Scope) -> None:
-        if node is None or type(node) is ast.Name or scope.module.defers_annotations:
-            return
         # Few hold a call, and looking up the names in the others would load many modules.
-        if node.end_lineno != node.lineno or "(" in scope.module.lines[node.lineno - 1]:
-            for part in ast.walk(node):
-                if isinstance(part, ast.Call):
-                    self.evaluate(node, scope)
-                    break
+        if node and _holds_a_call(node) and not scope.module.defers_annotations:
+            self.evaluate(node, scope)
+
+    @abstractmethod
+    def evaluate_for_later(self, node: ast.expr, scope: Scope) -> Value:
+        """Trace the expression, but put off working out its value if that saves anything."""
 
     def _store(self, targets: list[ast.expr], node: ast.expr, scope: Scope) -> None:
         mark = len(scope.events)
-        value = self.evaluate(node, scope)
+        value = (
+            self.evaluate_for_later(node, scope) if scope.is_body else self.evaluate(node, scope)
+        )
         if len(scope.events) > mark and isinstance(targets[0], ast.Subscript):
             # A count may go into choosing the devices: that is not yet a stale use.
             scope.keep(mark, lambda event: event.kind is not Kind.REUSE)

@@ -85,6 +85,13 @@ class Kept(Value):
 
 
 @dataclass(slots=True, eq=False)
+class Later(Value):
+    """What an idle call or decorator gives. It is worked out only if it is used."""
+
+    work: Callable[[], Value]
+
+
+@dataclass(slots=True, eq=False)
 class Function(Value):
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     scope: "Scope"
@@ -187,7 +194,10 @@ def options(value: Value) -> tuple[Value, ...]:
 
 
 def either(values: Iterable[Value]) -> Value:
-    distinct = tuple(dict.fromkeys(option for value in values for option in options(value)))
+    values = list(values)
+    if len(values) == 1:
+        return values[0]
+    distinct = tuple(dict.fromkeys([option for value in values for option in options(value)]))
     if len(distinct) > MAX_OPTIONS:
         return Choice(tuple(dict.fromkeys((*distinct[:MAX_OPTIONS], UNKNOWN))))
     return Choice(distinct) if len(distinct) > 1 else next(iter(distinct), UNKNOWN)
@@ -203,6 +213,12 @@ def unwrapped(value: Value) -> Value:
     return value
 
 
+def is_live(value: Value) -> bool:
+    """Whether it is part of the module that is being traced, whose globals are still changing."""
+    value = value.of if isinstance(value, Instance) else unwrapped(value)
+    return isinstance(value, (Function, Class)) and value.scope.is_live
+
+
 def texts(value: Value) -> list[str]:
     """The strings that it may be."""
     return [o.value for o in options(value) if isinstance(o, Const) and isinstance(o.value, str)]
@@ -214,13 +230,13 @@ def assuming(value: Value, condition: str) -> Value:
 
 def compute(function: Callable[..., object], *operands: Value) -> Value:
     """Apply one of Python's own operations to constants."""
+    if not all(isinstance(operand, (Const, Choice)) for operand in operands):
+        return UNKNOWN
     for index, operand in enumerate(operands):
         if isinstance(operand, Choice):
             before, after = operands[:index], operands[index + 1 :]
             return either(compute(function, *before, o, *after) for o in operand.options)
     constants = [operand for operand in operands if isinstance(operand, Const)]
-    if len(constants) < len(operands):
-        return UNKNOWN
     try:
         result = function(*(constant.value for constant in constants))
     except (TypeError, ValueError, LookupError, ArithmeticError):

@@ -1,0 +1,200 @@
+"""Defines functions, classes and constants.
+
+Most decorators and most calls at the top of a module are idle: whatever data they are given, they
+do nothing that matters here. Each is found to be so once, and is not traced again at every use.
+"""
+
+import ast
+import functools
+from collections.abc import Callable
+
+from ..events import Kind
+from . import frameworks
+from .expressions import dotted, line_of
+from .names import Names
+from .scope import Scope
+from .values import (
+    ANY_ARGUMENTS,
+    DECORATED,
+    UNKNOWN,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    External,
+    Function,
+    Items,
+    Later,
+    Method,
+    Table,
+    Value,
+    Wrapped,
+    constant,
+    is_live,
+    options,
+    unwrapped,
+)
+
+AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
+DECORATING = Arguments((DECORATED,))
+
+
+def _is_data(value: Value) -> bool:
+    """Whether it is no code and no device, so that knowing it can only rule events out."""
+    match value:
+        case Const():
+            return not frameworks.backend_of(value) and not value.unless
+        case Items(values) | Choice(values):
+            return all(map(_is_data, values))
+        case Table(pairs):
+            return all(_is_data(key) and _is_data(item) for key, item in pairs)
+    return value is UNKNOWN or (isinstance(value, Method) and value.owner is UNKNOWN)
+
+
+def _are_data(arguments: Arguments) -> bool:
+    return all(map(_is_data, arguments.positional)) and all(
+        _is_data(v) for _, v in arguments.keywords
+    )
+
+
+def _is_literal(node: ast.expr | None) -> bool:
+    match node:
+        case ast.Constant():
+            return True
+        case ast.List(elements) | ast.Tuple(elements) | ast.Set(elements):
+            return all(map(_is_literal, elements))
+        case ast.Dict(keys, values):
+            return all(map(_is_literal, keys)) and all(map(_is_literal, values))
+    return False
+
+
+class Definitions(Names):
+    live_classes: list[Class]  # those of the module that is being traced
+
+    def _is_idle(self, callee: Value, scope: Scope, *calls: Arguments) -> bool:
+        """Whether nothing comes of calling it, and then its result, with these arguments."""
+
+        def find_out() -> bool:
+            trial, value = Scope(scope.module, is_body=False), callee
+            for arguments in calls:
+                value = self.call(value, arguments, trial, 0)
+            return all(event.kind in (Kind.RAISE, Kind.MISSING) for event in trial.events)
+
+        if is_live(callee) or not isinstance(unwrapped(callee), (Function, Class)):
+            return False
+        key = "idle", callee, len(calls), calls[0].is_complete, self.follows_main
+        return self.memory.recall(key, find_out, False)
+
+    def _later(self, work: Callable[[], Value], scope: Scope) -> Value:
+        def quietly() -> Value:
+            if scope.is_live:
+                self.memory.distrust()
+            mark = len(scope.events)
+            value = work()
+            scope.take(mark)
+            return value
+
+        return Later(quietly)
+
+    def evaluate_for_later(self, node: ast.expr, scope: Scope) -> Value:
+        if isinstance(node, ast.Constant):
+            return constant(node.value)
+        if _is_literal(node):
+            return self._later(functools.partial(self.evaluate, node, scope), scope)
+        if not isinstance(node, ast.Call) or not scope.is_live:
+            return self.evaluate(node, scope)
+        callee, arguments = self.evaluate(node.func, scope), self.arguments_of(node, scope)
+        call = functools.partial(self.call, callee, arguments, scope, line_of(node))
+        if _are_data(arguments) and self._is_idle(callee, scope, ANY_ARGUMENTS):
+            return self._later(call, scope)
+        return call()
+
+    def _on_FunctionDef(self, node: AnyFunction, scope: Scope) -> None:
+        signature = node.args
+        if (
+            signature.args or signature.kwonlyargs or signature.posonlyargs or node.returns
+        ) and not scope.is_muted:
+            for default in filter(None, [*signature.defaults, *signature.kw_defaults]):
+                self.evaluate(default, scope)
+            for parameter in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs):
+                self.annotation(parameter.annotation, scope)
+            self.annotation(node.returns, scope)
+        if not node.decorator_list:
+            scope.names[node.name] = Function(node, scope)
+            return
+        marks = " ".join([dotted(getattr(d, "func", d)) for d in node.decorator_list])
+        if not marks.endswith((".setter", ".deleter")):
+            scope.names[node.name] = self._decorated(Function(node, scope, marks), node, scope)
+
+    _on_AsyncFunctionDef = _on_FunctionDef
+
+    def _on_ClassDef(self, node: ast.ClassDef, scope: Scope) -> None:
+        bases = [unwrapped(o) for base in node.bases for o in options(self.evaluate(base, scope))]
+        keywords = {keyword.arg: self.evaluate(keyword.value, scope) for keyword in node.keywords}
+        parents = [base for base in bases if isinstance(base, Class)]
+        ancestors = [ancestor for parent in parents for ancestor in parent.lineage]
+        metaclass = next((parent.metaclass for parent in parents if parent.metaclass), None)
+        fields = [dotted(inner.target) for inner in node.body if type(inner) is ast.AnnAssign]
+        body = Scope(scope.module, node.name, scope)
+        made = body.owner = Class(body, tuple(fields), keywords.get("metaclass", metaclass))
+        # An ancestor that is shared comes after all of its children.
+        made.lineage = (made, *reversed(dict.fromkeys(reversed(ancestors))))
+        if scope.is_live:
+            self.live_classes.append(made)
+        self.run(node.body, body)
+        if not scope.is_muted:
+            scope.absorb(node.lineno, body.take(0))
+            self._run_hook(made.lineage[1:], "__init_subclass__", scope, node.lineno)
+            if isinstance(made.metaclass, Class):
+                self._run_hook(made.metaclass.lineage, "__new__", scope, node.lineno)
+                self._run_hook(made.metaclass.lineage, "__init__", scope, node.lineno)
+            self._decorated(made, node, scope)
+        scope.names[node.name] = made
+
+    def _run_hook(self, lineage: tuple[Class, ...], name: str, scope: Scope, line: int) -> None:
+        for ancestor in lineage:
+            if hook := ancestor.scope.names.get(name):
+                self.call(self.resolve(hook, scope, line), ANY_ARGUMENTS, scope, line)
+                return
+
+    def _decorated(self, value: Value, node: AnyFunction | ast.ClassDef, scope: Scope) -> Value:
+        if not scope.is_muted:
+            for decorator in reversed(node.decorator_list):
+                self._trace_decorator(decorator, value, scope)
+        return self._later(
+            functools.partial(self._decorate, value, node.decorator_list, scope), scope
+        )
+
+    def _trace_decorator(self, node: ast.expr, value: Value, scope: Scope) -> None:
+        if isinstance(node, ast.Call):
+            maker, arguments = self.evaluate(node.func, scope), self.arguments_of(node, scope)
+            if _are_data(arguments) and self._is_idle(maker, scope, ANY_ARGUMENTS, DECORATING):
+                return
+            decorator = self.call(maker, arguments, scope, line_of(node))
+        else:
+            decorator = self.evaluate(node, scope)
+        mark = len(scope.events)
+        self.call(decorator, DECORATING, scope, node.lineno)
+        self.call_back(value, ANY_ARGUMENTS, mark, scope, node.lineno)
+
+    def _decorate(self, value: Value, decorators: list[ast.expr], scope: Scope) -> Value:
+        for node in reversed(decorators):
+            wrapper = self.call(self.evaluate(node, scope), DECORATING, scope, node.lineno)
+            is_call = isinstance(wrapper, External) and frameworks.wraps_a_call(wrapper.name)
+            if is_call or isinstance(wrapper, Function):
+                value = Wrapped(value, wrapper)
+        return value
+
+    def call_back(
+        self, inner: Value, arguments: Arguments, mark: int, scope: Scope, line: int
+    ) -> Value | None:
+        """Put `inner`'s events wherever, since `mark`, a decorator called DECORATED."""
+        if all(event.kind is not Kind.CALLBACK for event in scope.events[mark:]):
+            return None
+        around = scope.take(mark)
+        value = self.call(inner, arguments, scope, line)
+        inside = [event._replace(chain=event.chain[1:]) for event in scope.take(mark)]
+        for event in around:
+            is_callback = event.kind is Kind.CALLBACK
+            scope.events += [e.after(event) for e in inside] if is_callback else [event]
+        return value
