@@ -3,14 +3,20 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .diagnose import diagnose
-from .diagnose.probe import judge_retry, split_batch, touched_the_device
+from .diagnose.probe import (
+    imported_before_the_start,
+    judge_retry,
+    speaks_for,
+    split_batch,
+    touched_the_device,
+)
 from .diagnose.reader import read_run
 from .diagnose.recording import Run
 from .diagnose.timeline import timeline
@@ -18,6 +24,7 @@ from .errors import DormantError
 from .launch.needs import read_needs
 from .launch.probe import Prober
 from .launch.watch import machine_environment
+from .record.batch import TOGETHER
 from .rules.findings import Report
 from .simulation.machines import CPU, Machine
 
@@ -46,8 +53,9 @@ class _Judge:
     prober: Prober
     machine: Machine
     named: Sequence[str]  # the rest are their submodules
-    needs: Mapping[str, Sequence[str]]
+    needs: dict[str, list[str]]
     with_timelines: bool
+    spoken_for: set[str] = field(default_factory=set)
 
     def _runs(self, modules: Sequence[str], machine: Machine) -> Iterator[Run]:
         """Each module that a batch fails on gets an interpreter of its own, which can say why."""
@@ -68,6 +76,9 @@ class _Judge:
         for run in self._runs(modules, self.machine):
             module = str(run.target)
             report = reports[module] = diagnose(run, optional=module not in self.named)
+            self.spoken_for.update(speaks_for(run, self.needs))
+            if module in self.needs and (clean := imported_before_the_start(run)):
+                self.needs[module] = [TOGETHER.join(clean), *self.needs[module]]
             if self.with_timelines:
                 report.timelines.append(timeline(run, report.findings))
             if touched_the_device(run) and self.machine != CPU:
@@ -78,8 +89,8 @@ class _Judge:
         return reports
 
 
-def _batches(modules: Sequence[str], jobs: int) -> list[Sequence[str]]:
-    if sys.platform != "linux":  # elsewhere it is not safe to fork what has imported torch
+def _batches(modules: Sequence[str], jobs: int, share: bool) -> list[Sequence[str]]:
+    if not share or sys.platform != "linux":  # elsewhere it is not safe to fork after torch
         return [[module] for module in modules]
     rounds = -(-len(modules) // (jobs * MAX_BATCH))
     count = min(jobs * rounds, len(modules))
@@ -119,15 +130,22 @@ def judge_imports(
         named = list(dict.fromkeys(modules))
         below = [n for n in sources if n not in named and not _is_excluded(n, exclude)]
         judge = _Judge(prober, machine, named, read_needs(sources), with_timelines)
+        parents = {module.rpartition(".")[0] for module in below}
         try:
-            progress(0, total := len(named) + len(below))
-            for batch in pool.map(judge, [*([name] for name in named), *_batches(below, jobs)]):
-                reports |= batch
-                progress(len(reports), total)
+            # Packages go first, because the import of one often loads most of its modules.
+            for wave in (named, [n for n in below if n in parents], below):
+                left = [
+                    n for n in wave if n in named or not (n in reports or n in judge.spoken_for)
+                ]
+                for batch in pool.map(judge, _batches(left, jobs, share=wave is not named)):
+                    reports |= batch
+                    done = {*reports, *judge.spoken_for.intersection(below)}
+                    progress(len(done), len(named) + len(below))
         finally:
             prober.cancelled.set()
             pool.shutdown(cancel_futures=True)
     report = Report(machine.name)
     for module in (*named, *below):
-        report.extend(reports[module])
+        if module in reports:
+            report.extend(reports[module])
     return report

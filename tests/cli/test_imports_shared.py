@@ -42,6 +42,27 @@ def test_a_guilty_package_does_not_spoil_its_modules(project, judge):
     assert result.problems == ""
 
 
+def test_a_package_speaks_for_the_modules_that_it_loads(project, judge):
+    files = {"__init__": f"from . import loaded\n{DRIVER}{REPORTED}", "loaded": LOG}
+    project.assert_as_marked(judge(files))
+    assert len((project.folder / "log").read_text().split()) == 2  # with a GPU, and without
+
+
+def test_what_a_guilty_package_imports_first_is_shared(project, judge):
+    project.write("heavy.py", LOG)
+    guilty = f"__import__('heavy')\n{DRIVER}{REPORTED}"
+    project.assert_as_marked(judge({"__init__": guilty, "m*": "", "n*": ""}))
+    assert len((project.folder / "log").read_text().split()) <= 2 * (1 + 8)
+
+
+def test_what_is_no_module_or_asks_for_an_extra_is_no_failure(project, judge):
+    project.write("pkg/__init__.py", "")
+    project.compile("pkg/library.so", "int answer;", "-shared")
+    result = judge({"extra": "raise ImportError('Please install rich to use this')"})
+    assert (result.status, result.problems) == (0, "")
+    assert "not judged: pkg.extra raised ImportError: Please install rich" in result.limits
+
+
 def test_no_module_gets_an_import_that_it_would_not_make(project, judge):
     files = {
         "flags": "CAREFUL = False",

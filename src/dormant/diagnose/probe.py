@@ -1,7 +1,7 @@
 """What only `dormant imports` knows: how the import ended, and what it left behind."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..calls import NO_DEVICE_ERRORS
@@ -11,6 +11,9 @@ from .blame import Blame
 from .fork_after_init import blame_spoiler, find_spoiler
 from .gaps import describe_outcome
 from .recording import Event, Outcome, Run
+
+NOT_A_MODULE = "dynamic module does not define module export function"
+ASKS_FOR_A_PACKAGE = re.compile(r"ModuleNotFoundError|ImportError: .*\b([Ii]nstall|requires)")
 
 
 def _event(run: Run, kind: str) -> Event | None:
@@ -36,6 +39,27 @@ def split_batch(batch: Run) -> dict[str, Run | None]:
         has_ended = _event(run, "symptoms") or (end and end.fields.get("error"))
         runs[begun.name] = run if has_ended else None
     return runs
+
+
+def speaks_for(run: Run, submodules: Iterable[str]) -> set[str]:
+    """Those whose import would be this one over again: it loaded them, or it fails first."""
+    end = _event(run, "imported")
+    below = {module for module in submodules if module.startswith(f"{run.target}.")}
+    return below.intersection(end.fields.get("loaded", ())) if end and _succeeded(run) else below
+
+
+def imported_before_the_start(run: Run) -> list[str]:
+    """The modules that a guilty import had finished with by the time that it started the driver."""
+    end = _event(run, "imported")
+    start = next((event for event in _during_import(run) if event.initialises), None)
+    if not end or not start or not start.stack:
+        return []
+    unfinished = tuple(f"{frame.module}." for frame in start.stack if frame.function == "<module>")
+    return [
+        module
+        for module, time in end.fields.get("loaded", {}).items()
+        if time and time < start.time and not f"{module}.".startswith(unfinished)
+    ]
 
 
 def touched_the_device(run: Run) -> bool:
@@ -143,6 +167,10 @@ def judge_import(blame: Blame, optional: bool) -> Report:
             report.problems.append(f"there is no module named {missing!r} in {run.program}")
         elif optional and missing and missing.partition(".")[0] != target.partition(".")[0]:
             report.limits.append(f"not judged: {target} needs {missing}, which is not installed")
+        elif optional and NOT_A_MODULE in error:
+            pass  # a library that the package loads in its own way
+        elif optional and not missing and ASKS_FOR_A_PACKAGE.match(error):
+            report.limits.append(f"not judged: {target} raised {error}")
         elif not any(run.devices.values()) and _failed_on_a_device_call(run):
             report.findings += filter(None, [_needs_device(run)])
         else:

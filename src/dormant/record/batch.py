@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 BARRIER = "|"
+TOGETHER = ","  # joins modules that are one need, because they are known to be clean
 ALWAYS_AHEAD = "torch"  # takes the longest, and nothing that comes before it changes its import
 TELLTALES = (
     *(b'"effect":"%s"' % effect for effect in (b"initialise", b"context", b"use", b"fork-flag")),
@@ -27,6 +28,8 @@ def _package(need: str) -> str:
 
 def _is_met(need: str) -> bool:
     module, _, name = need.partition(":")
+    if TOGETHER in need:
+        return False
     if _package(need) in sys.stdlib_module_names:  # too quick to be worth a fork
         return True
     return module in sys.modules and (
@@ -63,7 +66,7 @@ class Batch:
             if need in visited or need == BARRIER or need in self.met or _is_met(need):
                 return visited.get(need, True)
             visited[need] = True
-            parent = need.rpartition(":" if ":" in need else ".")[0]
+            parent = "" if TOGETHER in need else need.rpartition(":" if ":" in need else ".")[0]
             is_fit = (not parent or visit(parent)) and need not in self.unfit
             if is_fit and (not is_barred or _package(need) == ALWAYS_AHEAD):
                 found[need] = None
@@ -80,10 +83,10 @@ class Batch:
         return found
 
     def _import_ahead(self, need: str, modules: list[str]) -> bool:
-        module, _, name = need.partition(":")
         switches = _switches()
         try:
-            __import__(module, fromlist=[name] if name else [])
+            for module, _, name in (part.partition(":") for part in need.split(TOGETHER)):
+                __import__(module, fromlist=[name] if name else [])
         except BaseException:
             return False
         with open(self.settle(), "rb") as journal:

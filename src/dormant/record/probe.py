@@ -2,6 +2,7 @@
 
 import os
 import sys
+from time import monotonic, monotonic_ns
 
 from ..calls import FRAMEWORKS
 from ..intercept.imports import is_import
@@ -25,6 +26,7 @@ class Searches:
 
     def __init__(self) -> None:
         self.first: dict[str, tuple[bool, tuple[Frame, ...]]] = {}
+        self.times: dict[str, int] = {}
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
@@ -33,6 +35,7 @@ class Searches:
             imported = is_import(sys._getframe())
             if name not in self.first or imported:
                 self.first[name] = imported, stack_from(sys._getframe(1))
+                self.times[name] = monotonic_ns()
 
     def record_absent(self) -> None:
         """Record the imports that failed. The code behind them was not judged."""
@@ -79,8 +82,6 @@ def _raised_at(error: BaseException) -> tuple[BaseException, list[Frame]]:
 def _wait_for_threads() -> None:
     """An import may leave its dirty work to a thread."""
     if threading := sys.modules.get("threading"):
-        from time import monotonic
-
         deadline = monotonic() + THREAD_WAIT_SECONDS
         for thread in threading.enumerate():
             if thread is not threading.current_thread() and isinstance(thread, threading.Thread):
@@ -173,7 +174,14 @@ def _import(name: str, probe: Probe) -> None:
         origin = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
         origin = origin if isinstance(origin, str) else None
         loads_driver = _needs_the_driver(probe.opened)
-        journal.write("imported", origin=origin, loads_driver=loads_driver, stack=())
+        loaded = {
+            module: probe.searches.times.get(module)
+            for module in (*probe.searches.first, *sys.modules)
+            if module in sys.modules
+            and (module in probe.searches.first or module.startswith(f"{name}."))
+        }
+        fields = {"origin": origin, "loads_driver": loads_driver, "loaded": loaded}
+        journal.write("imported", **fields, stack=())
         probe.searches.record_absent()
         from .symptoms import try_symptoms
 
