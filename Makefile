@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(shell find native -type f)
 DEMO := .cache/demo/site-packages
 
-.PHONY: demo test test-field test-hardware lint bench docs
+.PHONY: demo test test-field test-hardware lint bench docs ecosystem
 
 demo: .venv/built $(DEMO)/torchao
 	@# Status 1 means that it found the culprit, which is the point.
@@ -22,9 +22,13 @@ lint: .venv/built
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/built
 	$(BIN)/python benchmarks/run.py
+
+ecosystem: .venv/built
+	$(BIN)/python benchmarks/ecosystem.py
 
 docs: .venv/built
 	$(BIN)/python docs/generate.py
