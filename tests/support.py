@@ -1,6 +1,7 @@
 """Writes small programs, and runs the real command on them."""
 
 import fcntl
+import hashlib
 import json
 import os
 import re
@@ -220,7 +221,8 @@ def python_beside(*requirements):
         )
         subprocess.run([folder / "bin/pip", "install", "--quiet", *requirements], check=True)
 
-    return cached(" ".join(["beside", *requirements]), create) / "bin/python"
+    digest = hashlib.sha256(" ".join(requirements).encode()).hexdigest()[:8]
+    return cached(f"beside {requirements[0]} {digest}", create) / "bin/python"
 
 
 def free_port():

@@ -161,3 +161,13 @@ def test_the_flag_needs_no_edit_and_leaves_the_programs_own_calls_alone(project)
     """
     project.check(source + CURED, flags=["--defer-init", "--strict"])
     assert project.imports("guilty", "--defer-init").status == 0
+
+
+def test_the_build_summary_is_the_true_one(project):
+    project.simulate("""
+        import torch
+        with dormant.defer_init():
+            deferred = torch.__config__.show()
+        assert not dormant.is_initialized()
+        assert "CUDA Runtime" in deferred and deferred == torch.__config__.show()
+    """)

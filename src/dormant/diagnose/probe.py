@@ -12,7 +12,6 @@ from .fork_after_init import blame_spoiler, find_spoiler
 from .gaps import describe_outcome
 from .recording import Event, Outcome, Run
 
-NOT_A_MODULE = "dynamic module does not define module export function"
 ASKS_FOR_A_PACKAGE = re.compile(r"ModuleNotFoundError|ImportError: .*\b([Ii]nstall|requires)")
 
 
@@ -167,8 +166,6 @@ def judge_import(blame: Blame, optional: bool) -> Report:
             report.problems.append(f"there is no module named {missing!r} in {run.program}")
         elif optional and missing and missing.partition(".")[0] != target.partition(".")[0]:
             report.limits.append(f"not judged: {target} needs {missing}, which is not installed")
-        elif optional and NOT_A_MODULE in error:
-            pass  # a library that the package loads in its own way
         elif optional and not missing and ASKS_FOR_A_PACKAGE.match(error):
             report.limits.append(f"not judged: {target} raised {error}")
         elif not any(run.devices.values()) and _failed_on_a_device_call(run):

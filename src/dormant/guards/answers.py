@@ -105,11 +105,11 @@ def _is_bf16_supported(*args: object, **kwargs: object) -> object:
     return _ask_torch_in_a_child(f"torch.cuda.is_bf16_supported({given})", device.uuid)
 
 
-def _arch_list() -> object:
+def _as_a_child_says(expression: str) -> Any:
     if not _count():
         return NO_ANSWER
-    found = _ask_torch_in_a_child("torch.cuda.get_arch_list()", NVIDIA.visible().devices[0].uuid)
-    return found if found is NO_ANSWER else list(found)
+    found = _ask_torch_in_a_child(expression, NVIDIA.visible().devices[0].uuid)
+    return list(found) if isinstance(found, list) else found  # the cache keeps its own
 
 
 def _current_device() -> object:
@@ -124,7 +124,8 @@ ANSWERS: dict[str, Callable[..., object]] = {
     "torch.accelerator.current_device_index": _current_device,
     "torch.cuda.get_device_properties": _properties,
     "torch.cuda.is_bf16_supported": _is_bf16_supported,
-    "torch.cuda.get_arch_list": _arch_list,
+    "torch.cuda.get_arch_list": lambda: _as_a_child_says("torch.cuda.get_arch_list()"),
+    "torch.__config__.show": lambda: _as_a_child_says("torch.__config__.show()"),
 }
 
 

@@ -1,9 +1,11 @@
 """Lists a package's submodules without importing any. Run by the interpreter under test."""
 
+import mmap
 import os
 import pkgutil
 import sys
 from collections.abc import Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
 
 
@@ -27,6 +29,19 @@ def _source(folders: list[str], name: str) -> str:
     return next(filter(os.path.isfile, paths), "")
 
 
+def _is_plain_library(folders: list[str], name: str) -> bool:
+    """One that the package loads in its own way, and that only looks like a module."""
+    paths = (os.path.join(folder, name) + end for folder in folders for end in EXTENSION_SUFFIXES)
+    path = next(filter(os.path.isfile, paths), None)
+    if path is None or _source(folders, name) or not name.isascii():
+        return False
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data.find(f"PyInit_{name}".encode()) < 0
+    except (OSError, ValueError):
+        return False
+
+
 def _walk(package: str, folders: list[str], visited: set[str]) -> Iterator[str]:
     """Each module, and then the path of its source if it has one."""
     folders = [folder for folder in folders if os.path.realpath(folder) not in visited]
@@ -36,7 +51,7 @@ def _walk(package: str, folders: list[str], visited: set[str]) -> Iterator[str]:
     entries = {entry for folder in folders if os.path.isdir(folder) for entry in os.listdir(folder)}
     for name in sorted(modules | entries):
         if f"_{name}".isidentifier() and name not in ("__main__", "__pycache__"):
-            if name in modules:
+            if name in modules and not _is_plain_library(folders, name):
                 yield f"{package}.{name} {_source(folders, name)}"
             yield from _walk(f"{package}.{name}", _subfolders(folders, name), visited)
 
