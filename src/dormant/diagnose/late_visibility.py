@@ -1,5 +1,6 @@
 """The rule late-visibility."""
 
+from bisect import bisect
 from collections.abc import Iterator
 
 from ..calls import RUNTIMES
@@ -18,27 +19,26 @@ HELPER_PROGRAMS |= {"resource_tracker"}
 RAY_ASSIGNS_GPUS = "ray._private.utils"
 
 
-def _asks_driver(event: Event, earlier: list[Event], frozen: View) -> bool:
+def _asks_driver(event: Event, torch_has_started: bool, frozen: View) -> bool:
     if event.kind != "call" or event.role == "wakes":
         return False
     if event.role == "counts":  # torch counts through the driver once it has started it itself
-        return event.fields.get("count") == frozen.count and any(
-            e.role == "starts" for e in earlier
-        )
+        return torch_has_started and event.fields.get("count") == frozen.count
     return event.initialises or event.fields["effect"] == "use"
 
 
 def _was_for_a_child(write: Event, use: Event, visibility: Visibility) -> bool:
     wanted = visibility.view(write.environ)
-    pending = list(write.process.children)
-    while pending:
-        child = pending.pop()
-        if write.time < child.started < use.time:
+    parents = [write.process]
+    while parents:
+        children = parents.pop().children
+        first, last = (bisect(children, e.time, key=lambda c: c.started) for e in (write, use))
+        for child in children[first:last]:
             is_program = child.forked_at is None and child.program not in HELPER_PROGRAMS
             if is_program and visibility.view(child.environ) == wanted:
                 return True
             if child.program == "sh" or child.forked_at:
-                pending += child.children
+                parents.append(child)
     return False
 
 
@@ -51,25 +51,31 @@ def _history(process: Process, backend: str) -> list[Event]:
 
 
 def late_visibility(blame: Blame, process: Process, backend: str) -> Iterator[Finding]:
-    visibility = Visibility(blame.run, backend)
-    history = _history(process, backend)
     start = process.initialiser(backend)
     if start is None or spoiled_uses(process, backend):  # the fork is the deeper cause
         return
+    visibility = Visibility(blame.run, backend)
+    history = _history(process, backend)
+    position = {event: index for index, event in enumerate(history)}
+    torch_start = next((position[e] for e in history if e.role == "starts"), len(history))
+    commitment = next((position[e] for e in history if has_committed([e])), len(history))
     end = process.first("imported")
     frozen = wanted = visibility.view(start.environ)
     write = None
-    for index in range(history.index(start), len(history)):
-        event = history[index]
+    for event in history[position[start] :]:
         if end and event.time > end.time:
             return  # the probe's own trial, which import-init reports
-        if event.kind == "environ" and (view := visibility.view(event.environ)) != wanted:
-            wanted, write = view, event if view != frozen else None
-        elif write and event.kind == "environ" and event.name == write.name:
-            write = event if write.fields.get("value") is None else write  # a value says more
-        elif write and event.process is process and _asks_driver(event, history[:index], frozen):
-            committed = has_committed(history[: history.index(write)])
-            yield _finding(blame, visibility, start, write, event, committed)
+        if event.kind == "environ" and event.name in visibility.variables:
+            if (view := visibility.view(event.environ)) != wanted:
+                wanted, write = view, event if view != frozen else None
+            elif write and event.name == write.name and write.fields.get("value") is None:
+                write = event  # a value says more
+        elif (
+            write
+            and event.process is process
+            and _asks_driver(event, torch_start < position[event], frozen)
+        ):
+            yield _finding(blame, visibility, start, write, event, commitment < position[write])
             write = None
 
 

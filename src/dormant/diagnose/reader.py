@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from ..errors import DormantError
 from ..hardware.device import Device
 from ..record.journal import FORMAT_VERSION
 from ..rules.findings import Frame, Stack
+from .lineage import link
 from .recording import Event, Outcome, Process, Run
 
 RUN_SUFFIX = ".run.jsonl"
 NULL = type(None)
+FRAME_TYPES = (str, int, str, str, bool)
 
 # The fields of each event that are read, and their types. One that allows NULL may be left out.
 COMMON: dict[str, Any] = {"level": str, "time": int, "backend": (str, NULL)}
@@ -42,12 +45,11 @@ SCHEMA: dict[str, dict[str, Any]] = {
 }
 
 
-def _stack(frames: Any) -> Stack | None:
-    if frames is None:
-        return None
-    stack = [Frame(*frame) for frame in reversed(frames)]
-    if any(tuple(map(type, frame)) != (str, int, str, str, bool, int) for frame in stack):
+@functools.lru_cache(maxsize=1024)  # a loop writes the same stacks again and again
+def _stack(*frames: tuple[Any, ...]) -> Stack:
+    if any(tuple(map(type, frame)) != FRAME_TYPES for frame in frames):
         raise ValueError("not a frame")
+    stack = [Frame(*frame) for frame in reversed(frames)]
     if any(frame.module == "_dormant.record.probe" for frame in stack[:2]):
         stack = stack[1:] if stack[0].is_main else stack  # the line that started the probe
     return tuple(frame for frame in stack if frame.package != "_dormant")
@@ -65,12 +67,18 @@ def _parse(line: bytes, path: Path) -> dict[str, Any]:
     variables = [*(record.get("environ") or {}).values(), *record.get("filled", {}).values()]
     if not all(isinstance(value, str) for value in variables):
         raise ValueError("a variable that is not text")
-    record["stack"] = _stack(record.get("stack", ()))
+    if not all(isinstance(pid, int) for pid in record.get("survivors", ())):
+        raise ValueError("not a process")
+    frames = record.get("stack", ())
+    record["stack"] = None if frames is None else _stack(*map(tuple, frames))
     return record
 
 
 def _records(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
     try:
+        if not stat.S_ISREG(path.stat().st_mode):  # a pipe or a device might never end
+            damage.append(f"{path} is not a file")
+            return
         lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
     except OSError as error:
         damage.append(f"cannot read {path}: {error.strerror}")
@@ -123,30 +131,6 @@ def _read_processes(path: Path, damage: list[str]) -> list[Process]:
     return processes
 
 
-def _link(processes: list[Process]) -> None:
-    """Join children to parents, and replay the writes to the environment."""
-    latest: dict[tuple[str, int], list[Process]] = {}
-    for process in processes:
-        born = process.forked_at or process.started
-        candidates = latest.get((process.host, process.parent_pid), ())
-        earlier = [candidate for candidate in candidates if candidate.started <= born]
-        if earlier:
-            process.parent = earlier[-1]
-            process.parent.children.append(process)
-        latest.setdefault((process.host, process.pid), []).append(process)
-
-        if process.parent and process.forked_at and "native" not in process.levels:
-            inherited = process.inherited
-            process.environ = inherited[-1].environ if inherited else process.parent.environ
-        environ = process.environ
-        for event in process.events:
-            if event.kind == "environ":
-                environ = {name: value for name, value in environ.items() if name != event.name}
-                if event.fields.get("value") is not None:
-                    environ[event.name] = event.fields["value"]
-            event.environ = environ
-
-
 def _devices(described: dict[str, Any]) -> dict[str, list[Device]]:
     inventory = {vendor: [Device(**d) for d in devices] for vendor, devices in described.items()}
     for device in (device for devices in inventory.values() for device in devices):
@@ -154,6 +138,13 @@ def _devices(described: dict[str, Any]) -> dict[str, list[Device]]:
         device.compute_capability = int(major), int(minor)
         device.physical_index, device.uuid = int(device.physical_index), str(device.uuid or "")
     return inventory
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError as error:
+        raise DormantError(f"cannot read {folder}: {error.strerror}") from error
 
 
 class _Folder:
@@ -164,7 +155,7 @@ class _Folder:
         self.read = functools.cache(self._read)
         self.files: dict[str, list[Path]] = {}  # of processes, by the name of their run
         self.runs_on: dict[str, set[str]] = {}  # by host
-        for name in sorted(os.listdir(path)):
+        for name in sorted(_names_in(path)):
             if name.endswith(".jsonl") and not name.endswith(RUN_SUFFIX):
                 run = name.partition(".")[0]
                 self.files.setdefault(run, []).append(path / name)
@@ -183,10 +174,11 @@ class _Folder:
 
 def read_run(path: Path) -> Run:
     """Read the run whose launcher wrote `path`."""
-    try:
-        return _Folder(path.parent).read(path.name.removesuffix(RUN_SUFFIX))
-    except OSError as error:
-        raise DormantError(f"cannot read {path.parent}: {error.strerror}") from error
+    return _Folder(path.parent).read(path.name.removesuffix(RUN_SUFFIX))
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.is_file() else 0
 
 
 def _read_run(path: Path, process_files: list[Path]) -> Run:
@@ -205,7 +197,7 @@ def _read_run(path: Path, process_files: list[Path]) -> Run:
     for file in files.values():
         run.processes += _read_processes(file, damage)
     run.processes.sort(key=lambda process: process.started)
-    _link(run.processes)
+    link(run.processes)
 
     if not (path.parent / f"{name}.intact").exists():
         damage.append(f"some events could not be written to {path.parent}. Is its disk full?")
@@ -214,32 +206,47 @@ def _read_run(path: Path, process_files: list[Path]) -> Run:
         for file_name, size in end["sizes"].items():
             if file_name not in files:
                 damage.append(f"{path.parent / file_name} is missing")
-            elif not isinstance(size, int) or files[file_name].stat().st_size < size:
+            elif not isinstance(size, int) or _size(files[file_name]) < size:
                 damage.append(f"{files[file_name]} has been cut short")
     return run
 
 
-def read_folders(folders: Sequence[Path]) -> list[Run]:
-    paths: dict[Path, Path] = {}
-    for folder in folders:
-        if not folder.is_dir():
-            raise DormantError(
-                f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist"
-            )
-        found = sorted(folder.rglob(f"*{RUN_SUFFIX}"))
-        if not found:
-            raise DormantError(
-                f"{folder} holds no recording. `dormant run --record DIR` makes one."
-            )
-        paths.update({path.resolve(): path for path in found})
-    folder_at = functools.cache(_Folder)
-    runs = [folder_at(p.parent).read(p.name.removesuffix(RUN_SUFFIX)) for p in paths.values()]
+def _files_below(folder: Path, damage: list[str]) -> list[Path]:
+    def note(error: OSError) -> None:
+        damage.append(f"cannot read {error.filename}: {error.strerror}")
 
-    names = {path.name.partition(".")[0] for path in paths}
-    runs[0].damage += [
+    if not folder.is_dir():
+        raise DormantError(
+            f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist"
+        )
+    _names_in(folder)  # says so, if it is another user's
+    walk = os.walk(folder, onerror=note)
+    files = [Path(top, name) for top, _, names in walk for name in names if name.endswith(".jsonl")]
+    if not any(file.name.endswith(RUN_SUFFIX) for file in files):
+        raise DormantError(f"{folder} holds no recording. `dormant run --record DIR` makes one.")
+    return sorted(files)
+
+
+def read_folders(folders: Sequence[Path]) -> list[Run]:
+    damage: list[str] = []
+    files = [file for folder in folders for file in _files_below(folder, damage)]
+    paths = {os.path.realpath(file): file for file in files if file.name.endswith(RUN_SUFFIX)}
+    folder_at = functools.cache(_Folder)
+    runs, refusals = [], []
+    for path in paths.values():
+        try:
+            runs.append(folder_at(path.parent).read(path.name.removesuffix(RUN_SUFFIX)))
+        except DormantError as error:  # one launcher that died must not hide a whole job
+            refusals.append(error)
+    if not runs:
+        raise refusals[0]
+
+    real = functools.cache(os.path.realpath)
+    names = {(real(path.parent), path.name.partition(".")[0]) for path in paths.values()}
+    damage += [
         f"{file} belongs to no run that is recorded beside it"
-        for folder in folders
-        for file in sorted(folder.rglob("*.jsonl"))
-        if file.name.partition(".")[0] not in names
+        for file in files
+        if (real(file.parent), file.name.partition(".")[0]) not in names
     ]
+    runs[0].damage += [*map(str, refusals), *damage]
     return runs

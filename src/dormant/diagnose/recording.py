@@ -62,17 +62,16 @@ class Process:
     events: list[Event] = field(default_factory=list)
     parent: "Process | None" = None
     children: list["Process"] = field(default_factory=list)
-
-    @cached_property
-    def inherited(self) -> list[Event]:
-        """What its ancestors had done by the time that they forked it."""
-        if self.forked_at is None or self.parent is None:
-            return []
-        return [event for event in self.parent.history if event.time <= self.forked_at]
+    # What its ancestors had done by the time that they forked it, without the repeats.
+    inherited: list[Event] = field(default_factory=list)
 
     @cached_property
     def history(self) -> list[Event]:
         return self.inherited + self.events
+
+    @property
+    def lacks_python_level(self) -> bool:
+        return self.is_python and "python" not in self.levels
 
     @property
     def backends(self) -> list[str]:
@@ -86,8 +85,12 @@ class Process:
         starts = (e for e in self.history if e.initialises and backend in (None, e.backend))
         return next(starts, None)
 
+    @cached_property
+    def _firsts(self) -> dict[str, Event]:
+        return {event.kind: event for event in reversed(self.events)}
+
     def first(self, kind: str) -> Event | None:
-        return next((event for event in self.events if event.kind == kind), None)
+        return self._firsts.get(kind)
 
     def __str__(self) -> str:
         return f"process {self.pid} ({self.program})"

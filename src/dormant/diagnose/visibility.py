@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from ..hardware.device import Device
 from ..hardware.vendors import BUILT_IN
@@ -28,6 +29,11 @@ class View:
         return None if isinstance(self.devices, str) else len(self.devices)
 
 
+@cache
+def _unlisted(kind: str) -> list[Device]:
+    return [Device(kind=kind, physical_index=index) for index in range(UNLISTED_DEVICES)]
+
+
 class Visibility:
     def __init__(self, run: Run, backend: str) -> None:
         candidates = [vendor for vendor in BUILT_IN if vendor.kind == backend]
@@ -36,7 +42,6 @@ class Visibility:
         self.variables = self._vendor.variables if self._vendor else ()
         self.variable = self.variables[0] if self.variables else "the visible devices"
         self._installed = run.devices.get(self._vendor.name if self._vendor else "")
-        self._unlisted = [Device(kind=backend, physical_index=i) for i in range(UNLISTED_DEVICES)]
 
     def view(self, environ: Mapping[str, str]) -> View:
         if self._vendor is None:
@@ -44,7 +49,7 @@ class Visibility:
         value = environ.get(self.variable)
         if self._installed is None and (value is None or not value.replace(",", "").isdecimal()):
             return View("all devices" if value is None else repr(value))
-        installed = self._unlisted if self._installed is None else self._installed
+        installed = _unlisted(self._vendor.kind) if self._installed is None else self._installed
         selection = self._vendor.select(installed, environ)
         if not selection.certain and not selection.devices:
             return View(repr(value))
