@@ -14,17 +14,32 @@ if TYPE_CHECKING:
     from ..intercept.wrap import Function
     from .recorder import Recorder
 
+CO_VARIADIC = 4 | 8  # the flags for *args and **kwargs
+QUESTIONS = ("asks", "starts", "counts", "tests")  # the roles of calls that programs loop over
 
-def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
+
+def _takes_no_arguments(function: "Function") -> bool:
+    if type(function) is not type(_takes_no_arguments):
+        return False
+    code = function.__code__
+    return not (code.co_argcount or code.co_kwonlyargcount or code.co_flags & CO_VARIADIC)
+
+
+def _watched(function: "Function", call: Call, recorder: "Recorder", depth: int) -> "Function":
+    """`depth` is the number of our frames between it and the program."""
     names_device = call.role in ("selects", "enters")
     noted_by_result = call.role in ("counts", "describes", "tests")
 
     def wrapper(*args: "Any", **kwargs: "Any") -> "Any":
-        caller = sys._getframe().f_back
-        device = call.device_in(args, kwargs) if names_device else None
-        is_news = not noted_by_result and recorder.may_be_news(call, caller, device)
-        if is_news and (effect := call.effect_on(device)) != NOTHING:
-            recorder.called(call, effect, caller, device=device)
+        caller = sys._getframe(depth).f_back
+        try:
+            device = call.device_in(args, kwargs) if names_device else None
+            is_news = not noted_by_result and recorder.may_be_news(call, caller, device)
+            if is_news and (effect := call.effect_on(device)) != NOTHING:
+                recorder.called(call, effect, caller, device=device)
+        except BaseException:  # such as Ctrl-C. What counts as seen may not have been written
+            recorder.next_epoch()
+            raise
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
@@ -35,6 +50,50 @@ def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
             recorder.answered(call, result, caller)
         return result
 
+    return wrapper
+
+
+def _with_shortcut(function: "Function", call: Call, recorder: "Recorder") -> "Function":
+    """A wrapper that costs a loop one bare call. Taking the wrapper away, or changing its code,
+    would cost nothing, but would make torch.compile compile again."""
+    watched = _watched(function, call, recorder, depth=2)
+    route: Function
+
+    def watch() -> "Any":
+        nonlocal route
+        epoch = recorder.epoch
+        try:
+            result = watched()
+        except BaseException as error:
+            leave_traceback(error)
+            raise
+        if recorder.has_said_all(call):
+            route = function
+            if recorder.epoch is not epoch:  # another thread has begun one meanwhile
+                route = watch
+        return result
+
+    def close_shortcut() -> None:
+        nonlocal route
+        route = watch
+
+    def wrapper() -> "Any":
+        try:
+            return route()
+        except BaseException as error:
+            leave_traceback(error)
+            raise
+
+    route = watch
+    recorder.at_next_epoch.append(close_shortcut)
+    return wrapper
+
+
+def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
+    if call.role in QUESTIONS and _takes_no_arguments(function):
+        wrapper = _with_shortcut(function, call, recorder)
+    else:
+        wrapper = _watched(function, call, recorder, depth=0)
     if call.name == "torch.accelerator.set_device_index":  # torch.compile traces into this one
         vars(wrapper)["_torchdynamo_inline"] = function
     return disguise(wrapper, function)

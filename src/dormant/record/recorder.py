@@ -4,7 +4,7 @@ import os
 import sys
 from time import monotonic_ns
 
-from ..calls import Call
+from ..calls import INITIALISE, Call
 from ..intercept.imports import IMPORTS_IN_PROGRESS, AfterImport, is_import
 from ..intercept.wrap import disguise, leave_traceback
 from .caches import AnswerCache, cached_callers
@@ -13,12 +13,15 @@ from .journal import FORMAT_VERSION, Journal, stack_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
-    from types import FrameType, ModuleType
+    from types import CodeType, FrameType, ModuleType
     from typing import Any
 
     from ..intercept.wrap import Function
+
+# So many calls in one epoch are a loop, which has no new caller to show.
+LOOP_CALLS = 100
 
 current: "Recorder"
 
@@ -40,22 +43,39 @@ class ImportWatcher(AfterImport):
         return super().find_spec(name, path, target)
 
 
+class Epoch:
+    """The time from one fork, or change of a variable, to the next."""
+
+    def __init__(self) -> None:
+        # Hashing code is slow, so a key holds its id, and the value keeps that from being reused.
+        self.seen: dict[object, CodeType | None] = {}
+        self.repeats: dict[Call, int] = {}
+
+
 class Recorder:
     def __init__(self, journal: Journal, variables: list[str]) -> None:
         self.journal = journal
         self.variables = variables
         self.caches: list[AnswerCache] = []
-        # What has been recorded since the last fork or change of a variable.
-        self.seen: set[object] = set()
+        self.epoch = Epoch()
+        self.at_next_epoch: list[Callable[[], None]] = []
+        self.running: set[str] = set()  # the backends that the program has had torch start
         self.forked_at = self.forked_by = 0
 
     def environ(self) -> dict[str, str]:
         return {name: os.environ[name] for name in self.variables if name in os.environ}
 
-    def _is_new(self, key: object) -> bool:
-        if key in self.seen:
+    def next_epoch(self) -> None:
+        """Make every call worth recording once more."""
+        self.epoch = Epoch()
+        for action in self.at_next_epoch:
+            action()
+
+    def _is_new(self, key: object, code: "CodeType | None" = None) -> bool:
+        seen = self.epoch.seen
+        if key in seen:
             return False
-        self.seen.add(key)
+        seen[key] = code
         return True
 
     # Processes
@@ -76,7 +96,7 @@ class Recorder:
         self.forked_at, self.forked_by = monotonic_ns(), os.getpid()
 
     def after_fork_in_child(self) -> None:
-        self.seen.clear()
+        self.next_epoch()
         self.started(self.forked_by, forked_at=self.forked_at, stack=stack_from(sys._getframe()))
 
     # Variables
@@ -94,19 +114,38 @@ class Recorder:
                 leave_traceback(error)
                 raise
             if name in self.variables:
-                self.seen.clear()
                 value = os.fsdecode(args[1]) if args[1:] else None
                 stack = stack_from(sys._getframe())
                 self.journal.write("environ", name=name, value=value, stack=stack)
+                self.next_epoch()  # no sooner, or another thread's call could come before it
 
         return disguise(wrapper, write)
 
     # Framework calls
 
     def may_be_news(self, call: Call, caller: "FrameType | None", detail: object) -> bool:
-        """The fast path. During imports every distinct stack may be one more culprit; outside
-        them, the first call from each function says all that there is to say."""
-        return bool(IMPORTS_IN_PROGRESS) or self._is_new((call, caller and caller.f_code, detail))
+        """During imports every distinct stack may be one more culprit. Outside them, the first
+        call from each function says all that there is to say."""
+        code = caller.f_code if caller else None
+        return bool(IMPORTS_IN_PROGRESS) or self._is_new((call, id(code), detail), code)
+
+    def has_said_all(self, call: Call) -> bool:
+        """After a call that succeeded: whether no other like it can matter in this epoch.
+
+        Once the program has started a driver outside any import, later imports are no culprits,
+        and torch's count is frozen.
+        """
+        if IMPORTS_IN_PROGRESS:
+            return False
+        if call.role == "starts":
+            self.running.add(call.backend)
+        repeats = self.epoch.repeats
+        repeats[call] = repeats.get(call, 0) + 1
+        if repeats[call] < LOOP_CALLS:
+            return False
+        if call.role in ("counts", "tests"):
+            return call.backend in self.running
+        return call.effect_on(None) == INITIALISE
 
     def called(self, call: Call, effect: str, caller: "FrameType | None", **fields: object) -> None:
         stack = stack_from(caller)
