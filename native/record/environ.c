@@ -32,11 +32,12 @@ void environ_describe(struct event *event) {
 
 static void record_write(const char *name) {
     struct event event;
-    observe_next_epoch();
     if (!event_begin(&event, "environ")) return;
     event_string(&event, "name", name);
     event_string(&event, "value", getenv(name));
     event_write_with(&event, stack_capture());
+    /* No sooner, or another thread's one recorded call could come before the write. */
+    observe_next_epoch();
 }
 
 /* `entry` is NAME or NAME=value, or NULL for all of them. Passes `status` through. */

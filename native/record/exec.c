@@ -2,6 +2,7 @@
  * This runs between vfork and exec, so it only uses the stack. */
 #include <dlfcn.h>
 #include <spawn.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -69,11 +70,13 @@ static char **complete(char *const *given, char **entries, char *preload) {
 
 static __typeof__(execve) *next_execve;
 static __typeof__(execvpe) *next_execvpe;
+static __typeof__(fexecve) *next_fexecve;
 
 /* Early, because dlsym is not safe after vfork. */
 __attribute__((constructor)) static void resolve(void) {
     next_execve = NEXT(execve);
     next_execvpe = NEXT(execvpe);
+    next_fexecve = NEXT(fexecve);
 }
 
 void exec_remember_environment(void) {
@@ -95,9 +98,41 @@ EXPORT int execvpe(const char *file, char *const argv[], char *const envp[]) {
     return next_execvpe(file, argv, COMPLETED(envp));
 }
 
+EXPORT int fexecve(int fd, char *const argv[], char *const envp[]) {
+    if (!next_fexecve) resolve();
+    return next_fexecve(fd, argv, COMPLETED(envp));
+}
+
 EXPORT int execv(const char *path, char *const argv[]) { return execve(path, argv, environ); }
 
 EXPORT int execvp(const char *file, char *const argv[]) { return execvpe(file, argv, environ); }
+
+/* The arguments end with NULL, and for execle the environment follows that. */
+static int exec_list(__typeof__(execve) *exec, const char *path, const char *first, va_list rest,
+                     bool has_environment) {
+    size_t total = 1;
+    va_list counter;
+    va_copy(counter, rest);
+    for (const char *argument = first; argument; argument = va_arg(counter, char *)) total++;
+    va_end(counter);
+
+    char *argv[total];
+    argv[0] = (char *)first;
+    for (size_t i = 1; i < total; i++) argv[i] = va_arg(rest, char *);
+    return exec(path, argv, has_environment ? va_arg(rest, char **) : environ);
+}
+
+#define DEFINE_EXEC_LIST(name, exec, has_environment)                                              \
+    EXPORT int name(const char *path, const char *first, ...) {                                    \
+        va_list rest;                                                                              \
+        va_start(rest, first);                                                                     \
+        int status = exec_list(exec, path, first, rest, has_environment);                          \
+        va_end(rest);                                                                              \
+        return status;                                                                             \
+    }
+DEFINE_EXEC_LIST(execl, execve, false)
+DEFINE_EXEC_LIST(execlp, execvpe, false)
+DEFINE_EXEC_LIST(execle, execve, true)
 
 EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
                        const posix_spawnattr_t *options, char *const argv[], char *const envp[]) {

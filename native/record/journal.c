@@ -4,8 +4,12 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,6 +17,24 @@
 
 static char path[PATH_MAX];
 static char seal[PATH_MAX];
+
+/* For a process that cannot reach the folder, as after setuid or chroot. The launcher listens at
+ * an abstract address that is named after the seal. */
+static void tell_launcher(void) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "dormant-%.64s", basename(seal));
+    socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address.sun_path + 1);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) return;
+    sendto(fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, (struct sockaddr *)&address, size);
+    close(fd);
+}
+
+/* Removing a file works on a full disk too, so that is how a loss is reported. */
+static void report_loss(const struct event *event) {
+    bool bears_on_device = strcmp(event->kind, "start") != 0 && strcmp(event->kind, "environ") != 0;
+    if (unlink(seal) != 0 && bears_on_device) tell_launcher();
+}
 
 /* With the pid, this names a process for good: exec keeps it, and a reused pid does not. */
 static unsigned long long start_ticks(void) {
@@ -61,9 +83,10 @@ void json_string(FILE *out, const char *value) {
 }
 
 bool event_begin(struct event *event, const char *kind) {
+    *event = (struct event){.kind = kind};
     event->out = open_memstream(&event->text, &event->size);
     if (!event->out) {
-        unlink(seal);
+        report_loss(event);
         return false;
     }
     fprintf(event->out, "{\"event\":\"%s\",\"level\":\"native\",\"time\":%" PRIu64, kind,
@@ -77,19 +100,25 @@ void event_string(struct event *event, const char *key, const char *value) {
     json_string(event->out, value);
 }
 
+/* Writing past the program's limit on file sizes would kill it with SIGXFSZ. */
+static bool fits(int fd, size_t size) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return true;
+    return (rlim_t)lseek(fd, 0, SEEK_END) + size <= limit.rlim_cur;
+}
+
 /* No descriptor stays open: the program may close or reuse any that it does not know. */
 static bool append(const char *text, size_t size) {
     int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0) return false;
     ssize_t written;
-    do written = write(fd, text, size);
+    do written = fits(fd, size) ? write(fd, text, size) : 0;
     while (written < 0 && errno == EINTR);
     return close(fd) == 0 && written == (ssize_t)size;
 }
 
 void event_write(struct event *event) {
     fputs("}\n", event->out);
-    /* Removing a file works on a full disk too, so that is how a loss is reported. */
-    if (fclose(event->out) != 0 || !append(event->text, event->size)) unlink(seal);
+    if (fclose(event->out) != 0 || !append(event->text, event->size)) report_loss(event);
     free(event->text);
 }

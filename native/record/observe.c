@@ -19,10 +19,10 @@ static _Thread_local bool inside_init;
 
 void observe_next_epoch(void) { epoch++; }
 
-static bool is_repeat(const struct site *site, const char *stack, unsigned now) {
+static uint64_t fingerprint(const struct site *site, const char *stack, unsigned now) {
     uint64_t hash = (uintptr_t)site ^ (uint64_t)now << 48;
     while (*stack) hash = (hash ^ (unsigned char)*stack++) * 0x100000001b3u; /* FNV-1a */
-    return atomic_exchange(&seen[hash % SEEN_SLOTS], hash) == hash;
+    return hash;
 }
 
 /* Before the driver starts, a call that needs it is only a harmless way to ask whether it has. */
@@ -30,20 +30,11 @@ static bool matters(const struct site *site) {
     return journal_is_open() && (site->effect != EFFECT_USE || started);
 }
 
-/* During imports every distinct stack is recorded, since each may be one more culprit.
- * Outside them, a function's first call in an epoch says all that there is to say. */
-static void record_call(struct site *site, unsigned now) {
+/* Frees the stack. */
+static void write_unless_repeated(const struct site *site, struct stack stack, unsigned now) {
     struct event event;
-    struct stack stack = stack_capture();
-    if (stack.ours && site->effect == EFFECT_USE) {
-        free(stack.json);
-        return;
-    }
-    unsigned spent = stack.importing ? ++import_stacks : 0;
-    if (!stack.importing || spent >= IMPORT_STACK_BUDGET) site->settled_epoch = now;
-    if (spent == IMPORT_STACK_BUDGET) observe_gap("budget", site->name);
-
-    if ((stack.json && is_repeat(site, stack.json, now)) || !event_begin(&event, "call")) {
+    uint64_t hash = fingerprint(site, stack.json ? stack.json : "", now);
+    if (seen[hash % SEEN_SLOTS] == hash || !event_begin(&event, "call")) {
         free(stack.json);
         return;
     }
@@ -51,6 +42,23 @@ static void record_call(struct site *site, unsigned now) {
     event_string(&event, "effect", EFFECT_NAMES[site->effect]);
     if (site->commits) fputs(",\"commits\":true", event.out);
     event_write_with(&event, stack);
+    seen[hash % SEEN_SLOTS] = hash;
+}
+
+/* During imports every distinct stack is recorded, since each may be one more culprit.
+ * Outside them, a function's first call in an epoch says all that there is to say. */
+static void record_call(struct site *site, unsigned now) {
+    struct stack stack = stack_capture();
+    if (stack.ours && site->effect == EFFECT_USE) {
+        free(stack.json);
+        return;
+    }
+    unsigned spent = stack.importing ? ++import_stacks : 0;
+    if (spent == IMPORT_STACK_BUDGET) observe_gap("budget", site->name);
+    write_unless_repeated(site, stack, now);
+    if (site->effect == EFFECT_INITIALISE) started = true;
+    /* Last, because another thread may then go straight on to fork, or to end the process. */
+    if (!stack.importing || spent >= IMPORT_STACK_BUDGET) site->settled_epoch = now;
 }
 
 void observe_call(struct site *site) {
@@ -58,7 +66,6 @@ void observe_call(struct site *site) {
     if (site->settled_epoch == now || !matters(site)) return;
     int saved_errno = errno;
     record_call(site, now);
-    if (site->effect == EFFECT_INITIALISE) started = true;
     errno = saved_errno;
 }
 
@@ -73,10 +80,10 @@ int observe_result(struct site *site, int code) {
         free(stack.json);
         return code;
     }
-    site->failed_epoch = now;
     event_string(&event, "name", site->name);
     fprintf(event.out, ",\"code\":%d", code);
     event_write_with(&event, stack);
+    site->failed_epoch = now;
     return code;
 }
 

@@ -11,6 +11,7 @@
 /* journal.c: this process's file */
 
 struct event {
+    const char *kind;
     FILE *out; /* receives further fields, each as `,"key":value` */
     char *text;
     size_t size;

@@ -1,27 +1,40 @@
 """Where the native libraries are, and how to put them in a child's environment."""
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import MutableMapping, Sequence
 from pathlib import Path
+
+from .errors import DormantError
 
 PACKAGE = Path(__file__).resolve().parent
 DRIVER = "libcuda.so.1"
 REAL_DRIVER = "libdormant-real-driver.so"  # the name under which the hook depends on NVIDIA's
 SIMULATED = (DRIVER, "libnvidia-ml.so.1", "libcudart.so.13", "libcudart.so.12")
+SPECIAL_TO_LOADER = set(" :;$")  # in LD_PRELOAD or LD_LIBRARY_PATH, and there is no escaping them
 
 
 def is_built() -> bool:
     return (PACKAGE / "lib" / "libdormant.so").exists()
 
 
+def _make_plainly_named_folder() -> str:
+    for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"):
+        if SPECIAL_TO_LOADER.isdisjoint(parent):
+            with contextlib.suppress(OSError):
+                return tempfile.mkdtemp(prefix="dormant-", dir=parent)
+    raise DormantError("set TMPDIR to a writable folder with no space, colon, ; or $ in its path")
+
+
 @functools.cache
 def _scratch() -> Path:
-    folder = tempfile.mkdtemp(prefix="dormant-")
+    folder = _make_plainly_named_folder()
     owner = os.getpid()
 
     @atexit.register
@@ -34,8 +47,8 @@ def _scratch() -> Path:
 
 @functools.cache
 def package_folder() -> Path:
-    """This package, by a path that survives LD_PRELOAD, which splits at spaces and colons."""
-    if not {" ", ":"} & set(str(PACKAGE)):
+    """This package, by a path that survives LD_PRELOAD."""
+    if SPECIAL_TO_LOADER.isdisjoint(str(PACKAGE)) or sys.platform == "win32":
         return PACKAGE
     link = _scratch() / "dormant"
     link.symlink_to(PACKAGE)

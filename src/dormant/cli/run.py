@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from ..launch.supervise import supervise
 from ..launch.watch import Watch
 from .options import Options, add_machine_options, add_report_options, seconds
 from .report import report_on
+
+JUDGING_SHARE = 0.2  # of one core, the most that --fail-fast takes however long the recording gets
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +37,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _error_detector(watch: Watch, options: Options) -> Callable[[], bool]:
     judged: dict[str, int] = {}
+    next_look = 0.0
 
     def found_an_error() -> bool:
-        nonlocal judged
-        if (sizes := watch.sizes()) == judged:
+        nonlocal judged, next_look
+        began = time.monotonic()
+        if began < next_look or (sizes := watch.sizes()) == judged:
             return False
         judged = sizes
-        return options.policy.apply(diagnose(read_run(watch.path))).exit_status == 1
+        try:
+            report = options.policy.apply(diagnose(read_run(watch.path)))
+        except DormantError:  # no reason to abandon the command. The final report will tell
+            return False
+        next_look = began + (time.monotonic() - began) / JUDGING_SHARE
+        return report.exit_status == 1
 
     return found_an_error
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..errors import describe_status
+from ..hardware.vendors import NVIDIA
 from ..rules.findings import Report
 from .blame import Blame
 from .recording import Outcome, Run
@@ -20,6 +21,7 @@ LIMITS = {
     "thread": "the thread {name}, which the import started, was still running after a second",
     "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
     "and errors were not",
+    "nested": "{process} ran a dormant of its own, and what that watched is left to its report",
 }
 PROBLEMS = {
     "launch": "the simulated machine cannot run {name}, launched at {place}",
@@ -28,6 +30,7 @@ PROBLEMS = {
     "had cleared its environment",
     "wrapper": "{name} could not be watched",
 }
+PYTHON_LEVEL_NEEDS = "The Python recorder needs Python 3.10 or later, without -I, -E or -S."
 
 
 def describe_outcome(subject: str, outcome: Outcome) -> str:
@@ -41,19 +44,55 @@ def describe_outcome(subject: str, outcome: Outcome) -> str:
 def _losses(run: Run) -> Iterator[str]:
     yield from run.damage
     if run.outcome is None:
-        yield f"the recording of {run.program} has no end: it still runs, or dormant was killed"
+        yield (
+            f"the recording of {run.program} has no end: it still runs, or dormant was killed or "
+            "could no longer write"
+        )
     if not run.processes:
         yield f"nothing was recorded: {run.program} loaded neither of dormant's recorders"
     for process in run.processes:
-        calls = [event for event in process.events if event.kind == "call"]
-        if process.is_python and "python" not in process.levels and calls:
+        if process.lacks_python_level and process.first("call"):
             yield (
-                f"{process} used the device, but only its driver calls were seen. The Python "
-                "recorder needs Python 3.10 or later, without -I, -E or -S."
+                f"{process} used the device, but only its driver calls were seen. "
+                f"{PYTHON_LEVEL_NEEDS}"
+            )
+        if run.has_native and "native" not in process.levels and process.forked_at is None:
+            yield (
+                f"{process} did not load dormant's native libraries, so no driver was simulated "
+                "or watched in it. Are they on a noexec disk, or did something drop LD_PRELOAD?"
             )
         start = process.initialiser()
         if start and start.stack is None:
             yield f"{process} started the driver from an unknown line: another thread kept the GIL"
+
+
+def _isolated_python(run: Run) -> Report:
+    """A Python that made no driver call, and whose other calls were not watched."""
+    report = Report(run.machine)
+    is_all = not any("python" in process.levels for process in run.processes)
+    sees_every_driver = not any(run.devices[name] for name in run.devices.keys() - {NVIDIA.name})
+    silent = (p for p in run.processes if p.lacks_python_level and not p.first("call"))
+    # Tools start such helpers all the time, and the native recorder vouches for those.
+    if (process := next(silent, None)) and (is_all or not sees_every_driver):
+        texts = report.problems if is_all and not sees_every_driver else report.limits
+        texts.append(
+            f"{process} ran without the Python recorder, so only a call to NVIDIA's driver would "
+            f"have been seen. {PYTHON_LEVEL_NEEDS}"
+        )
+    return report
+
+
+def _survivors(run: Run) -> Report:
+    report = Report(run.machine)
+    latest = {process.pid: process for process in run.processes}
+    for pid in run.outcome.survivors if run.outcome else ():
+        process = latest.get(pid)
+        matters = process and (process.is_python or process.events)
+        (report.problems if matters else report.limits).append(
+            f"{process or f'process {pid}'} outlived the command, and what it does next is not "
+            "judged"
+        )
+    return report
 
 
 def _blind_spots(run: Run) -> Iterator[str]:
@@ -96,9 +135,6 @@ def find_gaps(blame: Blame) -> Report:
             texts.append(
                 template.format(name=gap.name, place=str(blame.line(gap)), process=gap.process)
             )
-
-    survivors = {p.pid: p for p in run.processes if run.outcome and p.pid in run.outcome.survivors}
-    for process in survivors.values():
-        texts = report.problems if process.is_python or process.events else report.limits
-        texts.append(f"{process} outlived the command, and what it does next is not judged")
+    report.extend(_isolated_python(run))
+    report.extend(_survivors(run))
     return report

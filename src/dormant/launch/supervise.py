@@ -3,12 +3,15 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..errors import DormantError
+from ..record.journal import break_seal, launcher_address
 from .watch import Watch
 
 POLL_SECONDS = 0.1
@@ -71,11 +74,41 @@ def _collecting_signals(received: list[int]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _let_stragglers_end(watch: Watch) -> None:
-    """Wait for as long as they keep ending. A cluster's workers go one after another."""
-    left = len(watch.living())
-    while left and _wait_until(lambda: len(watch.living()) < left, LINGER_SECONDS):  # noqa: B023
-        left = min(len(watch.living()), left - 1)
+@contextlib.contextmanager
+def _listening_for_losses(watch: Watch) -> Iterator[None]:
+    """Break the seal on behalf of a process that could not."""
+    with contextlib.ExitStack() as stack:
+        listener = None
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # a sandbox may allow no socket
+                listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+                listener.bind(launcher_address(watch.prefix))
+        yield
+        with contextlib.suppress(BlockingIOError):
+            if listener and listener.recv(1, socket.MSG_DONTWAIT):
+                break_seal(watch.prefix)
+
+
+def _let_stragglers_end(watch: Watch) -> set[int]:
+    """Wait for as long as they keep ending: a cluster's workers go one after another.
+
+    Returns those that stay.
+    """
+    left: set[int] = set()
+
+    def search() -> set[int]:
+        return {*watch.living(), *watch.heirs()}
+
+    def count() -> int:
+        nonlocal left
+        # A daemon that forks and ends during one search leaves a child for the next to find.
+        left = search() or search()
+        return len(left)
+
+    fewest = count()
+    while left and _wait_until(lambda: count() < fewest, LINGER_SECONDS):  # noqa: B023
+        fewest = len(left)
+    return left
 
 
 def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
@@ -91,7 +124,7 @@ def supervise(
     """Run and record `command`. Returns its status, negative if a signal ended it."""
     received: list[int] = []
     stopped = None
-    with _collecting_signals(received):
+    with _collecting_signals(received), _listening_for_losses(watch):
         process = start(watch, command, close_fds=False)
         began = time.monotonic()
         while not _has_ended(process):
@@ -106,6 +139,6 @@ def supervise(
                 stopped = "fail-fast"
             if stopped:
                 stop(watch, process)
-        _let_stragglers_end(watch)
-        watch.finish(process.returncode, stopped, f"{timeout:g} s" if stopped == "timeout" else "")
+        detail = f"{timeout:g} s" if stopped == "timeout" else ""
+        watch.finish(process.returncode, stopped, detail, _let_stragglers_end(watch))
     return process.returncode

@@ -1,9 +1,10 @@
 """One recorded run: its environment, and the launcher's own file in the recording."""
 
+import contextlib
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .. import native
@@ -11,7 +12,7 @@ from ..errors import DormantError
 from ..hardware.device import Device
 from ..hardware.vendors import BUILT_IN, NVIDIA, present
 from ..ranks import RANK_VARIABLES
-from ..record.journal import FORMAT_VERSION, host_name, start_ticks
+from ..record.journal import FORMAT_VERSION, Journal, break_seal, host_name, start_ticks
 from ..simulation.machines import Machine
 
 # Nothing else of the environment is ever recorded.
@@ -22,6 +23,13 @@ def _inventory(machine: Machine) -> dict[str, Sequence[Device]]:
     if machine.is_real:
         return {vendor.name: vendor.inventory() for vendor in present()}
     return {NVIDIA.name: [], machine.vendor.name: machine.devices()}
+
+
+def _first_environment(pid: int) -> bytes:
+    try:
+        return b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return b""
 
 
 def machine_environment(machine: Machine) -> dict[str, str]:
@@ -54,34 +62,39 @@ class Watch:
         self.folder = folder.resolve()
         self.name = f"{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(4).hex()}"
         self.path = self.folder / f"{self.name}.run.jsonl"
+        self.prefix = str(self.folder / self.name)
         self.environ = machine_environment(machine)
-        self.environ["DORMANT_RECORD"] = str(self.folder / self.name)
+        self.environ["DORMANT_RECORD"] = self.prefix
         self.environ["DORMANT_DEFER_INIT"] = "1" * defer
         inventory = _inventory(machine)
+        self._head = {
+            "event": "run",
+            "version": FORMAT_VERSION,
+            "machine": machine.name,
+            "host": host_name(),
+            "program": command[0],  # arguments can hold secrets
+            "target": target,
+            "folder": os.getcwd(),
+            "native": native.is_built(),
+            "devices": {name: [vars(d) for d in devices] for name, devices in inventory.items()},
+        }
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.folder / f"{self.name}.intact").touch(mode=0o600)
-            self.path.touch(mode=0o600)
+            self._begin()
+            Path(f"{self.prefix}.intact").touch(mode=0o600)
         except OSError as error:
+            self.discard()
             raise DormantError(f"cannot record in {folder}: {error.strerror}") from error
-        self._write(
-            event="run",
-            version=FORMAT_VERSION,
-            machine=machine.name,
-            host=host_name(),
-            program=command[0],  # arguments can hold secrets
-            target=target,
-            folder=os.getcwd(),
-            native=native.is_built(),
-            devices={vendor: [vars(d) for d in devices] for vendor, devices in inventory.items()},
-        )
+        if outer := os.environ.get("DORMANT_RECORD"):
+            Journal(outer).write("gap", kind="nested", stack=())
 
-    def _write(self, **fields: object) -> None:
-        try:
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(fields) + "\n")
-        except OSError as error:
-            raise DormantError(f"cannot record in {self.folder}: {error.strerror}") from error
+    def _begin(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.touch(mode=0o600)
+        self._write(self._head)
+
+    def _write(self, record: object) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
 
     def sizes(self) -> dict[str, int]:
         """The size of each process's file."""
@@ -93,17 +106,28 @@ class Watch:
         identities = (map(int, name.split(".")[-3:-1]) for name in self.sizes())
         return [pid for pid, ticks in identities if ticks and start_ticks(pid) == ticks]
 
-    def finish(self, status: int, stopped: str | None = None, detail: str = "") -> None:
-        """`stopped` says why dormant ended the command, if it did."""
-        self._write(
-            event="outcome",
-            status=status,
-            stopped=stopped,
-            detail=detail,
-            survivors=self.living(),
-            sizes=self.sizes(),
-        )
+    def heirs(self) -> Iterator[int]:
+        """The running processes that have this run's environment, whether recorded yet or not."""
+        mark = os.fsencode(f"\0DORMANT_RECORD={self.prefix}\0")
+        if since := start_ticks(os.getpid()):
+            for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+                if start_ticks(pid) >= since and mark in _first_environment(pid):
+                    yield pid
+
+    def finish(
+        self, status: int, stopped: str | None = None, detail: str = "", others: Iterable[int] = ()
+    ) -> None:
+        """`stopped` says why dormant ended the command. `others` still run, perhaps unrecorded."""
+        outcome = {"event": "outcome", "status": status, "stopped": stopped, "detail": detail}
+        try:
+            if not self.path.exists():  # the command has removed it, and the seal with it
+                self._begin()
+            survivors = sorted({*self.living(), *others})
+            self._write({**outcome, "survivors": survivors, "sizes": self.sizes()})
+        except OSError:  # what was recorded until then is still worth a report
+            break_seal(self.prefix)
 
     def discard(self) -> None:
-        for file in self.folder.glob(f"{self.name}.*"):
-            file.unlink()
+        with contextlib.suppress(OSError):
+            for file in self.folder.glob(f"{self.name}.*"):
+                file.unlink()

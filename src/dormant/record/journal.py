@@ -16,6 +16,7 @@ CO_OPTIMIZED = 1  # set on functions, and not on the bodies of modules and class
 CYTHON_SUFFIXES = (".pyx", ".pxi", ".pxd")
 APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), 34, 92, *range(0xD800, 0xE000))}
+ROUTINE_EVENTS = ("start", "environ", "import", "framework")  # none is a use of a device
 
 Frame = tuple[str, int, str, str, bool]
 
@@ -62,6 +63,33 @@ def host_name() -> str:
     return os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
 
 
+def launcher_address(prefix: str) -> str:
+    """Where a process that cannot reach the folder, as after setuid or chroot, reports a loss."""
+    return f"\0dormant-{os.path.basename(prefix)}.intact"
+
+
+def break_seal(prefix: str) -> bool:
+    """Removing a file works on a full disk too, so that is how a loss is reported."""
+    try:
+        unlink(f"{prefix}.intact")
+    except OSError:
+        return False
+    return True
+
+
+def _tell_launcher(prefix: str) -> None:
+    try:
+        from _socket import AF_UNIX, MSG_DONTWAIT, SOCK_DGRAM, socket
+
+        sender = socket(AF_UNIX, SOCK_DGRAM)
+        try:
+            sender.sendto(b"\0", MSG_DONTWAIT, launcher_address(prefix))
+        finally:
+            sender.close()
+    except (ImportError, OSError):
+        return
+
+
 class Journal:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -87,11 +115,5 @@ class Journal:
                 close(descriptor)
         except OSError:
             pass
-        self._break_seal()
-
-    def _break_seal(self) -> None:
-        """Removing a file works on a full disk too, so that is how a loss is reported."""
-        try:
-            unlink(f"{self.prefix}.intact")
-        except OSError:
-            return
+        if not break_seal(self.prefix) and event not in ROUTINE_EVENTS:
+            _tell_launcher(self.prefix)
