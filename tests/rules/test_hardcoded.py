@@ -42,6 +42,7 @@ REACHES = """
     fails(lambda: torch.ones(1, device="cuda"))  # reported: hardcoded-device
     fails(lambda: torch.nn.Linear(1, 1).to("cuda:0"))  # reported: hardcoded-device
     fails(lambda: torch.cuda.set_device(0))  # reported: hardcoded-device
+    fails(lambda: torch.ones(2, requires_grad=True).exp().add_(1).sum().backward())
     fails(to_be_safe)
     fails(logged)
     fails(lambda: connect("nccl"))

@@ -84,6 +84,25 @@ def test_imports(run, project, request):
     assert ("simulated at the Python level" in clean.limits) == (kind == "cuda")
 
 
+def test_ordinary_gpu_code_on_the_cpu_only_wheel(project, cpu_only_python):
+    project.program("""
+        import torch, torch.distributed as dist
+        torch.cuda.set_device(1)
+        own = torch.device("cuda", 1)
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=own)
+        model = torch.nn.Linear(2, 1).to(1).cuda(1)
+        for batch in torch.utils.data.DataLoader(torch.ones(2, 2), pin_memory=True):
+            with torch.cuda.nvtx.range("step"), torch.cuda.stream(torch.cuda.Stream()):
+                model(batch.to(1, non_blocking=True)).sum().backward()
+        dist.all_reduce(model.weight.grad)
+        dist.barrier()
+        print(model.weight.grad.tolist(), torch.cuda.get_device_capability(), torch.version.cuda)
+        dist.destroy_process_group()
+    """)
+    result = project.assert_as_marked(project.run(cpu_only_python, "main.py"))
+    assert result.stdout == "[[2.0, 2.0]] (9, 0) 13.0\n"
+
+
 def test_the_ascend_stand_in_looks_installed(project):
     done = project.simulate(
         """

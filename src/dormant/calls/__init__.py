@@ -17,6 +17,7 @@ __all__ = [
     "FRAMEWORKS",
     "INITIALISE",
     "NOTHING",
+    "NO_CUDA_ERRORS",
     "NO_DEVICE_ERRORS",
     "NVML_SWITCH",
     "PLUGIN_BACKENDS",
@@ -36,6 +37,18 @@ FRAMEWORKS = frozenset(
 )
 
 FORK_REFUSALS = (*torch.FORK_REFUSALS, *others.FORK_REFUSALS)
+
+# What torch says when it is asked for CUDA where there is none.
+NO_CUDA_ERRORS = (
+    *(
+        "no NVIDIA driver",
+        "No CUDA GPUs",
+        "no CUDA-capable device",
+        "CUDA driver version is insuff",
+    ),
+    *("not compiled with CUDA", "no attribute '_cuda_", "without ATen_cuda", "dummy base class"),
+    *("deserialize object on a CUDA device", "torch.cuda.FloatTensor not available"),
+)
 
 CALLS = {row.name: row for row in (*torch.ROWS, *jax.ROWS, *others.ROWS)}
 

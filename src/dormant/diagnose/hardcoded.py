@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from ..calls import FORK_REFUSALS
+from ..calls import NO_CUDA_ERRORS
 from ..rules import source
 from ..rules.catalogue import HARDCODED_BACKEND, HARDCODED_DEVICE
 from ..rules.findings import Finding, Frame
@@ -60,12 +60,10 @@ def hardcoded(blame: Blame) -> Iterator[Finding]:
         return
     for failure in run.events("failure"):
         message = failure.fields.get("message") or ""
-        if failure.backend != "cuda" or failure.is_native or not failure.name.startswith("torch."):
-            continue
-        if any(refusal in message for refusal in FORK_REFUSALS) or _was_only_a_try(blame, failure):
+        if _was_only_a_try(blame, failure):
             continue
         breaks = f"Without an NVIDIA GPU it fails with {error_text(failure)}."
-        if not failure.name.startswith("torch.distributed."):
+        if any(words in message for words in NO_CUDA_ERRORS):
             yield blame.finding(
                 HARDCODED_DEVICE.name,
                 failure,
@@ -75,7 +73,7 @@ def hardcoded(blame: Blame) -> Iterator[Finding]:
                 "dormant.accelerator_type(). Reach functions such as synchronize() through "
                 "torch.get_device_module() of that type.",
             )
-        elif "nccl" in message.lower():
+        elif failure.name.startswith("torch.distributed.") and "nccl" in message.lower():
             yield blame.finding(
                 HARDCODED_BACKEND.name,
                 failure,

@@ -5,6 +5,7 @@ torch makes the same driver calls for "cuda:0" as for "cuda", so only the source
 
 import ast
 import functools
+import re
 from collections.abc import Iterator
 
 from ..rules import source
@@ -20,6 +21,7 @@ TAKE_A_DEVICE = {
     "default_stream",
 }
 USE_THE_CURRENT = {"pin_memory", "current_device", "current_device_index", "accelerator_device"}
+DEVICE_NAME = r"cuda|npu"
 MAX_HOPS = 4
 
 
@@ -52,9 +54,11 @@ def _has_index(value: ast.expr, path: str, hops: int = MAX_HOPS) -> Iterator[boo
     match value:
         case ast.Constant(value=int()):
             yield True
-        case ast.Constant(value=str(text)) | ast.JoinedStr(values=[ast.Constant(str(text)), *_]):
-            if text.startswith("cuda"):
-                yield text.startswith("cuda:")
+        case ast.Constant(value=str(text)) if re.match(DEVICE_NAME, text):
+            yield ":" in text
+        case ast.JoinedStr(values=pieces):
+            if any(isinstance(p, ast.Constant) and ":" in str(p.value) for p in pieces):
+                yield True
         case ast.Call() if _callee(value) in USE_THE_CURRENT:
             yield False
         case ast.Call(args=args) if _callee(value) == "device":

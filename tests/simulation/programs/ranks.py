@@ -31,6 +31,8 @@ def check_reductions():
 def check_exchanges():
     dist.all_gather_into_tensor(whole := vector(0, 0)[None], vector(RANK + 1))
     assert whole.tolist() == [[1, 2]]
+    dist.all_gather(uneven := [vector(0), vector(0, 0)], vector(*[RANK + 1] * (RANK + 1)))
+    assert [part.tolist() for part in uneven] == [[1], [2, 2]]
     dist.all_to_all_single(mine := vector(0, 0), vector(RANK, RANK + 5))
     assert mine.tolist() == ([0, 1], [5, 6])[RANK]
     dist.all_gather_object(names := [None, None], f"rank {RANK}")
@@ -65,7 +67,9 @@ def check_ddp_gives_the_gradients_of_the_whole_batch():
     for as_view in (False, True):
         model, batch = reference()
         replica = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model)).to(KIND)
-        parallel = nn.parallel.DistributedDataParallel(replica, gradient_as_bucket_view=as_view)
+        parallel = nn.parallel.DistributedDataParallel(
+            replica, gradient_as_bucket_view=as_view, find_unused_parameters=as_view
+        )
         for _ in range(3):
             model(batch).square().mean().backward()
             parallel(batch.chunk(2)[RANK].to(KIND)).square().mean().backward()
@@ -81,6 +85,20 @@ def check_sharding():
     model(batch).mean().backward()
     sharded(batch.chunk(2)[RANK].to(KIND)).mean().backward()
     same(sharded[0].weight.grad.full_tensor(), model[0].weight.grad)
+
+
+def check_distributed_tensors():
+    from torch.distributed import tensor as dtensor
+
+    mesh, heads = dist.init_device_mesh(KIND, (2,)), [dtensor.Shard(1)]
+    x = dtensor.randn(1, 2, 4, 8, device_mesh=mesh, placements=heads, requires_grad=True)
+    whole = x.full_tensor().detach().cpu().requires_grad_()
+    assert not torch.equal(whole[0, 0], whole[0, 1])
+    for t in (x, whole):
+        nn.functional.scaled_dot_product_attention(
+            t, t, t, is_causal=True
+        ).square().sum().backward()
+    same(x.grad.full_tensor(), whole.grad)
 
 
 run_all(globals(), f"checks-{RANK}.json")

@@ -126,6 +126,7 @@ def check_seeds():
     own = [torch.Generator(FIRST).manual_seed(seed) for seed in (5, 5, 6)]
     one, two, other = (torch.randperm(50, generator=g, device=FIRST).tolist() for g in own)
     assert one == two != other
+    same(*(torch.rand(2, generator=g, device=FIRST) for g in (copy.deepcopy(own[0]), own[0])))
     with raises("device type for generator"):
         torch.rand(1, device=FIRST, generator=torch.Generator())
 
@@ -180,6 +181,8 @@ def check_streams_events_and_pinned_memory():
     end.record()
     module.synchronize()
     assert pinned.is_pinned()
+    assert torch.zeros(1, pin_memory=True).is_pinned()
+    torch.Stream(KIND).record_event(torch.Event(KIND)).synchronize()
     assert start.elapsed_time(end) > 0
     assert result.tolist() == [0, 2, 4]
 
@@ -213,6 +216,57 @@ def check_compile():
     assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
     same(compiled(x), model(x))
     same(torch.compile(fullgraph=True)(lambda x: x + 1)(x), x + 1)
+
+
+def check_what_only_an_accelerator_has_a_kernel_for():
+    assert torch.histc(torch.tensor([0, 1, 1], device=FIRST), 2, 0, 2).tolist() == [1, 2]
+    x = torch.rand(1, 1, 4, 4, 4)
+    pooled = nn.functional.avg_pool3d(x.to(FIRST, torch.float16), 2)
+    same(pooled, nn.functional.avg_pool3d(x, 2).half(), atol=1e-2, rtol=0)
+    assert KIND != "cuda" or torch.fft.rfft(x.to(FIRST, torch.float16)).dtype is torch.chalf
+
+
+def check_new_tensors_and_backward_follow_the_tensors_device():
+    class Twice(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * 2)
+        backward = staticmethod(lambda context, grad: grad * torch.full((1,), 2.0, device=KIND))
+
+    x = torch.ones(1, device=SECOND, requires_grad=True)
+    Twice.apply(x).backward()
+    made = x.new_tensor([1]), x.new(2)
+    assert x.untyped_storage().new().nbytes() == 0
+    assert (x.grad.item(), {str(tensor.device) for tensor in made}) == (2, {SECOND})
+
+
+def check_inference_with_padding_and_tracing():
+    model, x = nn.Transformer(8, 2, 1, 1, 16, batch_first=True).eval(), torch.randn(1, 3, 8)
+    convolution, padding = nn.Conv1d(3, 3, 1), torch.tensor([[False, False, True]])
+
+    def infer(device):
+        masks = dict.fromkeys(
+            ["src_key_padding_mask", "memory_key_padding_mask"], padding.to(device)
+        )
+        traced = torch.jit.trace(convolution.to(device), x.to(device))
+        return model.to(device)(x.to(device), x.to(device), **masks), traced(x.to(device) * 2)
+
+    with torch.no_grad():
+        same(infer(FIRST), infer("cpu"))
+
+
+def check_cuda_fused_attention_by_name():
+    from torch.nn.attention.bias import causal_lower_right
+
+    attend = nn.functional.scaled_dot_product_attention
+
+    def work(device, dtype):
+        torch.manual_seed(0)
+        x = torch.randn(3, 1, 2, 4, 8).to(device, dtype).requires_grad_()
+        mapped = torch.vmap(lambda x: attend(x, x, x, is_causal=True))(x)
+        biased = attend(x[0, ..., :2, :], x[1], x[2], causal_lower_right(2, 4))
+        return mapped, biased, torch.autograd.grad(mapped.sum() + biased.sum(), x)
+
+    for dtype, tolerance in ((torch.float32, 1e-5), (torch.float16, 2e-2)):
+        same(work(FIRST, dtype), work("cpu", dtype), atol=tolerance, rtol=tolerance)
 
 
 def check_cuda_sparse_gradients():

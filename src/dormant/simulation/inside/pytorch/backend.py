@@ -9,5 +9,3 @@ class Backend(NamedTuple):
     key: str  # its dispatch key
     use: Callable[[int], object]  # reaches the driver as a launch does, and fails as one would
     generator: Callable[[int], Any]  # a device's default one, by index
-    draw: Callable[[Any], Any]  # a CPU generator for the next draw from a device's
-    physical: Callable[[int], object]  # tells one device of this machine from another

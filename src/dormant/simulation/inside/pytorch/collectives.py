@@ -45,7 +45,7 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
     """Stands in for ProcessGroupNCCL and its kin."""
 
     Options = Options
-    backend: Backend
+    kind = "cuda"
 
     def __init__(self, store: Any, rank: int, size: int, options: Any) -> None:
         super().__init__(store, rank, size, timeout=options._timeout)
@@ -56,18 +56,19 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
         """gloo's groups are independent, so a rank that is left out of one has nothing to do."""
 
     def eager_connect_single_device(self, device: Any) -> None:
-        self.connect(torch.empty(1, device=device).device.index or 0)
+        torch.empty(1, device=device)
+        self.connect(device.index)
 
     def device_for_barrier(self, named: list[int]) -> int:
         known = [*named, getattr(self.bound_device_id, "index", None), self.last_device]
-        guess = dist.get_rank() % getattr(torch, self.backend.kind).device_count()
+        guess = dist.get_rank() % getattr(torch, self.kind).device_count()
         return int(next((index for index in known if index is not None), guess))
 
     def connect(self, index: int) -> None:
         """Have the ranks compare their devices."""
         self.last_device = index
         node = os.environ.get("DORMANT_NODE") or socket.gethostname()
-        place = f"{node} {self.backend.physical(index)}".encode()
+        place = f"{node} {getattr(torch, self.kind).get_device_properties(index).uuid}".encode()
         own = torch.tensor(list(hashlib.sha256(place).digest()), device=host.CPU)
         places = [torch.empty_like(own) for _ in range(self.size())]
         self.allgather([places], [own]).wait()
@@ -76,8 +77,8 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
             if (first := first_ranks.setdefault(tuple(other.tolist()), rank)) != rank:
                 raise dist.DistBackendError(
                     f"Duplicate GPU detected : rank {first} and rank {rank} both on the same "
-                    f"{self.backend.kind.upper()} device. Each rank needs one of its own: call "
-                    f"torch.{self.backend.kind}.set_device(local_rank) first."
+                    f"{self.kind.upper()} device. Each rank needs one of its own: call "
+                    f"torch.{self.kind}.set_device(local_rank) first."
                 )
 
 
@@ -99,7 +100,21 @@ def _viewed(value: Any, flat: bool) -> Any:
 def _done(results: list[Any]) -> Any:
     future = torch.futures.Future()
     future.set_result(results)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return torch._C._distributed_c10d._create_work_from_future(future)
+
+
+def _gather_any_sizes(gloo: Any, outputs: list[Any], own: Any) -> None:
+    """gloo's own insists that every rank's tensor has the same shape."""
+    for rank, output in enumerate(outputs):
+        buffer = own.contiguous() if rank == gloo.rank() else output.new_empty(output.shape)
+        gloo.broadcast(buffer, rank).wait()
+        output.copy_(buffer.view(output.shape))
+
+
+def _coalesce_nothing() -> None:
+    """Each collective has finished when its call returns, so none is left to send together."""
+    dist.ProcessGroup._start_coalescing = lambda group, device: None
+    dist.ProcessGroup._end_coalescing = lambda group, device: _done([])
 
 
 def _collective(name: str, backend: Backend) -> kernels.Kernel:
@@ -123,6 +138,9 @@ def _collective(name: str, backend: Backend) -> kernels.Kernel:
 
         with torch._C.DisableTorchFunction():
             viewed = {key: _viewed(value, is_nccl and name in FLAT) for key, value in given.items()}
+        if is_nccl and name == "allgather_":
+            _gather_any_sizes(gloo, *(viewed[key][0] for key in list(viewed)[:2]))
+            return args[0], _done(args[0][0]).boxed()
         result = op(**{**viewed, "process_group": _on_the_cpu(gloo)})
         boxed = result[-1] if isinstance(result, tuple) else result
         work = dist.Work.unbox(boxed)
@@ -132,7 +150,7 @@ def _collective(name: str, backend: Backend) -> kernels.Kernel:
             return boxed
         # The future must hold the device's tensors, and gloo's holds their views.
         work.wait()
-        done = _done(list(tensors_in(args[0])))
+        done = _done(list(tensors_in(args[0]))).boxed()
         return (args[0], done) if isinstance(result, tuple) else done
 
     return kernel
@@ -161,6 +179,7 @@ def replace_nccl(takes_cpu_tensors: bool) -> None:
 
 def install(backend: Backend) -> None:
     """This also serves a plain gloo group that is given the device's tensors."""
-    Communicator.backend = backend
+    Communicator.kind = backend.kind
+    _coalesce_nothing()
     names = COLLECTIVES + POINT_TO_POINT
     kernels.register({f"c10d::{name}": _collective(name, backend) for name in names}, backend.key)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..notes import NotSimulatedError, refusal
-from . import kernels, randomness
+from . import kernels
 from .backend import Backend
 
 _simulated = ctypes.CDLL("libdormant-machine.so")
@@ -27,8 +27,6 @@ BACKEND = Backend(
     key="CUDA",
     use=_use,
     generator=lambda index: torch.cuda.default_generators[index],
-    draw=randomness.from_offset,
-    physical=lambda index: torch.cuda.get_device_properties(index).uuid,
 )
 
 
@@ -39,6 +37,7 @@ def _switch_off_cudnn() -> None:
     torch._C._get_cudnn_enabled = lambda: setting["enabled"]
     torch._C._set_cudnn_enabled = lambda enabled: setting.update(enabled=enabled)
     torch._use_cudnn_rnn_flatten_weight = lambda: False
+    getattr(torch._C, "_set_sdp_use_cudnn", bool)(False)
     flag = vars(type(torch.backends.cudnn))["enabled"]
     flag.getter, flag.setter = torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled
 
@@ -79,7 +78,7 @@ def _use_plain_segments() -> None:
 def started() -> None:
     """torch is initialising CUDA, so the first tensor is yet to be made."""
     kernels.install(BACKEND, like="CUDA")
-    kernels.install_sparse(BACKEND)
+    kernels.install_other_layouts(BACKEND)
     _cover_extensions()
     _use_plain_segments()
     _switch_off_cudnn()

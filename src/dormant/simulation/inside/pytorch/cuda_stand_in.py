@@ -5,6 +5,7 @@ label a tensor "cuda", so what is meant for a GPU stays on the CPU.
 """
 
 import os
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +16,7 @@ from ...machines import PROFILES
 from ..driver import Driver
 from . import host, kernels, rerouting
 from .operator import find
+from .randomness import Generator
 from .runtime import Runtime, export
 
 VERSION = "13.0"
@@ -83,7 +85,7 @@ def _started() -> None:
     rerouting.reroute_moves(runtime, stay_on_the_cpu=True)
 
 
-runtime = Runtime(driver, cuda, _started)
+runtime = Runtime(driver, cuda, _started, Generator)
 
 
 def _wake_in_backward() -> None:
@@ -95,6 +97,26 @@ def _wake_in_backward() -> None:
         return run_backward(*args, **kwargs)
 
     torch.autograd._engine_run_backward = _engine_run_backward
+
+
+def _take_numbers_for_devices() -> None:
+    """In `x.to(0)` and its kin, where C++ would ask which accelerator it was built for."""
+
+    def taking_numbers(function: Callable[..., Any], position: int) -> Callable[..., Any]:
+        def named(device: Any) -> Any:
+            return torch.device("cuda", device) if type(device) is int else device
+
+        def wrapper(*args: Any, **options: Any) -> Any:
+            if "device" in options:
+                options["device"] = named(options["device"])
+            given = [named(arg) if i == position else arg for i, arg in enumerate(args)]
+            return function(*given, **options)
+
+        return wrapper
+
+    for name in ("to", "cuda"):
+        setattr(torch.Tensor, name, taking_numbers(getattr(torch.Tensor, name), 1))
+    torch._C._nn._parse_to = taking_numbers(torch._C._nn._parse_to, 0)
 
 
 def install() -> None:
@@ -127,3 +149,6 @@ def install() -> None:
     rerouting.reroute_accelerator(runtime)
     rerouting.reroute_storages("cuda")
     _wake_in_backward()
+    _take_numbers_for_devices()
+    marks = ("rangePushA", "rangePop", "markA", "rangeStartA", "rangeEnd")
+    cuda.nvtx._nvtx = SimpleNamespace(**dict.fromkeys(marks, lambda *args: 0))

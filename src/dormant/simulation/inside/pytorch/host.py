@@ -7,12 +7,16 @@ import torch
 CPU = torch.device("cpu")
 
 
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
 def view(tensor: Any, storages: dict[int, Any] | None = None) -> Any:
-    """A CPU tensor over the same memory. It does not keep that alive. A sparse one is a copy.
+    """A CPU tensor over the same memory. It does not keep that alive. Other layouts are copied.
 
     Views that share `storages` share a storage too, which is how kernels notice an overlap.
     """
-    if tensor.is_cpu or tensor.layout is not torch.strided:
+    if tensor.is_cpu or not _is_dense(tensor):
         return tensor.cpu()
     storages = {} if storages is None else storages
     own = tensor.untyped_storage()
@@ -36,7 +40,7 @@ def place(result: Any, device: Any) -> Any:
         return type(result)(place(item, device) for item in result)
     if not isinstance(result, torch.Tensor) or not result.is_cpu:
         return result
-    if result.layout is not torch.strided or result.is_quantized:
+    if not _is_dense(result) or result.is_quantized:
         return result.to(device)
     placed = torch.empty_like(result, device=device)
     view(placed).copy_(result)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..notes import refusal
-from . import host, substitutes
+from . import attention, host, substitutes  # noqa: F401  (attention adds to the substitutes)
 from .backend import Backend
 from .operator import Operator, find
 
@@ -25,16 +25,17 @@ STRUCTURAL = {
 }
 # These have no kernel for the device, but would go on to launch one, or to call cuDNN.
 ALSO_ON_THE_HOST = (
-    *("convolution", "convolution_backward", "ldexp.Tensor", "ldexp_", "ldexp.out"),
+    *("_convolution", "convolution_backward", "ldexp.Tensor", "ldexp_", "ldexp.out"),
     "_scaled_dot_product_flash_attention_for_cpu",
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 )
-# A sparse tensor is copied to the CPU for these. The rest only arrange its dense parts.
+# A sparse or nested tensor is copied to the CPU for these. The rest only arrange its dense parts.
 SPARSE = {
     *("_coalesce", "add", "add_", "mul", "mul_", "mm", "addmm", "addmm_", "bmm", "addmv"),
     *("sparse_mask", "index_select", "_sparse_sparse_matmul", "sparse_sampled_addmm"),
     *("_sparse_sum_backward", "_sparse_softmax", "_sparse_softmax_backward_data"),
 }
+NESTED = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention", "to_padded_tensor"}
 
 _libraries: dict[str, Any] = {}  # a kernel stays registered for as long as its library lives
 _has = torch._C._dispatch_has_kernel_for_dispatch_key
@@ -105,9 +106,9 @@ def _packet(name: str) -> str | None:
     return name[6:].partition(".")[0] if name.startswith("aten::") else None
 
 
-def install_sparse(backend: Backend) -> None:
-    for layout in ("Sparse", "SparseCsr"):
-        names = [name for name in _registered(f"{layout}CPU") if _packet(name) in SPARSE]
+def install_other_layouts(backend: Backend) -> None:
+    for layout, packets in (("Sparse", SPARSE), ("SparseCsr", SPARSE), ("NestedTensor", NESTED)):
+        names = [name for name in _registered(f"{layout}CPU") if _packet(name) in packets]
         register({name: on_the_host(name, backend) for name in names}, layout + backend.key)
 
 

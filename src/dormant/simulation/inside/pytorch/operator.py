@@ -1,12 +1,15 @@
 """Runs one of torch's operators on the CPU, for tensors on a simulated device."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from ..notes import refusal
 from . import host
 from .backend import Backend
+from .randomness import next_draw
 
 # The arguments that hardware too takes from the CPU. So it does any tensor of no dimensions.
 MAY_BE_ON_THE_CPU = {
@@ -17,6 +20,8 @@ MAY_BE_ON_THE_CPU = {
     "bernoulli_": {"p"},
 }
 NOT_RESIZABLE = "not resizable"
+NO_HALF_KERNEL = re.compile(r"(not implemented|support).*\b(Half|BFloat16|ComplexHalf)\b")
+WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
 
 
 def find(name: str) -> Any:
@@ -66,10 +71,12 @@ class Operator:
                 given["device"] = host.CPU
             if self.draws:
                 generator = given.get("generator") or self.backend.generator(device.index)
-                given["generator"] = self.backend.draw(generator)
+                given["generator"] = next_draw(generator, device.type)
             try:
                 return self._run(given, device, may_grow=False)
             except RuntimeError as error:
+                if not self.written and NO_HALF_KERNEL.search(str(error)):
+                    return self._run_widened(given, device)
                 if not self.written or NOT_RESIZABLE not in str(error):
                     raise
             return self._run(given, device, may_grow=True)
@@ -98,6 +105,18 @@ class Operator:
                 others = [t for t in others if t.dtype is not torch.bool] or others
                 dtype = torch.result_type(others[0], number) if others else None
                 given[name] = torch.tensor(number, device=host.CPU, dtype=dtype)
+
+    def _run_widened(self, given: dict[str, Any], device: Any) -> Any:
+        """A GPU has half-precision kernels that the CPU lacks."""
+        halves = {k: v for k, v in given.items() if getattr(v, "dtype", None) in WIDER}
+        if not halves:
+            raise refusal(f"the operator {self.op} in half precision")
+        real = next(iter(halves.values())).dtype.to_real()
+        narrower = {torch.float32: real, torch.cfloat: torch.chalf}
+        widened = {name: half.to(WIDER[half.dtype]) for name, half in halves.items()}
+        result = self._run(given | widened, device, may_grow=False)
+        parts = [part.to(narrower.get(part.dtype, part.dtype)) for part in tensors_in(result)]
+        return tuple(parts) if isinstance(result, tuple) else parts[0]
 
     def _run(self, given: dict[str, Any], device: Any, may_grow: bool) -> Any:
         views = host.Views(may_grow)

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -11,8 +12,10 @@ from torch.utils import backend_registration
 from ....hardware.vendor import Vendor
 from ..driver import Driver
 from ..notes import refusal
-from . import kernels, plugin_autocast, plugin_tensors, randomness, rerouting
+from . import kernels, plugin_autocast, plugin_tensors, rerouting
 from .backend import Backend
+from .operator import tensors_in
+from .randomness import OffsetGenerator
 from .runtime import Runtime, export
 
 PRIVATE_FUNCTIONS = ["_lazy_init", "_lazy_call", "_is_in_bad_fork", "_exchange_device"]
@@ -35,15 +38,28 @@ def _submodule(parent: ModuleType, name: str, **members: object) -> Any:
     return module
 
 
-def _run_backward_in_the_callers_thread() -> None:
-    """torch's C++ counts one such device, and so has a thread for the first alone."""
+def _stand_in_for_the_device_guard(runtime: Runtime) -> None:
+    """torch's C++ counts one such device, and takes it for the current one."""
     run_backward = torch.autograd._engine_run_backward
 
-    def _engine_run_backward(*args: Any, **kwargs: Any) -> Any:
-        with torch.autograd.set_multithreading_enabled(False):
-            return run_backward(*args, **kwargs)
+    def on_the_device_of(tensors: object) -> Any:
+        devices = (t.device for t in tensors_in(tensors) if t.device.type == runtime._kind)
+        return runtime.device(next(devices, None))
+
+    def _engine_run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        with torch.autograd.set_multithreading_enabled(False), on_the_device_of(outputs):
+            return run_backward(outputs, *args, **kwargs)
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(tensor: Any, *args: Any, **options: Any) -> Any:
+            with on_the_device_of(tensor):
+                return method(tensor, *args, **options)
+
+        return wrapper
 
     torch.autograd._engine_run_backward = _engine_run_backward
+    for name in ("new", "new_tensor"):
+        setattr(torch.Tensor, name, guarded(getattr(torch.Tensor, name)))
 
 
 def _add_collectives(vendor: Vendor) -> None:
@@ -69,8 +85,6 @@ def fill(package: ModuleType, vendor: Vendor) -> None:
         key=plugin_tensors.KEY,
         use=lambda index: runtime._use(index, commits=True),
         generator=lambda index: module.default_generators[index],
-        draw=randomness.from_stream,
-        physical=lambda index: driver.device(index).physical_index,
     )
 
     def started() -> None:
@@ -78,13 +92,15 @@ def fill(package: ModuleType, vendor: Vendor) -> None:
         kernels.install(backend, like="CPU")
         plugin_autocast.install(kind)
         rerouting.reroute_moves(runtime, stay_on_the_cpu=False)
-        _run_backward_in_the_callers_thread()
+        _stand_in_for_the_device_guard(runtime)
+        # There are no nested tensors here, and this makes nn.TransformerEncoder do without.
+        torch._nested_tensor_from_mask_left_aligned = lambda tensor, mask: False
         if torch.distributed.is_available():
             from . import collectives
 
             collectives.install(backend)
 
-    runtime: Runtime = Runtime(driver, module, started)
+    runtime: Runtime = Runtime(driver, module, started, OffsetGenerator)
     export(runtime, module, [*(n for n in dir(runtime) if n[0] != "_"), *PRIVATE_FUNCTIONS])
     _submodule(
         module, "random", **{n: f for n, f in vars(module).items() if "seed" in n or "rng" in n}

@@ -19,29 +19,36 @@ IN_FLOAT32 = (
     *("nll_loss", "nll_loss2d", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div"),
     *("binary_cross_entropy_with_logits", "cosine_similarity", "cdist", "logsumexp"),
 )
+IN_THE_WIDEST = (
+    *("addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "vdot", "grid_sampler"),
+    *("index_put", "scatter_add", "tensordot"),
+)
 
 _library = torch.library.Library("_", "IMPL")
 _casting = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, KEY))
 
 
-def _casting_kernel(name: str, kind: str, dtype: Any) -> kernels.Kernel:
-    def cast(value: Any) -> Any:
+def _casting_kernel(name: str, kind: str) -> kernels.Kernel:
+    def is_eligible(value: Any) -> bool:
+        is_ours = isinstance(value, torch.Tensor) and value.device.type == kind
+        return is_ours and value.is_floating_point() and value.dtype is not torch.float64
+
+    def cast(value: Any, dtype: Any) -> Any:
         if isinstance(value, list):
-            return [cast(item) for item in value]
-        is_eligible = isinstance(value, torch.Tensor) and value.device.type == kind
-        if is_eligible and value.is_floating_point() and value.dtype is not torch.float64:
-            return value.to(dtype or torch.get_autocast_dtype(kind))
-        return value
+            return [cast(item, dtype) for item in value]
+        return value.to(dtype) if is_eligible(value) else value
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
+        has_single = any(is_eligible(arg) and arg.dtype is torch.float32 for arg in args)
+        is_single = name in IN_FLOAT32 or (name in IN_THE_WIDEST and has_single)
+        dtype = torch.float32 if is_single else torch.get_autocast_dtype(kind)
         with torch._C._ExcludeDispatchKeyGuard(_casting):
-            return find(name)(*map(cast, args), **kwargs)
+            return find(f"aten::{name}")(*cast(list(args), dtype), **kwargs)
 
     return kernel
 
 
 def install(kind: str) -> None:
     _library.fallback(torch.library.fallthrough_kernel, KEY)
-    policy = dict.fromkeys(IN_LOWER_PRECISION) | dict.fromkeys(IN_FLOAT32, torch.float32)
-    casts = {f"aten::{n}": _casting_kernel(f"aten::{n}", kind, d) for n, d in policy.items()}
-    kernels.register(casts, KEY)
+    names = IN_LOWER_PRECISION + IN_FLOAT32 + IN_THE_WIDEST
+    kernels.register({f"aten::{name}": _casting_kernel(name, kind) for name in names}, KEY)

@@ -1,11 +1,12 @@
 """Random numbers on a device.
 
-Each draw seeds a CPU generator of its own from the device's generator, and moves that one on. So
-seeding, saving and restoring the state work as on hardware, and the CPU's generator is left alone.
-The numbers are not those that hardware would give.
+A device's generator is a seed and an offset. Each draw seeds a CPU generator of its own from the
+two, and moves the offset on. So seeding, saving and restoring the state work as on hardware, and
+the CPU's generator is left alone. The numbers are not those that hardware would give.
 """
 
 import hashlib
+import struct
 import threading
 import weakref
 from typing import Any
@@ -14,20 +15,19 @@ import torch
 
 STEP = 4  # torch insists that an offset is a multiple of this
 SEEDS = 1 << 32  # the CPU's generator ignores further bits
+STATE = struct.Struct("<Qq")
 
 _lock = threading.Lock()
 # By address, because a kernel is given a new wrapper of the plain class.
-_on_a_device: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_generators: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
-def _wrong_device(kind: str) -> RuntimeError:
-    return RuntimeError(f"Expected a '{kind}' device type for generator but found 'cpu'")
-
-
-def from_offset(generator: Any) -> Any:
-    """For CUDA's generator, which is a seed and an offset."""
-    if generator.device.type != "cuda":
-        raise _wrong_device("cuda")
+def next_draw(generator: Any, kind: str) -> Any:
+    generator = _generators.get(getattr(generator, "_cdata", 0), generator)
+    if generator.device.type != kind:
+        raise RuntimeError(
+            f"Expected a '{kind}' device type for generator but found '{generator.device.type}'"
+        )
     with _lock:
         offset = generator.get_offset()
         generator.set_offset(offset + STEP)
@@ -36,32 +36,50 @@ def from_offset(generator: Any) -> Any:
     return torch._C.Generator().manual_seed(seed % SEEDS)
 
 
-def from_stream(generator: Any) -> Any:
-    """For a `Generator`."""
-    if generator._cdata not in _on_a_device:
-        raise _wrong_device(Generator.kind)
-    seed = torch.randint(SEEDS, (), generator=generator, device="cpu")
-    return torch._C.Generator().manual_seed(int(seed))
+class Generator(torch._C.Generator):  # type: ignore[misc]
+    """For a device that torch cannot make one for. It is the CPU's underneath."""
 
-
-class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, torch._C.Generator)
-
-
-class Generator(torch._C.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
-    """The CPU's generator, under the name of a device that torch cannot make one for."""
-
-    kind = ""
     device: Any = None
 
-    def __new__(cls, device: Any = "cpu") -> Any:
-        if torch.device(device).type != cls.kind:
-            return torch._C.Generator(device)
-        generator = super().__new__(cls)
-        generator.device = torch.device(device)
-        _on_a_device[generator._cdata] = generator
-        return generator
+    def __new__(cls, device: Any) -> Any:
+        return super().__new__(cls)
 
-    def __init__(self, device: Any = "cpu") -> None:
-        pass
+    def __init__(self, device: Any) -> None:
+        self.device = torch.device(device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.device,), self.get_state()
+
+    def __setstate__(self, state: Any) -> None:
+        self.set_state(state)
+
+    def clone_state(self) -> Any:
+        return type(self)(self.device).set_state(self.get_state())
+
+
+class OffsetGenerator(Generator):
+    """With a state like CUDA's, which DTensor takes apart."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        self._offset = 0
+        _generators[self._cdata] = self
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> Any:
+        self._offset = offset
+        return self
+
+    def manual_seed(self, seed: int) -> Any:
+        super().manual_seed(seed)
+        return self.set_offset(0)
+
+    def get_state(self) -> Any:
+        state = STATE.pack(self.initial_seed(), self._offset)
+        return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
+
+    def set_state(self, state: Any) -> Any:
+        seed, offset = STATE.unpack(bytes(state.tolist()))
+        return self.manual_seed(seed).set_offset(offset)

@@ -10,15 +10,17 @@ from typing import Any
 import torch
 
 from ..driver import Driver
-from .randomness import Generator
 from .streams import Streams
 
 
 class Runtime:
     """Each public method is one of the module's functions."""
 
-    def __init__(self, driver: Driver, module: Any, on_start: Callable[[], None]) -> None:
+    def __init__(
+        self, driver: Driver, module: Any, on_start: Callable[[], None], generator: type
+    ) -> None:
         self._driver, self._module, self._on_start = driver, module, on_start
+        self._generator_class = generator
         self._kind = driver.vendor.kind
         self._owner: int | None = None  # the process in which it started
         self._waiting: list[Callable[[], object]] = []  # such as seeding, until the start
@@ -72,7 +74,7 @@ class Runtime:
         self._driver.device(0)
         self._on_start()
         devices = [torch.device(self._kind, i) for i in range(len(self._driver.start()))]
-        self._module.default_generators = tuple(map(Generator, devices))
+        self._module.default_generators = tuple(map(self._generator_class, devices))
         self._owner = os.getpid()
         while self._waiting:
             self._waiting.pop(0)()
@@ -121,7 +123,11 @@ class Runtime:
 
     def get_device_properties(self, device: Any = None) -> Any:
         found = self._driver.device(self._index(device))
-        return SimpleNamespace(name=found.name, total_memory=found.total_memory)
+        return SimpleNamespace(
+            name=found.name,
+            total_memory=found.total_memory,
+            uuid=f"{self._kind}-{found.physical_index}",
+        )
 
     def get_device_name(self, device: Any = None) -> str:
         return str(self.get_device_properties(device).name)

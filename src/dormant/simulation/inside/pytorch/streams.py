@@ -40,6 +40,10 @@ class Stream:
         self.device = torch.device(self.streams.kind, self.streams.use(device))
         self.priority, self.stream_id = priority, id(self)
 
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and hash(self) == hash(other)
 
