@@ -1,15 +1,27 @@
-"""Prints each figure as a ratio to its peer. The two take turns, and the medians are compared."""
+"""Prints each figure as a ratio to its peer. The two take turns, and the medians are compared.
+
+python benchmarks/run.py [start] [imports] [training] [recording] [check]
+"""
 
 import os
+import runpy
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from dormant.simulation.machines import parse_machine
 
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+from support import DORMANT, TRANSFORMERS, python_beside  # noqa: E402
+
 PYTHON = sys.executable
-RUN = [PYTHON, "-m", "dormant", "run", "--machine", "2xh100", "--"]
+MACHINE = ["--machine", "2xh100"]
+RUN = [*DORMANT, "run", *MACHINE, "--"]
 FIRST_QUESTION = [PYTHON, "-c", "import torch; torch.cuda.is_available()"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 FOUR_GPUS = dict(os.environ)
@@ -25,7 +37,7 @@ def seconds(command, env=None):
 def compare(label, ours, peer, rounds, measure=seconds):
     pairs = [(measure(ours), measure(peer)) for _ in range(rounds + 1)][1:]  # one to warm up
     our_time, peer_time = map(statistics.median, zip(*pairs, strict=True))
-    print(f"{our_time / peer_time:5.2f}x  {label}  ({our_time:.3g} s against {peer_time:.3g} s)")
+    print(f"{our_time / peer_time:5.3g}x  {label}  ({our_time:.3g} s against {peer_time:.3g} s)")
 
 
 def seconds_per_call(statement):
@@ -39,7 +51,7 @@ def on_four_gpus(command):
     return seconds(command, env=FOUR_GPUS)
 
 
-if __name__ == "__main__":
+def _start_up():
     start, count = [PYTHON, "-c", "pass"], [PYTHON, "-c", "import dormant; dormant.device_count()"]
     compare("`import dormant`, to `pass`", [PYTHON, "-c", "import dormant"], start, 100)
     compare("a first count on this machine, to `pass`", count, start, 100)
@@ -47,3 +59,57 @@ if __name__ == "__main__":
     counts = "dormant.device_count()", "torch.cuda.device_count()"
     compare("a repeated count, to torch's", *counts, 3, seconds_per_call)
     compare("`run` on is_available(), to the plain run", RUN + FIRST_QUESTION, FIRST_QUESTION, 15)
+
+
+def _recursive_imports():
+    """The peer uses every core too. Only a tenth of its 200 interpreters are timed."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        Path(folder, "package").mkdir()
+        Path(folder, "package/__init__.py").touch()
+        for number in range(200):
+            source = "import torch\n\nclass Model(torch.nn.Module):\n    pass\n"
+            Path(folder, f"package/module_{number}.py").write_text(source)
+        environ = {**os.environ, "PYTHONPATH": folder}
+
+        def ours():
+            return seconds([*DORMANT, "imports", "package", "--recursive", *MACHINE], environ)
+
+        def fresh():
+            began = time.perf_counter()
+            commands = ([PYTHON, "-c", f"import package.module_{n}"] for n in range(20))
+            list(pool.map(lambda command: seconds(command, environ), commands))
+            return (time.perf_counter() - began) * 10
+
+        label = "`imports --recursive` on 200 modules, to an interpreter for each"
+        compare(label, ours, fresh, 1, lambda work: work())
+
+
+def _training_step():
+    def measure(machine):
+        command = [python_beside(*TRANSFORMERS), Path(__file__).with_name("training_step.py")]
+        if machine:
+            command = [*DORMANT, "run", "--machine", machine, "--", *command]
+        output = subprocess.run(command, check=True, capture_output=True).stdout
+        return [float(figure) for figure in output.split()]
+
+    peer = measure(None)
+    for machine in ("1xh100", "1xascend"):
+        for ours, theirs, unit in zip(measure(machine), peer, ("s", "GiB"), strict=True):
+            label = f"a distilgpt2 step on {machine}, to the CPU"
+            print(
+                f"{ours / theirs:5.3g}x  {label}  ({ours:.3g} {unit} against {theirs:.3g} {unit})"
+            )
+
+
+PARTS = {
+    "start": _start_up,
+    "imports": _recursive_imports,
+    "training": _training_step,
+    "recording": lambda: runpy.run_path(f"{HERE}/recording.py", run_name="__main__"),
+    "check": lambda: runpy.run_path(f"{HERE}/check.py", run_name="__main__"),
+}
+
+if __name__ == "__main__":
+    names, sys.argv[1:] = sys.argv[1:] or list(PARTS), []
+    for name in names:
+        PARTS[name]()
