@@ -38,6 +38,10 @@ def is_one_choice(node: ast.AST, file: File) -> bool:
         if isinstance(parent, (ast.IfExp, ast.Tuple, ast.List, ast.Set)):
             if any(_offers_another(n) for n in ast.iter_child_nodes(parent) if n is not child):
                 return True
+            if "accelerator" in words_in([parent]) - words_in([child]):
+                return True  # the fallback for a torch that cannot be asked
+        elif isinstance(parent, ast.With):
+            return not ALTERNATIVES.isdisjoint(words_in(parent.items))
         elif isinstance(parent, ast.stmt):
             # Elsewhere its function gives the same variable, or returns, another name.
             others = nested_statements(getattr(file.scope_of(parent), "body", ()))

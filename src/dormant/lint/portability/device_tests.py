@@ -17,7 +17,7 @@ COLLECTIVES = {"all_reduce", "all_gather", "all_gather_into_tensor", "broadcast"
 COLLECTIVES |= {"reduce_scatter", "reduce_scatter_tensor", "barrier", "send", "recv"}
 # These go with a move, and work the same on every device.
 BYSTANDERS = {"detach", "clone", "contiguous", "numpy", "tolist", "item", "append", "float"}
-BYSTANDERS |= {"device", "accelerator_type", "accelerator_device", "current_device", "pin_memory"}
+BYSTANDERS |= {"device", "accelerator_type", "accelerator_device", "current_device"}
 
 
 def _is_cuda_test(node: ast.AST) -> bool:

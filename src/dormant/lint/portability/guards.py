@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ...hardware.vendors import BUILT_IN
+from ..reading.modules import names_bound_by
 from ..tracing.expressions import dotted
 from .file import FUNCTIONS, File, last_name, split_words, text_of, words_in
 
@@ -27,6 +28,7 @@ CUDA_MACHINERY = re.compile(
     r"CUDAGraph|cuda\.graph|\.cuda_stream|cudart\b|\bcupy\b|\bcutlass\b|\bcute\.|tensorrt|\btrt\."
     r"|nvrtc|pynvml|load_inline|nvshmem|flash_attn\b|(?<!is)_cuda\.\w|get_device_capability"
 )
+CUDA_LIBRARIES = {"cuda", "cupy", "cutlass", "pycuda", "tensorrt", "flashinfer", "flash_attn"}
 CUDA_MODULE = re.compile(
     r"_?(?:cuda|nccl|nvidia)(?:_?(?:graph|ipc|kernel|op|accelerator|backend|platform)\w*)?"
 )
@@ -41,8 +43,23 @@ def _names_cuda(words: Sequence[str] | set[str]) -> bool:
     return any(map(CUDA_WORD.fullmatch, words))
 
 
+def _asks_about_cuda(node: ast.AST) -> bool:
+    """`x.cuda()`, `x.to("cuda")` and `zeros(device="cuda")` use CUDA, and ask nothing."""
+    if (
+        isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Attribute)
+        and node.func.attr in ("cuda", "to")
+    ):
+        return False
+    if isinstance(node, ast.keyword) and node.arg == "device":
+        return False
+    name = "" if isinstance(node, ast.Call) else last_name(node) or text_of(node)
+    is_named = " " not in name and _names_cuda(split_words(name))
+    return is_named or any(map(_asks_about_cuda, ast.iter_child_nodes(node)))
+
+
 def _may_test(value: ast.expr) -> bool:
-    """`x.cuda()` and `zeros(device="cuda")` mention CUDA, and test nothing."""
+    """Whether a variable that is given this value could be the answer to a question."""
     words = split_words(last_name(value))
     return not isinstance(value, ast.Call) or not QUESTIONS.isdisjoint(words)
 
@@ -97,13 +114,13 @@ class Guards:
             case ast.Call(ast.Name("all" | "any" | "bool" | "len"), [part]):
                 return self.outcomes(part, hops)
             case ast.Compare(left, _, [right, *_]):
-                named = _names_cuda(words_in([test]))
+                named = _asks_about_cuda(test)
                 sides = {True} if named else self.outcomes(left, hops) | self.outcomes(right, hops)
                 return frozenset(outcome != _is_negative(test) for outcome in sides)
             case ast.Attribute(_, "is_available"):  # not called, so always true
                 return frozenset()
             case ast.Name() | ast.Attribute() | ast.Call() | ast.Subscript():
-                if _names_cuda(words_in([test])):
+                if _asks_about_cuda(test):
                     return frozenset([DENIALS.isdisjoint(split_words(last_name(test)))])
                 return self._behind(test, hops - 1) if hops else frozenset()
         return frozenset()
@@ -164,6 +181,8 @@ class Guards:
             ):
                 tests = (t for clause in clauses for t in (clause.iter, *clause.ifs))
                 return any(map(self._counts_or_tests, tests))
+            case ast.Call(keywords=keywords) if last_name(parent) in ("autocast", "GradScaler"):
+                return any(k.arg == "enabled" and True in self.outcomes(k.value) for k in keywords)
             case ast.For(_, iterable) if field == "body":
                 return self._counts_or_tests(iterable)
             case ast.Dict(keys, values) if isinstance(child, ast.expr) and child in values:
@@ -205,6 +224,10 @@ class Guards:
         module = self.file.module
         if module.place.is_in_package and any(map(CUDA_MODULE.fullmatch, module.name.split("."))):
             return True
+        imports = (node for node in module.body if isinstance(node, (ast.Import, ast.ImportFrom)))
+        origins = (self.file.origins.get(n, "") for node in imports for n in names_bound_by(node))
+        if any(origin.partition(".")[0] in CUDA_LIBRARIES for origin in origins):
+            return True
         marks = module.binders.get("pytestmark", ())
         return any(self._is_marker(mark.value) for mark in marks if isinstance(mark, ast.Assign))
 
@@ -227,7 +250,9 @@ class Guards:
         self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, hops: int
     ) -> bool:
         words = split_words(node.name)
-        is_named = any(word.startswith(("cuda", "nccl", "nvidia")) for word in words)
+        is_named = any(
+            word.startswith(("cuda", "cublas", "cudnn", "nccl", "nvidia")) for word in words
+        )
         if any(map(self._is_marker, node.decorator_list)):
             return True
         if isinstance(node, ast.ClassDef):

@@ -21,6 +21,7 @@ AMP = {
     "torch.cuda.amp.custom_fwd": ("amp.custom_fwd", "device_type="),
     "torch.cuda.amp.custom_bwd": ("amp.custom_bwd", "device_type="),
 }
+OLD_SPELLING = re.compile("|".join([*AMP, r"torch\.cuda\.\w+Tensor"]))
 FAILS = (
     'On an NPU, an Intel GPU, a Mac or a CPU this fails: "Torch not compiled with CUDA enabled".'
 )
@@ -158,40 +159,41 @@ def _current_device(call: ast.Call, file: File) -> Hit:
     return file.hit(HARDCODED_DEVICE, call, message, FAILS, help, fix)
 
 
+def _is_for_an_old_torch(node: ast.AST, file: File) -> bool:
+    """Whether it is in one arm of a choice whose other arm has the new spelling."""
+    choices = (p for p, _ in file.ancestry(node) if isinstance(p, (ast.If, ast.IfExp, ast.Try)))
+    parts = ast.walk(next(choices, node))
+    return any(file.origin(part).startswith(("torch.amp.", "torch.autocast")) for part in parts)
+
+
 def _is_applied(node: ast.AST, file: File) -> bool:
     parent = file.parents[node]
     return getattr(parent, "func", None) is node or node in getattr(parent, "decorator_list", ())
 
 
+def _method(call: ast.Call, method: ast.Attribute, file: File) -> Hit:
+    message = ".cuda() names CUDA as the device"
+    help = "Use .to(dormant.accelerator_type()), or the device of a tensor that is at hand."
+    return file.hit(HARDCODED_DEVICE, call, message, FAILS, help, _method_fix(call, method, file))
+
+
 def hardcoded_devices(file: File, guards: Guards) -> Iterator[Hit]:
     for node in file.nodes:
-        if isinstance(node, ast.Constant) and CUDA_NAME.fullmatch(text_of(node)):
-            if roles.serves_as(DEVICE, node, file) and not _has_fallback(node, file, guards):
-                yield _literal(node, file)
-        elif (
-            isinstance(node, ast.Call)
-            and isinstance(method := node.func, ast.Attribute)
-            and method.attr == "cuda"
-        ):
-            if not file.origin(method.value).startswith(("tvm", "numba")) and not guards.covers(
-                node
-            ):
-                help = "Use .to(dormant.accelerator_type()), or the device of a tensor at hand."
-                fix = _method_fix(node, method, file)
-                yield file.hit(
-                    HARDCODED_DEVICE, node, ".cuda() names CUDA as the device", FAILS, help, fix
-                )
-        elif isinstance(node, ast.Call) and _is_current_device(node, file):
-            if is_used_as_device(node, file) and not guards.covers(node):
-                yield _current_device(node, file)
-        elif isinstance(node, (ast.Attribute, ast.Name)) and (name := file.origin(node)):
-            is_tensor_type = re.fullmatch(r"torch\.cuda\.\w+Tensor", name)
-            if (
-                (name in AMP or is_tensor_type)
-                and _is_applied(node, file)
-                and not guards.covers(node)
-            ):
-                yield _old_spelling(node, name, file)
+        match node:
+            case ast.Constant(str(text)) if CUDA_NAME.fullmatch(text):
+                if roles.serves_as(DEVICE, node, file) and not _has_fallback(node, file, guards):
+                    yield _literal(node, file)
+            case ast.Call(ast.Attribute(owner, "cuda") as method):
+                is_module = file.origin(owner) in ("tvm", "taichi", "mxnet")
+                if not is_module and not guards.covers(node):
+                    yield _method(node, method, file)
+            case ast.Call() if _is_current_device(node, file):
+                if is_used_as_device(node, file) and not guards.covers(node):
+                    yield _current_device(node, file)
+            case ast.Attribute() | ast.Name() if OLD_SPELLING.fullmatch(name := file.origin(node)):
+                is_used = _is_applied(node, file) and not _is_for_an_old_torch(node, file)
+                if is_used and not guards.covers(node):
+                    yield _old_spelling(node, name, file)
 
 
 def _old_spelling(node: ast.expr, name: str, file: File) -> Hit:

@@ -28,6 +28,7 @@ BACKEND = Role(
 # To these, "cuda" names a kernel or a platform of their own, and not torch's device.
 OTHER_USES = re.compile(
     r"(?:^|[._])(?:register\w*|impl|custom_op|param|parametrize|fixture|assert\w*|skip\w*)$"
+    r"|(?:fork_rng|export_memory_timeline)$"
     r"|^(?:xgboost|lightgbm|catboost|tvm|warp|paddle|cupy|jax|onnxruntime|ctranslate2"
     r"|faster_whisper|taichi|cv2|mxnet|torch\.cuda)\."
 )

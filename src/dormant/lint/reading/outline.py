@@ -18,6 +18,7 @@ COMPOUND = (
     *(ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Match),
     *(ast.Try, getattr(ast, "TryStar", ast.Try)),
 )
+QUOTES = '"""', "'''"
 DEFINITION = re.compile(r"\n( *)def (\w+)\(")
 # With no call among its defaults and annotations, a signature does nothing at import.
 IDLE_SIGNATURE = re.compile(r"[^()]*\)(?: -> [^()\n]*[^(),\n])?:[^(\n]*\n")
@@ -26,10 +27,6 @@ IDLE_SIGNATURE = re.compile(r"[^()]*\)(?: -> [^()\n]*[^(),\n])?:[^(\n]*\n")
 @functools.cache
 def _dedent(indent: int) -> re.Pattern[str]:
     return re.compile(rf"\n {{0,{indent}}}[^ \n#)]")
-
-
-def _is_inside_string(text: str, start: int, end: int) -> bool:
-    return bool(text.count('"""', start, end) % 2)
 
 
 def nested_statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
@@ -60,6 +57,7 @@ class Outline:
     def __init__(self, text: str, tree: ast.Module | None = None) -> None:
         """`tree` is the whole file's, where that is at hand."""
         self._text = text
+        self._quotes = [quotes for quotes in QUOTES if quotes in text]
         self._cuts: dict[int, tuple[int, int]] = {}  # by line: where the text starts and ends
         self._whole: dict[int, ast.stmt] = {}
         self.tree = tree or self._parse_without_bodies() or self._parse_all()
@@ -72,12 +70,16 @@ class Outline:
             self._whole[line] = self._parse_function(line, *self._cuts[line])
         found = self._whole[line]
         assert isinstance(found, type(function))
+        found.decorator_list = function.decorator_list
         return found
 
     def end_of(self, node: ast.stmt | ast.expr) -> int:
         """Its last line in the file. In the tree, it may end at a function that was cut short."""
         line = node.end_lineno or node.lineno
         return line + self._text.count("\n", *self._cuts[line]) if line in self._cuts else line
+
+    def _is_inside_string(self, start: int, end: int) -> bool:
+        return any(self._text.count(quotes, start, end) % 2 for quotes in self._quotes)
 
     def _parse_all(self) -> ast.Module:
         self._cuts.clear()
@@ -98,7 +100,7 @@ class Outline:
         text, end, detours = self._text, start, 0
         while match := _dedent(indent).search(text, end):
             end = match.start()
-            if text[end - 1] != "\\" and not _is_inside_string(text, start, end):
+            if text[end - 1] != "\\" and not self._is_inside_string(start, end):
                 break
             end, detours = end + 1, detours + 1
             if detours > 1000:
@@ -115,7 +117,7 @@ class Outline:
         kept, position, line = 0, 0, 1  # `line` is that of `kept`
         while match := DEFINITION.search(text, position):
             start, position = match.start() + 1, match.end()
-            if _is_inside_string(text, kept, start):
+            if self._is_inside_string(kept, start):
                 continue
             line += text.count("\n", kept, start)
             end = self._end(start, len(match[1]), line)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-WORTHWHILE = 20  # files; for fewer, starting ruff costs more than it saves
+WORTHWHILE = 25  # files; for fewer, starting ruff costs more than it saves
 
 
 def doubtful(paths: Sequence[str]) -> set[str]:

@@ -1,0 +1,146 @@
+"""Imports that leave the checked files, and what makes a file a script."""
+
+import pytest
+from support import python_path
+
+GUILTY = "import torch\nON_GPU = torch.cuda.is_available()\n"
+
+
+@pytest.fixture
+def check(project):
+    project.write("pkg/__init__.py", "")
+    project.write("site-packages/guilty/__init__.py", "from . import inner")
+    project.write("site-packages/guilty/inner.py", GUILTY)
+    env = python_path(project.folder / "site-packages")
+    return lambda *arguments: project.judge("check", *arguments, env=env)
+
+
+def test_a_bare_import_is_the_line_to_change(project, check):
+    project.write("site-packages/between.py", "import guilty")
+    project.write("pkg/a.py", "import os\nimport between\n\ndef later():\n    import guilty\n")
+    [finding] = check().findings
+    assert (finding["rule"], finding["path"], finding["line"]) == ("import-init", "pkg/a.py", 2)
+    assert [(frame["path"], frame["line"]) for frame in finding["stack"]] == [
+        ("pkg/a.py", 2),
+        ("site-packages/between.py", 1),
+        ("site-packages/guilty/__init__.py", 1),
+        ("site-packages/guilty/inner.py", 2),
+    ]
+    assert check("--allow-package", "between").status == 1
+    assert check("--allow-package", "guilty").status == 0
+
+
+def test_a_culprit_among_the_checked_files_is_reported_once(project, check):
+    project.write("pkg/a.py", "from . import b")
+    project.write("pkg/b.py", GUILTY)
+    assert check().places == [("import-init", "pkg/b.py", 2)]
+    assert check("pkg/a.py").places == [("import-init", "pkg/a.py", 1)]
+
+
+def test_a_helper_in_a_dependency_is_followed(project, check):
+    project.write("site-packages/probe.py", "import torch\ndef ask(): torch.cuda.is_available()")
+    project.write("pkg/a.py", "from probe import ask\nask()\nask()  # dormant: ignore[import-init]")
+    assert check().places == [("import-init", "pkg/a.py", 2)]
+
+
+def test_defer_init_is_a_cure(project, check):
+    project.write("pkg/a.py", "import dormant\nwith dormant.defer_init():\n    import guilty\n")
+    assert check().findings == []
+
+
+LAZY_PACKAGES = {
+    "getattr": """
+        import importlib
+        def __getattr__(name):
+            homes = {"ON_GPU": ".heavy", "VERSION": ".light"}
+            return getattr(importlib.import_module(homes[name], __name__), name)
+    """,
+    "module": """
+        import sys, typing
+        if typing.TYPE_CHECKING:
+            from .heavy import *
+            from .light import VERSION
+        else:
+            sys.modules[__name__] = make_lazy()
+    """,
+    "stub": "import lazy_loader\n__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__)",
+}
+
+
+@pytest.mark.parametrize("style", LAZY_PACKAGES)
+def test_a_lazy_package_imports_only_what_is_asked_for(project, check, style):
+    project.write("site-packages/lazy/__init__.py", LAZY_PACKAGES[style])
+    if style == "stub":
+        stub = "from .heavy import ON_GPU\nfrom .light import VERSION"
+        project.write("site-packages/lazy/__init__.pyi", stub)
+    project.write("site-packages/lazy/heavy.py", GUILTY)
+    project.write("site-packages/lazy/light.py", "VERSION = 1")
+    project.write("pkg/a.py", "import lazy\nfrom lazy import VERSION\nfrom lazy import ON_GPU")
+    assert check().places == [("import-init", "pkg/a.py", 3)]
+
+
+def test_the_switch_counts_from_where_a_package_sets_it(project, check):
+    project.write("pkg/__init__.py", "from . import early, settings, late")
+    project.write("pkg/settings.py", "import os\nos.environ['PYTORCH_NVML_BASED_CUDA_CHECK'] = '1'")
+    for name in ("early", "late", "never_imported"):
+        project.write(f"pkg/{name}.py", GUILTY)
+    assert check().places == [("import-init", "pkg/early.py", 2)]
+
+
+def test_what_only_a_variable_turns_on_is_a_warning(project, check):
+    optional = "import os, torch\nif os.getenv('EAGER', '0') == '1':\n    torch.cuda.is_available()\n"
+    project.write("site-packages/optional.py", optional)
+    project.write("pkg/a.py", f"{optional}import optional")
+    result = check()
+    assert (result.status, result.places) == (0, [("import-init", "pkg/a.py", 3)])
+    assert "depending on EAGER" in result.findings[0]["message"]
+
+
+@pytest.mark.parametrize(
+    "importer", ["import config", "def main():\n    from config import ON_GPU"]
+)
+def test_a_script_is_a_module_once_something_imports_it(project, check, importer):
+    project.write("config.py", GUILTY)
+    alone = check()
+    assert (alone.status, alone.findings) == (0, [])
+    assert "taken for a script" in alone.limits
+    project.write("train.py", importer)
+    assert check().places == [("import-init", "config.py", 2)]
+
+
+def test_a_guilty_import_comes_before_a_script_chooses_its_devices(project, check):
+    project.write(
+        "train.py",
+        """
+        import os, torch
+        import guilty
+        os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+        print(torch.cuda.device_count())
+        """,
+    )
+    assert check().places == [("late-visibility", "train.py", 2)]
+
+
+def test_what_is_not_installed_is_named(project, check):
+    project.write("pkg/a.py", "import absent_package, torch")
+    result = check()
+    assert result.status == 0
+    assert "not installed: absent_package" in result.limits
+
+
+def test_none_of_the_source_is_run(project, check):
+    for name in ("pkg/__init__.py", "setup.py", "site-packages/guilty/inner.py"):
+        project.write(name, "open('ran', 'w')\nimport guilty")
+    assert check().status == 0
+    assert not (project.folder / "ran").exists()
+
+
+def test_another_interpreter_has_other_packages(project):
+    assert project.execute("python", "-m", "venv", "--without-pip", "other").returncode == 0
+    [packages] = project.folder.glob("other/lib/*/site-packages")
+    (packages / "guilty.py").write_text(GUILTY)
+    project.write("pkg/__init__.py", "import guilty")
+    assert project.judge("check").status == 0
+    assert project.judge("check", "--python", "other/bin/python").status == 1
+    done = project.dormant("check", "--python", "absent")
+    assert (done.returncode, "cannot use absent" in done.stderr) == (2, True)

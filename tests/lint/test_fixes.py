@@ -1,0 +1,189 @@
+import os
+import sys
+
+import pytest
+
+TYPE, DEVICE = "dormant.accelerator_type()", "dormant.accelerator_device()"
+SAFE = {
+    'x.to("cuda")': f"x.to({TYPE})",
+    "x.to('cuda:1')": f"x.to(f'{{{TYPE}}}:1')",
+    'x.to(f"cuda:{n}")': f'x.to(f"{{{TYPE}}}:{{n}}")',
+    'x.to("cuda:%d" % n)': f'x.to(({TYPE} + ":%d") % n)',
+    'x.to(torch.device("cuda", n))': f"x.to(torch.device({TYPE}, n))",
+    'x.to(torch.device("cuda", torch.cuda.current_device()))': f"x.to({DEVICE})",
+    'x.to(f"cuda:{torch.cuda.current_device()}")': f"x.to(str({DEVICE}))",
+    "x.cuda().cpu().cuda()": f"x.to({TYPE}).cpu().to({TYPE})",
+    "x.cuda(non_blocking=True)": f"x.to({TYPE}, non_blocking=True)",
+    "x.cuda(0)": f'x.to(f"{{{TYPE}}}:0")',
+    "x.to(torch.cuda.current_device())": f"x.to({DEVICE})",
+    "torch.cuda.synchronize() or x": f"torch.get_device_module({TYPE}).synchronize() or x",
+    "torch.cuda.amp.autocast(enabled=False) and x": f"torch.autocast({TYPE}, enabled=False) and x",
+    "x.cpu() if x.is_cuda else x": f"x.cpu() if x.device.type == {TYPE} else x",
+    "x.cuda() if not x.is_cuda else x": f"x.to({TYPE}) if x.device.type != {TYPE} else x",
+    '("é", x.cuda())[1]': f'("é", x.to({TYPE}))[1]',
+}
+UNSAFE = {
+    "x.cuda(n)": "x.to(n)",
+    "torch.load(x)": 'torch.load(x, map_location="cpu")',
+    "torch.cuda.Stream()": f"torch.get_device_module({TYPE}).Stream()",
+}
+
+
+def module_of(expressions, *imports):
+    functions = (f"\ndef f{i}(x, n):\n    return {e}\n" for i, e in enumerate(expressions))
+    return "".join([*(f"import {name}\n" for name in imports), "import torch\n", *functions])
+
+
+def fixed(project, source, *flags):
+    path = project.write("lib.py", source)
+    done = project.dormant("check", "--fix", *flags)
+    assert done.returncode == 0, done
+    once = path.read_bytes()
+    project.dormant("check", "--fix", *flags)
+    assert path.read_bytes() == once
+    return once.decode()
+
+
+def test_safe_and_unsafe_fixes(project):
+    source = module_of([*SAFE, *UNSAFE])
+    assert fixed(project, source) == module_of([*SAFE.values(), *UNSAFE], "dormant")
+    everything = module_of([*SAFE.values(), *UNSAFE.values()], "dormant")
+    assert fixed(project, source, "--unsafe-fixes") == everything
+
+
+@pytest.mark.parametrize("helper", ["dormant", "own"])
+def test_safe_fixes_change_nothing_on_cuda_and_work_without_it(project, helper):
+    if helper == "own":
+        assert project.dormant("check", "--write-helper", "devices.py").returncode == 0
+        project.write("pyproject.toml", '[tool.dormant]\nhelper-module = "devices"')
+    source = (
+        module_of(SAFE) + '\ndef default(device="cuda"):\n    return torch.ones(1).to(device)\n'
+    )
+    assert ("dormant" in fixed(project, source)) == (helper == "dormant")
+    project.write("old.py", source)
+    project.write(
+        "main.py",
+        f"""
+        import sys, dormant
+        dormant.simulate(sys.argv[1])
+        import torch, lib, old
+        assert not dormant.is_initialized()
+        if sys.argv[1] != "cpu":
+            torch.cuda.set_device(1)
+        for module in [lib] + [old] * (sys.argv[1] != "cpu"):
+            functions = [getattr(module, f"f{{i}}") for i in range({len(SAFE)})]
+            print(module.default().device, *(f(torch.ones(1), 0).device for f in functions))
+        """,
+    )
+    on_gpus = project.execute(sys.executable, "main.py", "2xh100")
+    new, old = on_gpus.stdout.splitlines()
+    assert new == old
+    assert new.startswith("cuda:1 cuda:1 cuda:1 cuda:0")
+    assert set(project.execute(sys.executable, "main.py", "cpu").stdout.split()) == {"cpu"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(device=torch.cuda.current_device()): ...",  # it would stay frozen
+        "def f(x):\n    device = torch.cuda.current_device()\n    return x.to(device), device + 1",
+        "@torch.jit.script\ndef f(x):\n    return x.cuda()",
+        "class Batch:\n    def cuda(self): ...\ndef f(batch):\n    return batch.cuda()",
+        "def f():\n    torch.cuda.empty_cache()",  # torch.cpu has none
+        "def f(x):\n    return x.cuda()  # dormant: ignore[hardcoded-device]",
+    ],
+)
+def test_what_is_not_safe_is_left(project, source):
+    assert fixed(project, f"import torch\n{source}\n") == f"import torch\n{source}\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('#!/bin/sh\n"""Text."""\n\n{}', '#!/bin/sh\n"""Text."""\n\nimport dormant\n\n{}'),
+        ("# Licence\n{}", "# Licence\nimport dormant\n\n{}"),
+        (
+            "from __future__ import annotations\n{}",
+            "from __future__ import annotations\nimport dormant\n{}",
+        ),
+        ("import os\n\nimport torch\n{}", "import os\n\nimport dormant\nimport torch\n{}"),
+        ("import dormant\n{}", "import dormant\n{}"),
+        ("{}import dormant\n", "import dormant\n\n{}import dormant\n"),
+    ],
+)
+def test_where_the_import_goes(project, before, after):
+    use = "def f(x): return x.{}\n"
+    assert fixed(project, before.format(use.format("cuda()"))) == after.format(
+        use.format(f"to({TYPE})")
+    )
+
+
+def test_the_name_is_taken(project):
+    after = fixed(project, "def f(dormant): return dormant.cuda()\n")
+    assert after.startswith("import dormant as _dormant\n")
+    assert after.endswith(f"return dormant.to(_{TYPE})\n")
+
+
+@pytest.mark.parametrize(
+    ("head", "encoding", "ending"),
+    [("", "utf-8-sig", "\r\n"), ("# coding: latin-1\n", "latin-1", "\n"), ("", "utf-8", "\r")],
+)
+def test_a_file_is_kept_as_it_was_saved(project, head, encoding, ending):
+    def saved(imports, call):
+        text = f"{head}{imports}import torch\n\x0c\ndef é(x):\n\treturn 'ü', x.{call}  # ß"
+        return text.replace("\n", ending).encode(encoding)
+
+    path = project.folder / "real.py"
+    path.write_bytes(saved("", "cuda()"))
+    path.chmod(0o751)
+    (project.folder / "link.py").symlink_to(path)
+    project.dormant("check", "--fix", "link.py")
+    assert path.read_bytes() == saved("import dormant\n", f"to({TYPE})")
+    assert path.stat().st_mode & 0o777 == 0o751
+    assert sorted(os.listdir(project.folder)) == ["link.py", "real.py"]
+
+
+def test_a_diff_changes_nothing_and_applies(project):
+    source = module_of(SAFE).rstrip()
+    path = project.write("lib.py", source)
+    done = project.dormant("check", "--diff")
+    assert (done.returncode, path.read_text()) == (1, source)
+    assert project.execute("git", "apply", "-p0", input=done.stdout).returncode == 0
+    assert path.read_text() == module_of(SAFE.values(), "dormant").rstrip()
+    assert project.dormant("check", "--diff").returncode == 0
+
+
+def test_a_read_only_file_is_a_problem(project):
+    project.write("lib.py", module_of(SAFE)).chmod(0o444)
+    result = project.judge("check", "--fix")
+    assert result.status == 3
+    assert "cannot fix lib.py: it is read-only" in result.problems
+
+
+def test_only_new_findings_are_fixed_under_a_baseline(project):
+    old = "import torch\ndef f(x): return x.cuda()\n"
+    project.write("lib.py", old)
+    project.dormant("check", "--write-baseline", "accepted.json")
+    after = fixed(project, f"{old}def g(y): return y.cuda()\n", "--baseline", "accepted.json")
+    assert after == f"import dormant\n{old}def g(y): return y.to({TYPE})\n"
+
+
+@pytest.mark.parametrize(
+    ("helper", "complaint"),
+    [(None, "there is no such module"), ("def other(): ...", "does not define accelerator_type")],
+)
+def test_a_helper_module_must_have_what_is_called(project, helper, complaint):
+    project.write("pyproject.toml", '[tool.dormant]\nhelper-module = "devices"')
+    if helper:
+        project.write("devices.py", helper)
+    source = "def f(x): return x.cuda()\n"
+    path = project.write("lib.py", source)
+    done = project.dormant("check", "--fix")
+    assert (done.returncode, path.read_text()) == (2, source)
+    assert complaint in done.stderr
+
+
+def test_a_helper_is_not_written_over_a_file(project):
+    path = project.write("devices.py", "mine")
+    assert project.dormant("check", "--write-helper", path).returncode == 2
+    assert path.read_text() == "mine"
