@@ -15,7 +15,7 @@
 
 #include "record.h"
 
-enum { GIL_WAIT_SECONDS = 2, CO_OPTIMIZED = 1 };
+enum { GIL_WAIT_SECONDS = 2, FORK_WAIT_SECONDS = 1, CO_OPTIMIZED = 1 };
 
 #define PYTHON_API(X)                                                                              \
     X(int, Py_IsInitialized, void)                                                                 \
@@ -25,8 +25,10 @@ enum { GIL_WAIT_SECONDS = 2, CO_OPTIMIZED = 1 };
     X(void, PyErr_Fetch, void **, void **, void **)                                                \
     X(void, PyErr_Restore, void *, void *, void *)                                                 \
     X(void, PyErr_Clear, void)                                                                     \
-    X(int, PyGILState_Ensure, void)                                                                \
-    X(void, PyGILState_Release, int)                                                               \
+    X(void *, PyThreadState_New, void *)                                                           \
+    X(void, PyEval_RestoreThread, void *)                                                          \
+    X(void, PyThreadState_Clear, void *)                                                           \
+    X(void, PyThreadState_DeleteCurrent, void)                                                     \
     X(void *, PyGILState_GetThisThreadState, void)                                                 \
     X(void *, PyInterpreterState_Main, void)                                                       \
     X(void *, PyInterpreterState_ThreadHead, void *)                                               \
@@ -46,6 +48,30 @@ PYTHON_API(DECLARE)
 static void *(*PyThreadState_GetUnchecked)(void);
 static bool has_api;
 
+static struct timespec seconds_from_now(int seconds) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    return deadline;
+}
+
+/* Making a thread state takes a lock of Python's without the GIL. Before 3.12, a child that is
+ * forked just then waits for that lock for ever. So a fork and a helper take turns. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local bool fork_has_turn;
+
+/* Bounded, because under tracemalloc the helper needs the GIL, which the forking thread holds. */
+static void before_fork(void) {
+    struct timespec deadline = seconds_from_now(FORK_WAIT_SECONDS);
+    fork_has_turn = pthread_mutex_timedlock(&turn, &deadline) == 0;
+}
+
+static void after_fork_in_parent(void) {
+    if (fork_has_turn) pthread_mutex_unlock(&turn);
+}
+
+static void after_fork_in_child(void) { pthread_mutex_init(&turn, NULL); }
+
 /* Returns whether this process is a Python interpreter, of any version. */
 bool stack_find_python(void) {
     has_api = true;
@@ -56,6 +82,7 @@ bool stack_find_python(void) {
         PyThreadState_GetUnchecked = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
     has_api &= PyThreadState_GetUnchecked != NULL;
     dlerror();
+    if (has_api) pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     return Py_IsInitialized != NULL;
 }
 
@@ -129,10 +156,16 @@ struct request {
 
 static void *walk_for_caller(void *argument) {
     struct request *request = argument;
-    int gil = PyGILState_Ensure();
+    pthread_mutex_lock(&turn);
+    /* The interpreter may have ended since the caller looked. */
+    void *state = Py_IsInitialized() ? PyThreadState_New(PyInterpreterState_Main()) : NULL;
+    pthread_mutex_unlock(&turn);
+    if (!state) return NULL;
+    PyEval_RestoreThread(state);
     if (atomic_flag_test_and_set(&request->claimed)) free(request);
     else request->stack = walk(request->thread);
-    PyGILState_Release(gil);
+    PyThreadState_Clear(state);
+    PyThreadState_DeleteCurrent();
     return NULL;
 }
 
@@ -153,9 +186,7 @@ static struct stack walk_in_helper(void *thread) {
 
     pthread_t helper;
     if (start_helper(&helper, request)) {
-        struct timespec deadline;
-        clock_gettime(CLOCK_REALTIME, &deadline);
-        deadline.tv_sec += GIL_WAIT_SECONDS;
+        struct timespec deadline = seconds_from_now(GIL_WAIT_SECONDS);
         if (pthread_timedjoin_np(helper, NULL, &deadline) != 0) {
             if (!atomic_flag_test_and_set(&request->claimed)) {
                 pthread_detach(helper); /* it frees the request */

@@ -76,6 +76,29 @@ def test_threads_racing_into_the_driver_with_forks_among_them(project, rounds):
     assert result.findings[0]["processes"] == answers.count("3")
 
 
+@pytest.mark.parametrize("forks", small_and_large(50, 2000))
+def test_forks_while_other_threads_have_their_stacks_read(project, forks):
+    """Each of these writes is made without the GIL, so a helper thread joins Python to read it."""
+    source = f"""
+        import warnings
+        warnings.simplefilter("ignore")  # of forking with threads
+        sys.setswitchinterval(1e-4)
+        libc, is_done = ctypes.CDLL(None), threading.Event()
+
+        def write():
+            while not is_done.is_set():
+                libc.setenv(b"RANK", b"0", 1)
+
+        libc.setenv(b"RANK", b"0", 1)
+        for _ in range(6):
+            threading.Thread(target=write).start()
+        for _ in range({forks}):
+            in_fork(lambda: None)
+        is_done.set()
+    """
+    assert project.check(source, flags=["--timeout", "500"]).problems == ""
+
+
 @pytest.mark.parametrize("rounds", small_and_large(30, 1000))
 def test_a_write_while_other_threads_hammer_the_driver(project, rounds):
     source = f"""
