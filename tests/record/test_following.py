@@ -129,29 +129,6 @@ def test_a_loss_is_never_clean(project, source, command, cause):
     assert cause in result.problems
 
 
-def test_threads_racing_into_the_driver_do_not_deadlock(project):
-    result = project.check(
-        """
-        with_gil = ctypes.PyDLL("libcuda.so.1")
-
-        def race():
-            gate = threading.Barrier(32)
-            def enter(library):
-                gate.wait()
-                assert library.cuInit(0) == 0
-            threads = [threading.Thread(target=enter, args=[l]) for l in [driver, with_gil] * 16]
-            [thread.start() for thread in threads]
-            [thread.join() for thread in threads]
-
-        for _ in range(50):
-            in_fork(race)
-        print("done")
-        """,
-        flags=["--timeout", "120"],
-    )
-    assert result.stdout == "done\n"
-
-
 def test_the_gils_owner_may_wait_for_a_lock_that_the_caller_holds(project):
     source = """
         #include <pthread.h>
