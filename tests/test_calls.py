@@ -2,8 +2,10 @@
 
 import json
 
-from dormant.calls.torch import ROWS
+from dormant.calls import CONTEXT, INITIALISE
+from dormant.calls.torch import NEEDS_NO_DEVICE, ROWS
 
+TENSOR_TYPES = ("Float", "Half", "Long", "Int", "Byte")
 EXAMPLES = {
     "torch.manual_seed": "torch.manual_seed(0)",
     "torch.cuda.manual_seed": "torch.cuda.manual_seed(0)",
@@ -14,6 +16,13 @@ EXAMPLES = {
     "torch.accelerator.set_device_index": "torch.accelerator.set_device_index(1)",
     "torch.autocast": "torch.autocast('cuda')",
     "torch.autograd._engine_run_backward": "torch.autograd.grad(x.requires_grad_(), x)",
+    "torch.amp.autocast": "torch.amp.autocast('cuda')",
+    "torch.autograd.grad": "torch.autograd.grad(x.requires_grad_(), x)",
+    "torch.autograd.backward": "torch.autograd.backward(x.requires_grad_())",
+    "torch.nn.DataParallel": "torch.nn.DataParallel(torch.nn.Identity())",
+    "torch.cuda.set_sync_debug_mode": "torch.cuda.set_sync_debug_mode(0)",
+    "torch.cuda.set_per_process_memory_fraction": "torch.cuda.set_per_process_memory_fraction(0.5)",
+    **{f"torch.cuda.{kind}Tensor": f"torch.cuda.{kind}Tensor(1)" for kind in TENSOR_TYPES},
     "torch.Tensor.backward": "x.requires_grad_().backward()",
     "torch.Tensor.is_pinned": "x.is_pinned()",
     "torch.Tensor.cuda": "x.cuda()",
@@ -21,11 +30,21 @@ EXAMPLES = {
 }
 
 
+CUDA_ROWS = [call for call in ROWS if call.backend == "cuda" and call.role != "connects"]
+
+
+def example(name):
+    if name.endswith(".__import__"):
+        # Whether a toolkit is found depends on the machine, and the rows are for one that has it.
+        module = name.removesuffix(".__import__")
+        return f"os.environ['CUDA_HOME'] = '/'; import {module}"
+    return EXAMPLES.get(name, f"{name}()")
+
+
 def test_every_row(project):
-    rows = [call for call in ROWS if call.backend == "cuda" and call.role != "connects"]
-    code = {row.name: EXAMPLES.get(row.name, f"{row.name}()") for row in rows}
+    code = {row.name: example(row.name) for row in CUDA_ROWS}
     done = project.simulate(f"""
-        import json, torch
+        import json, torch, torch.utils._triton
         x = torch.ones(1)
 
         def has_context(index):
@@ -48,4 +67,22 @@ def test_every_row(project):
             in_fork(lambda: measure(name, code))
     """)
     measured = dict(map(json.loads, done.stdout.splitlines()))
-    assert measured == {row.name: row.effect for row in rows}
+    assert measured == {row.name: row.effect for row in CUDA_ROWS}
+
+
+def test_which_rows_need_a_device(project):
+    starting = [row.name for row in CUDA_ROWS if row.effect in (INITIALISE, CONTEXT)]
+    code = {name: example(name) for name in starting if not name.endswith(".__import__")}
+    done = project.simulate(
+        f"""
+        import torch, torch.utils._triton
+        x = torch.ones(1)
+        for name, code in {code}.items():
+            try:
+                exec(code)
+            except Exception:
+                print(name)
+        """,
+        machine="cpu",
+    )
+    assert done.stdout.split() == [name for name in code if not name.startswith(NEEDS_NO_DEVICE)]

@@ -2,10 +2,9 @@
 
 import re
 import shutil
-import socket
 
 import pytest
-from support import ROOT, marked_places
+from support import ROOT, free_port, marked_places
 
 from dormant.rules.catalogue import RULES
 
@@ -22,15 +21,19 @@ def test_example(project, rule, version):
     command, *arguments = COMMANDS[rule].replace("broken", version).split()
     if "torchrun" in arguments:  # keep its rendezvous on loopback
         arguments[2:2] = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
-    result = project.judge(command, "--machine", "2xh100", *arguments)
+    flags = ["--no-cache"] if command == "check" else ["--machine", "2xh100"]
+    result = project.judge(command, *flags, *arguments)
     assert result.places == marked_places(project.folder), result
     assert result.status == {"broken": 1, "repaired": 0}[version], result
     assert (rule in {finding["rule"] for finding in result.findings}) == (version == "broken")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+@pytest.mark.parametrize("version", ["broken", "repaired"])
+@pytest.mark.parametrize("rule", ["late-visibility", "stale-count", "fork-after-init"])
+def test_check_finds_what_a_run_does(project, rule, version):
+    shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)
+    result = project.judge("check", "--no-cache", "--select", rule, f"{version}.py")
+    assert result.places == marked_places(project.folder), result
 
 
 def test_a_config_and_then_workers(project):

@@ -5,7 +5,9 @@ import functools
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
+from ...calls import FRAMEWORKS
 from ...rules.findings import Frame
 from .finder import Finder
 from .notebook import read_notebook
@@ -21,6 +23,11 @@ from .source import (
 from .stamps import stamp
 
 ANY_NAME = "*"
+LARGE = 100_000  # bytes of source. A smaller package is cheap to follow, whatever it imports.
+FRAMEWORK_IMPORTS = [
+    re.compile(rf"{keyword} (?:{'|'.join(sorted(FRAMEWORKS - {'typing_extensions'}))})\b".encode())
+    for keyword in ("import", "from")
+]
 GLOBAL_NAME = re.compile(r"\n(?:class |def )?(\w+)")
 
 
@@ -113,6 +120,7 @@ class Library:
     def __init__(self, finder: Finder) -> None:
         self.finder = finder
         self._modules: dict[str, Module | None] = {}
+        self._is_plain = functools.cache(self._scan)
         self._words: dict[str, frozenset[str]] = {}
 
     def load(self, path: str) -> Module | None:
@@ -124,6 +132,26 @@ class Library:
             except UnreadableError:
                 self._modules[path] = None
         return self._modules[path]
+
+    def knows_no_framework(self, module: Module) -> bool:
+        """Whether it is part of a large package in which no file imports a framework."""
+        return self._is_plain(os.path.join(module.place.root, module.package))
+
+    def _scan(self, package: str) -> bool:
+        folders, size = [package], 0
+        for folder in folders:
+            for name in sorted(self.finder.names_in(folder)):
+                path = os.path.join(folder, name)
+                if name.isidentifier() and name != "tests" and not os.path.islink(path):
+                    folders.append(path)
+                elif name.endswith(".py"):
+                    self.finder.stamps[path] = stamp(path)
+                    with suppress(UnreadableError):
+                        data = read_bytes(path)
+                        size += len(data)
+                        if any(pattern.search(data) for pattern in FRAMEWORK_IMPORTS):
+                            return False
+        return size > LARGE
 
     def defines(self, path: str, name: str) -> bool:
         """Whether a line of a module starts by binding the name. The module is not parsed."""

@@ -35,10 +35,11 @@ from .values import (
     assuming,
     either,
     is_live,
+    unwrapped,
 )
 
 MAX_DEPTH = 100  # of calls and look-ups inside one another
-MAX_CALLS = 20_000  # traced for one top-level statement
+MAX_CALLS = 5000  # traced for one top-level statement
 
 # The order of these does not matter among themselves, so a repeated one adds nothing.
 REPEATABLE = {Kind.IMPORT, Kind.MISSING, Kind.INIT, Kind.COUNT, Kind.FAIL, Kind.UNFOLLOWED}
@@ -186,6 +187,8 @@ class Interpreter(Definitions):
         module = function.scope.module
         if module.package in FRAMEWORKS and (name := f"{module.name}.{function.name}") in CALLS:
             return self._call_external(name, arguments, scope, line)  # a framework is being checked
+        if self._is_beside_the_point(function, arguments):
+            return UNKNOWN
         try:
             node = function.node
             node = node if isinstance(node, ast.Lambda) else module.outline.whole(node)
@@ -201,6 +204,19 @@ class Interpreter(Definitions):
         if node not in module.generators:
             module.generators[node] = _is_generator(node, module)
         return Pending(run) if module.generators[node] else run(scope, line)
+
+    def _is_beside_the_point(self, function: Function, arguments: Arguments) -> bool:
+        """Whether it is in a dependency such as NumPy, and is given nothing of ours to run."""
+        module = function.scope.module
+        if self.is_covered(module.path) or not self.library.knows_no_framework(module):
+            return False
+        given = (*arguments.positional, *(value for _, value in arguments.keywords))
+        homes = (
+            code.scope.module
+            for code in map(unwrapped, given)
+            if isinstance(code, (Function, Class))
+        )
+        return all(home.package == module.package for home in homes)
 
     def _outcome(
         self, function: Function, node: AnyFunction | ast.Lambda, arguments: Arguments

@@ -14,7 +14,8 @@ NEVER = 1 << 30
 class Memory:
     def __init__(self) -> None:
         self._lasting: dict[Hashable, Any] = {}
-        self._passing: dict[Hashable, Any] = {}
+        self._passing: dict[Hashable, tuple[Any, int, object]] = {}
+        self._visits: list[object] = []  # a token for each depth
         self._depths: dict[Hashable, int] = {}  # of what is being worked out
         self._cut_at = NEVER  # the least depth to which a circle has led back
 
@@ -42,17 +43,24 @@ class Memory:
             self._cut_at = min(self._cut_at, self._depths[identity])
             return in_circle
         result: Result = self._lasting.get(key, self)
-        if result is self and key in self._passing:
-            self.distrust()
-            result = self._passing[key]
         if result is not self:
             return result
+        if key in self._passing:
+            result, depth, visit = self._passing[key]
+            # It holds only inside the circle that cut it short.
+            if depth < 0 or self._visits[depth : depth + 1] == [visit]:
+                self._cut_at = min(self._cut_at, depth)
+                return result
         outer, self._cut_at = self._cut_at, NEVER
         depth = self._depths[identity] = len(self._depths)
+        self._visits.append(object())
         try:
             result = work()
-            (self._lasting if self._cut_at >= depth else self._passing)[key] = result
+            if self._cut_at >= depth:
+                self._lasting[key] = result
+            else:
+                self._passing[key] = result, self._cut_at, self._visits[self._cut_at]
         finally:
-            del self._depths[identity]
+            del self._depths[identity], self._visits[-1]
             self._cut_at = min(outer, self._cut_at if self._cut_at < depth else NEVER)
         return result
