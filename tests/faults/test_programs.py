@@ -88,7 +88,6 @@ def test_a_python_that_goes_round_the_native_recorder(project):
         int main(int count, char **argv) { unsetenv("LD_PRELOAD"); execv(argv[1], argv + 1); }
     """
     wrapper = project.compile("wrapper", source, "-static")
-    project.program(LATE)
     result = project.run(wrapper, sys.executable, "-c", "")
     assert result.status == 3
     assert "did not load dormant's native libraries" in result.problems

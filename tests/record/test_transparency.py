@@ -35,6 +35,15 @@ def test_streams_modules_descriptors_and_signals(project):
     assert "typed" in assert_same_when_watched(project, source, input="typed")
 
 
+@pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "POSIX"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_locale_is_the_users_and_not_the_one_that_python_chose(project, locale):
+    project.environ = {
+        k: v for k, v in project.environ.items() if not k.startswith(("LC_", "LANG"))
+    }
+    result = project.run("sh", "-c", "echo $LC_CTYPE", env=locale)
+    assert result.stdout.split() == list(locale.values())
+
+
 def test_the_users_sitecustomize_path_and_preload(project):
     project.write("site/sitecustomize.py", "print('their sitecustomize')")
     project.write("site/theirs.py", "")

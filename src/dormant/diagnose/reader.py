@@ -200,7 +200,10 @@ def _read_run(path: Path, process_files: list[Path]) -> Run:
     link(run.processes)
 
     if not (path.parent / f"{name}.intact").exists():
-        damage.append(f"some events could not be written to {path.parent}. Is its disk full?")
+        damage.append(
+            f"some events could not be written to {path.parent}. Is its disk full? Did a process "
+            "remove it, or become another user?"
+        )
     if end := records.get("outcome"):
         run.outcome = Outcome(end["status"], end.get("stopped"), end["detail"], end["survivors"])
         for file_name, size in end["sizes"].items():

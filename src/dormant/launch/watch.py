@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from ..simulation.machines import Machine
 
 # Nothing else of the environment is ever recorded.
 WATCHED = (*dict.fromkeys(name for v in BUILT_IN for name in v.variables), *RANK_VARIABLES)
+COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")  # PEP 538
 
 
 def _inventory(machine: Machine) -> dict[str, Sequence[Device]]:
@@ -32,9 +34,19 @@ def _first_environment(pid: int) -> bytes:
         return b""
 
 
+def _undo_locale_coercion(environ: dict[str, str]) -> None:
+    """In the C locale Python sets LC_CTYPE for itself, and that would change what `wc` prints."""
+    given = _first_environment(os.getpid())
+    if given and environ.get("LC_CTYPE") in COERCED_LOCALES:
+        del environ["LC_CTYPE"]
+        if entry := re.search(rb"\0LC_CTYPE=([^\0]*)", given):
+            environ["LC_CTYPE"] = os.fsdecode(entry[1])
+
+
 def machine_environment(machine: Machine) -> dict[str, str]:
     """This process's environment, changed to run on `machine` with the recorders ready to load."""
     environ = dict(os.environ)
+    _undo_locale_coercion(environ)
     environ["DORMANT_WATCH"] = ",".join(WATCHED)
     native.add_boot_folder(environ)
     if not machine.is_real:
