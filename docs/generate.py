@@ -17,10 +17,13 @@ EFFECTS = {
 CALLS_INTRODUCTION = f"""\
 # Which calls start the driver
 
-Each call was made as the first in a process, with torch 2.14.1 (CUDA 13.0) on the simulated
-machine. `tests/test_calls.py` repeats the measurement. Whether a call creates a context depends on
+Each of torch's calls was made as the first in a process, with torch 2.14.1 (CUDA 13.0) on the
+simulated machine. `tests/test_calls.py` repeats the measurement. The evidence for the other rows is
+in [frameworks.md](frameworks.md#the-call-table). Whether a call creates a context depends on
 [the simulation's model](simulation.md), and has not been confirmed on hardware.
 
+- A name that ends in `.*` stands for the other calls in that namespace, and `.__import__` for
+  importing the module.
 - With `{calls.NVML_SWITCH}=1`, `torch.cuda.is_available()` only asks NVML.
 - A count falls back on the driver where NVML is missing, or `CUDA_VISIBLE_DEVICES` names a MIG
   instance.

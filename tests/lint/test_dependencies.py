@@ -88,7 +88,9 @@ def test_the_switch_counts_from_where_a_package_sets_it(project, check):
 
 
 def test_what_only_a_variable_turns_on_is_a_warning(project, check):
-    optional = "import os, torch\nif os.getenv('EAGER', '0') == '1':\n    torch.cuda.is_available()\n"
+    optional = (
+        "import os, torch\nif os.getenv('EAGER', '0') == '1':\n    torch.cuda.is_available()\n"
+    )
     project.write("site-packages/optional.py", optional)
     project.write("pkg/a.py", f"{optional}import optional")
     result = check()

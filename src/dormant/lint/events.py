@@ -34,7 +34,7 @@ class Kind(Enum):
 UNSET = "\0unset"
 COMPUTED = "\0computed"
 DEFERRED = "deferred"
-# Conditions, besides the name of an environment variable.
+# Conditions, besides an environment variable or a test for another vendor's machine.
 AS_MAIN = "\0main"
 IN_CHILD = "\0child"
 

@@ -18,6 +18,7 @@ from .values import (
     External,
     Items,
     Value,
+    assuming,
     compute,
     either,
     options,
@@ -30,6 +31,7 @@ TENSOR = "torch.Tensor"
 # What the wheel says of itself. It is the same on a machine with no GPU, so it is no guard.
 BUILD = {
     "torch.version.cuda": Choice((Const("11.8"), Const("12.8"), Const("13.0"))),
+    "torch.version.hip": Const(None, "torch.version.hip"),
     "torch.backends.cuda.is_built()": TRUE,
     "torch.backends.cudnn.is_available()": TRUE,
     "torch.distributed.is_nccl_available()": TRUE,
@@ -178,7 +180,7 @@ def result(name: str, arguments: Arguments, has_gpu: bool) -> Value:
         if module in DEVICE_MODULES:
             return some if has_gpu else none
         if module in OTHER_DEVICE_MODULES:
-            return either([some, none]) if has_gpu else none
+            return assuming(none, f"{name}()") if has_gpu else none
     row = CALLS.get(name)
     if (row and row.role == "tests") or name == "dormant.is_initialized":
         return FALSE  # code that waits for the driver to have started does not start it

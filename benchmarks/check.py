@@ -1,0 +1,50 @@
+"""Times `dormant check` on transformers, as a ratio to ruff with one rule. They take turns."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROUNDS = 5
+BIN = Path(sys.executable).parent
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+
+
+def measure(*command):
+    """Wall seconds, CPU seconds, and the peak memory of its largest process in MB."""
+    began = time.perf_counter()
+    process = subprocess.Popen([*command, "transformers"], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode in (0, 1), command
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def compare():
+    commands = {
+        "ruff": [BIN / "ruff", "check", "--no-cache", "--isolated", "--select", "TID251"],
+        "cold": [BIN / "dormant", "check", "--no-cache"],
+        "cached": [BIN / "dormant", "check"],
+    }
+    measure(*commands["cached"])
+    rounds = [[measure(*command) for command in commands.values()] for _ in range(ROUNDS)]
+    by_command = zip(*rounds, strict=True)
+    medians = [list(map(statistics.median, zip(*runs, strict=True))) for runs in by_command]
+    ruff_wall, ruff_cpu, _ = medians[0]
+    for name, (wall, cpu, memory) in zip(commands, medians, strict=True):
+        print(
+            f"{wall / ruff_wall:5.2f}x wall ({wall:.2f} s)  {cpu / ruff_cpu:5.2f}x CPU "
+            f"({cpu:.2f} s)  {memory:4.0f} MB  {name}"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        flags = "--quiet", "--no-deps", "--no-compile", "--target", f"{folder}/project"
+        subprocess.run([BIN / "pip", "install", *flags, "transformers==5.27.1"], check=True)
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
+        os.chdir(f"{folder}/project")
+        compare()
