@@ -146,6 +146,7 @@ def test_strict_fails_and_a_native_start_names_its_file(suite):
     result = suite.runpytest_subprocess(*options)
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["native code started the driver while test_native.py was*"])
+    suite.runpytest_subprocess(*options, "-k", "clean").assert_outcomes(passed=1, failed=1)
 
 
 def test_an_unknown_machine_is_a_usage_error(suite):

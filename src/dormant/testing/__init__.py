@@ -41,6 +41,7 @@ def assert_import_clean(
             *settings.get("exclude", ()),
             *([exclude] if isinstance(exclude, str) else exclude),
         ],
+        root=root,
         path=sys.path,
     )
     report = policy.apply(report)

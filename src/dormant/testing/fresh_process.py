@@ -12,6 +12,7 @@ import pytest
 
 from ..errors import DormantError, describe_status
 from ..launch.choice import DEFAULT
+from ..record.journal import Journal
 from ..simulation.machines import parse_machine
 from .items import record_warning
 from .plugin import ONLY_TEST
@@ -59,6 +60,8 @@ def _run(item: pytest.Item, name: str) -> list[pytest.TestReport]:
     environ = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST_")}
     machine = parse_machine(name)
     if not machine.is_real:
+        if recording := environ.get("DORMANT_RECORD"):
+            Journal(recording).write("gap", kind="marked", name=name, stack=())
         environ["DORMANT_RECORD"] = ""  # a recording is of one machine
         environ.pop("CUDA_VISIBLE_DEVICES", None)  # it spoke of another machine's devices
         machine.install(environ)

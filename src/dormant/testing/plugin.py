@@ -44,7 +44,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
     modules = session.config.getini("dormant_imports")
     # Someone who names a file or a test wants only that.
-    if modules and all(os.path.isdir(argument) for argument in session.config.args):
+    is_default = session.config.args_source is not session.config.ArgsSource.ARGS
+    if modules and (is_default or all(map(os.path.isdir, session.config.args))):
         from .items import import_check
 
         items += [import_check(session, module) for module in modules]

@@ -54,7 +54,7 @@ class Session:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._look_for_a_native_start(report.fspath)
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(trylast=True)  # -k and -m choose among tests, and the collection was whole
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
