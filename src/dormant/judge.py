@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .diagnose import diagnose
 from .diagnose.probe import (
-    imported_before_the_start,
+    harmless_imports,
     judge_retry,
     speaks_for,
     split_batch,
@@ -21,11 +21,13 @@ from .diagnose.reader import read_run
 from .diagnose.recording import Run
 from .diagnose.timeline import timeline
 from .errors import DormantError
+from .hardware.system import usable_cores
 from .launch.needs import read_needs
 from .launch.probe import Prober
 from .launch.watch import machine_environment
-from .record.batch import TOGETHER
+from .probe.batch import TOGETHER
 from .rules.findings import Report
+from .settings import gitignore_spec
 from .simulation.machines import CPU, Machine
 
 DEFAULT_TIMEOUT = 120
@@ -41,11 +43,18 @@ def _check_name(module: str) -> None:
         raise DormantError(f"{module!r} is not the name of a module, as `import` takes it.{hint}")
 
 
-def _is_excluded(module: str, patterns: Sequence[str]) -> bool:
-    return any(
-        fnmatchcase(f".{module}.", f"*.{pattern.strip('/').replace('/', '.')}.*")
-        for pattern in patterns
-    )
+def _without_excluded(sources: Mapping[str, str], patterns: Sequence[str], root: Path) -> list[str]:
+    """A pattern may name modules, or their files as it does for `check`."""
+    files = gitignore_spec(patterns, "exclude")
+    names = [p.rstrip("/").replace("/", ".") for p in patterns if not p.startswith(("/", "!"))]
+
+    def is_excluded(module: str) -> bool:
+        verdict = files.check_file(os.path.relpath(sources[module] or ".", root)).include
+        if verdict is not None and Path(sources[module]).absolute().is_relative_to(root):
+            return verdict
+        return any(fnmatchcase(f".{module}.", f"*.{name}.*") for name in names)
+
+    return [module for module in sources if not (patterns and is_excluded(module))]
 
 
 @dataclass
@@ -77,8 +86,8 @@ class _Judge:
             module = str(run.target)
             report = reports[module] = diagnose(run, optional=module not in self.named)
             self.spoken_for.update(speaks_for(run, self.needs))
-            if module in self.needs and (clean := imported_before_the_start(run)):
-                self.needs[module] = [TOGETHER.join(clean), *self.needs[module]]
+            if module in self.needs:
+                self.needs[module][:0] = map(TOGETHER.join, harmless_imports(run))
             if self.with_timelines:
                 report.timelines.append(timeline(run, report.findings))
             if touched_the_device(run) and self.machine != CPU:
@@ -103,6 +112,7 @@ def judge_imports(
     *,
     recursive: bool = False,
     exclude: Sequence[str] = (),
+    root: Path = Path(),
     python: str = sys.executable,
     timeout: float = DEFAULT_TIMEOUT,
     defer: bool = False,
@@ -114,8 +124,7 @@ def judge_imports(
         _check_name(module)
     for used in (machine, CPU):  # what these set up on first use is then ready for the threads
         machine_environment(used)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    jobs = min(cores, MAX_JOBS)
+    jobs = min(usable_cores(), MAX_JOBS)
     reports: dict[str, Report] = {}
     with (
         tempfile.TemporaryDirectory(prefix="dormant-", ignore_cleanup_errors=True) as folder,
@@ -128,7 +137,7 @@ def judge_imports(
         for package in modules if recursive else ():
             sources |= prober.submodules(package)
         named = list(dict.fromkeys(modules))
-        below = [n for n in sources if n not in named and not _is_excluded(n, exclude)]
+        below = [n for n in _without_excluded(sources, exclude, root.absolute()) if n not in named]
         judge = _Judge(prober, machine, named, read_needs(sources), with_timelines)
         parents = {module.rpartition(".")[0] for module in below}
         try:

@@ -1,11 +1,14 @@
 """The table [tool.dormant] in the nearest pyproject.toml."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .errors import DormantError, unknown
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 Kind = tuple[Callable[[object], bool], str]
 
@@ -58,10 +61,6 @@ def find_settings() -> tuple[Path, dict[str, Any]]:
     return here, {}
 
 
-def load_settings() -> dict[str, Any]:
-    return find_settings()[1]
-
-
 def _checked(table: Any, path: Path) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise DormantError(f"{path}: tool.dormant must be a table")
@@ -72,3 +71,15 @@ def _checked(table: Any, path: Path) -> dict[str, Any]:
         if not is_right(value):
             raise DormantError(f"{path}: tool.dormant.{key} must be {wanted}, not {value!r}")
     return table
+
+
+def gitignore_spec(patterns: Iterable[str], setting: str) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # slow to import, and often not needed
+
+    spec = GitIgnoreSpec([])
+    for pattern in patterns:
+        try:
+            spec += GitIgnoreSpec.from_lines([pattern[1:] if pattern[:2] == "./" else pattern])
+        except ValueError:
+            raise DormantError(f"{setting}: {pattern!r} is not a valid pattern") from None
+    return spec

@@ -91,3 +91,32 @@ def test_recursive_names_a_submodule_that_fails(project, package):
     result = project.imports("pkg", "--recursive", "--exclude", "pkg.first,*_first,no_init_file")
     assert (result.status, result.findings) == (3, [])
     assert "importing pkg.tests failed" in result.problems
+
+
+@pytest.mark.parametrize(
+    ("patterns", "judged"),
+    [
+        ("pkg/*.py", ["pkg/no_init_file/second.py"]),
+        ("/first.py,/no_init_file", ["pkg/first.py", "pkg/no_init_file/second.py"]),
+        ("pkg/*,!pkg/first.py", ["pkg/first.py"]),
+    ],
+)
+def test_exclude_also_takes_the_patterns_of_check(project, package, patterns, judged):
+    result = project.imports("pkg", "--recursive", "--exclude", patterns)
+    assert [path for _, path, _ in result.places] == judged
+
+
+@pytest.mark.parametrize(
+    ("message", "status"),
+    [
+        ("Please install flash-attn first", 0),
+        ("this feature requires scipy", 0),
+        ("cannot import name 'requires_grad' from 'pkg'", 3),
+        ("/opt/install/x.so: undefined symbol", 3),
+        ("this module requires a GPU", 1),
+    ],
+)
+def test_only_the_want_of_a_package_excuses_a_submodule(project, message, status):
+    project.write("pkg/__init__.py", "")
+    project.write("pkg/part.py", f"raise ImportError({message!r})")
+    assert project.imports("pkg", "--recursive", machine="cpu").status == status

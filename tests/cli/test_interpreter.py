@@ -24,6 +24,6 @@ def test_the_projects_interpreter(project, mark, env, local, expected):
     project.write(f"own/{mark or 'nothing'}", "")
     unset = {"VIRTUAL_ENV": "", "CONDA_PREFIX": "", "CONDA_DEFAULT_ENV": ""}
     env = {**unset, "PATH": "own/bin:on-path/bin", "PYTHONPATH": ROOT / "src", **env}
-    code = "from dormant.interpreter import project_python; print(project_python())"
+    code = "from dormant.project_python import project_python; print(project_python())"
     done = project.execute(project.folder / "own/bin/python", "-c", code, env=env)
     assert done.stdout == f"{project.folder / expected}/bin/python\n", done.stderr

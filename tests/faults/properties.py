@@ -94,7 +94,7 @@ FRAMES = [
     ["/gone/site-packages/torch/serialization.py", 0, "load", "torch.serialization", False],
     ["/gone/site-packages/jax/x.py", -1, "devices", "jax", False],
     ["<frozen importlib._bootstrap>", 1, "_find_and_load", "_frozen_importlib", False],
-    ["probe.py", 1, "main", "_dormant.record.probe", False],
+    ["probe.py", 1, "main", "_dormant.probe.importing", False],
     ["\0\x1b[2J\udcff", 2**70, "", "", True],
 ]
 ENVIRONS = [{}, {"CUDA_VISIBLE_DEVICES": "1"}, {"LOCAL_RANK": "1", "RANK": "1"}, {"RANK": "²"}]

@@ -157,7 +157,7 @@ def test_as_a_tool_it_watches_the_projects_environment(project, wheel, installer
         run(tool(name), *words, "install", wheel, **env)
         dormant = [home / "bin/dormant"]
     done = assert_finds_the_culprit(project, *dormant, **env)
-    assert f"importing in {scripts}/python" in done.stderr
+    assert f"using the packages of {scripts}/python" in done.stderr
     command = "run", "--machine", "t4", "--", scripts / "python", "target.py"
     assert "warning[import-init]" in project.execute(*dormant, *command, env=env).stderr
 

@@ -163,11 +163,15 @@ def test_only_what_torch_can_drive_is_chosen(project, ask, hardware, build, pack
 
 
 def test_a_cpu_only_torch_on_a_gpu_machine(project):
-    env = torch_built_with(project, "")
+    for name, text in TREES["xpu"].items():
+        project.write(f"root/{name}", text)
+    env = {"DORMANT_SYSROOT": project.folder / "root", **torch_built_with(project, "")}
+    assert "torch 2.14.1 is not built for Intel GPUs" in project.dormant("devices", env=env).stdout
+
+
+def test_a_simulated_machine_supplies_what_torch_lacks(project):
     source = "print(dormant.accelerator_type(), dormant.device_count())"
-    assert project.simulate(source, env=env).stdout == "cpu 2\n"
-    shown = project.dormant("devices", "--machine", "t4", env=env).stdout
-    assert "torch 2.14.1 is not built for NVIDIA GPUs" in shown
+    assert project.simulate(source, env=torch_built_with(project, "")).stdout == "cuda 2\n"
 
 
 def test_an_npu_through_real_torch_and_a_shim(project, ask):

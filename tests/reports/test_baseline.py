@@ -69,7 +69,7 @@ def test_the_copy_is_new_and_not_the_original(project, file):
     assert new_lines(file, static(path, 2, function="renamed")) == []
     assert new_lines(file, static(path, 3), static(path, 2, "cuda-only-api")) == [3, 2]
     policy = Policy.of({}, baseline=file)
-    assert (policy.keeps(original), policy.kept([copy, original])) == (False, [copy])
+    assert (policy.kept([original]), policy.kept([copy, original])) == ([], [copy])
 
 
 def test_a_line_is_the_same_in_src_and_once_installed(project, file):

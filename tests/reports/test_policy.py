@@ -20,8 +20,8 @@ from dormant.rules.policy import Policy
 def test_per_file_ignores(tmp_path, pattern, ignored):
     files = ["tests/a.py", "tests/deep/a.py", "pkg/tests/b.py", "pkg/ops_gpu.py"]
     policy = Policy.of({"per-file-ignores": {pattern: ["hardcoded-device"]}}, root=tmp_path)
-    assert [name for name in files if not policy.keeps(static(name))] == ignored
-    assert all(policy.keeps(static(tmp_path / name, rule="unmapped-load")) for name in files)
+    assert [name for name in files if not policy.kept([static(name)])] == ignored
+    assert all(policy.kept([static(tmp_path / name, rule="unmapped-load")]) for name in files)
 
 
 def test_a_slip_in_per_file_ignores():

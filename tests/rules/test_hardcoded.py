@@ -64,6 +64,21 @@ def test_on_the_cpu_only_wheel(project, cpu_only_python):
     project.check(REACHES, cpu_only_python, "main.py", machine="cpu")
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "torch.save(torch.ones(1), 'w.pt'); torch.load('w.pt', map_location='cuda')",
+        pytest.param("torch.Generator('cuda')", marks=pytest.mark.field),
+        pytest.param("torch.cuda.Stream()", marks=pytest.mark.field),
+        pytest.param("torch.cuda.get_rng_state()", marks=pytest.mark.field),
+        pytest.param("torch.cuda.FloatTensor(2)", marks=pytest.mark.field),
+    ],
+)
+@pytest.mark.parametrize("machine", ["cpu", pytest.param("2xascend", marks=pytest.mark.field)])
+def test_the_error_that_ends_a_program(project, machine, statement):
+    project.check(f"import torch\n{statement}  # reported: hardcoded-device", machine=machine)
+
+
 def test_a_failure_on_a_machine_with_gpus_is_something_else(project):
     project.program("import torch; torch.ones(1, device='cuda:7')")
     result = project.run()
@@ -82,3 +97,7 @@ def test_the_broadcast_example(project, machine):
     result = project.run(*torchrun("hardcoded.py"), machine=machine)
     expected = set() if machine == "2xh100" else {("hardcoded-device", "hardcoded.py")}
     assert {place[:2] for place in result.places} == expected
+
+    assert project.judge("check", "--no-cache", "--fix", "hardcoded.py").findings == []
+    result = project.run(*torchrun("hardcoded.py"), machine=machine)
+    assert (result.status, result.stdout) == (0, DONE), result

@@ -17,6 +17,7 @@ __all__ = [
     "FRAMEWORKS",
     "INITIALISE",
     "NOTHING",
+    "NOT_INITIALIZED",
     "NO_CUDA_ERRORS",
     "NO_DEVICE_ERRORS",
     "NVML_SWITCH",
@@ -36,18 +37,21 @@ FRAMEWORKS = frozenset(
     | {"cuda", "pycuda", "pynvml", "dormant", "typing_extensions"}
 )
 
+NOT_INITIALIZED = 3  # the error of the driver and the runtime, in a child that was forked too late
 FORK_REFUSALS = (*torch.FORK_REFUSALS, *others.FORK_REFUSALS)
 
 # What torch says when it is asked for CUDA where there is none.
 NO_CUDA_ERRORS = (
-    *(
-        "no NVIDIA driver",
-        "No CUDA GPUs",
-        "no CUDA-capable device",
-        "CUDA driver version is insuff",
-    ),
-    *("not compiled with CUDA", "no attribute '_cuda_", "without ATen_cuda", "dummy base class"),
-    *("deserialize object on a CUDA device", "torch.cuda.FloatTensor not available"),
+    "no NVIDIA driver",
+    "No CUDA GPUs",
+    "no CUDA-capable device",
+    "CUDA driver version is insufficient",
+    "not compiled with CUDA",
+    "no attribute '_cuda_",
+    "without ATen_cuda",
+    "dummy base class",
+    "deserialize object on a CUDA device",
+    "Tensor not available. Torch not compiled",
 )
 
 CALLS = {row.name: row for row in (*torch.ROWS, *jax.ROWS, *others.ROWS)}

@@ -63,7 +63,8 @@ class Check:
         self.files = discover(paths, root, exclude, self.gaps)
         if not self.files:
             self.gaps.limits.append(f"there is no Python file to check in {', '.join(paths)}")
-        self.layout = layout_of(root, paths, self.files, library_path(arguments.python))
+        libraries = library_path(self.options.python(), may_run=bool(arguments.python))
+        self.layout = layout_of(root, paths, self.files, libraries)
 
     def run(self) -> tuple[list[Found], Report]:
         found, gaps = check(self.files, self.layout, not self.arguments.no_cache)

@@ -12,10 +12,9 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 
-from ..interpreter import project_python
 from ..judge import DEFAULT_TIMEOUT, judge_imports
 from ..reports.terminal import is_styled
-from .options import Options, add_machine_options, add_report_options, announce, names, seconds
+from .options import Options, add_machine_options, add_report_options, names, seconds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,23 +55,17 @@ def _progress_bar() -> Iterator[Callable[[int, int], object]]:
         yield lambda done, total: bar.update(task, description=f"Importing: {done} of {total} done")
 
 
-def _default_python() -> str:
-    python = project_python()
-    if python != sys.executable:
-        announce(f"importing in {python}. --python picks another.")
-    return python
-
-
 def main(arguments: argparse.Namespace) -> int:
     options = Options(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no import is left running
-    machine, python = options.machine(), arguments.python or _default_python()
+    machine, python = options.machine(), options.python()
     with _progress_bar() as progress:
         report = judge_imports(
             arguments.modules,
             machine,
             recursive=arguments.recursive,
             exclude=[*options.settings.get("exclude", ()), *(arguments.exclude or ())],
+            root=options.root,
             python=python,
             timeout=arguments.timeout,
             defer=arguments.defer_init,

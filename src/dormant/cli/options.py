@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ..errors import DormantError
+from ..project_python import project_python
 from ..reports import FORMATS, words, write_report
 from ..reports.terminal import printable
 from ..rules.findings import Report
@@ -125,6 +126,13 @@ class Options:
         if announcement:
             announce(announcement)
         return machine
+
+    def python(self) -> str:
+        """The interpreter that has the project's packages."""
+        python: str = self.arguments.python or project_python()
+        if python not in (self.arguments.python, sys.executable):
+            announce(f"using the packages of {python}. --python picks another.")
+        return python
 
     def _accept(self, report: Report) -> Report:
         """Move the findings into the baseline that is to be written."""

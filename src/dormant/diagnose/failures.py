@@ -1,9 +1,9 @@
 """Device calls that failed, and what had started the driver before them."""
 
+from ..calls import NOT_INITIALIZED
 from .blame import Blame
 from .recording import Event
 
-NOT_INITIALIZED = 3
 CODES = {
     1: "invalid argument",
     2: "out of memory",

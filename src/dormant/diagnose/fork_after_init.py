@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ..calls import FORK_FLAG, FORK_REFUSALS
+from ..calls import FORK_FLAG, FORK_REFUSALS, NOT_INITIALIZED
 from ..rules.catalogue import FORK_AFTER_INIT
 from ..rules.findings import Finding, Related
 from .blame import Blame, call_name, has_committed
-from .failures import NOT_INITIALIZED, error_text
+from .failures import error_text
 from .recording import Event, Process
 from .visibility import Visibility
 

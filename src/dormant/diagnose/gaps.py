@@ -15,12 +15,11 @@ LIMITS = {
     "python-level": "{name}, so CUDA was simulated at the Python level. What compiled extensions "
     "do was not seen, and tensors meant for a GPU stayed on the CPU: they mix freely, ignore "
     "autocast and count as no GPU memory",
-    # Only in recordings of earlier releases, which skipped kernels and went on.
-    "kernel": "GPU kernels were skipped, first at {place}: values computed on the device are wrong",
     "function": "the simulated machine does not model {name}, which failed at {place}",
     "thread": "the thread {name}, which the import started, was still running after a second",
     "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
     "and errors were not",
+    "marked": "the tests that are marked to run on a {name} of their own were not watched",
     "nested": "{process} ran a dormant of its own, and what that watched is left to its report",
 }
 PROBLEMS = {

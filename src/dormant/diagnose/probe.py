@@ -12,7 +12,11 @@ from .fork_after_init import blame_spoiler, find_spoiler
 from .gaps import describe_outcome
 from .recording import Event, Outcome, Run
 
-ASKS_FOR_A_PACKAGE = re.compile(r"ModuleNotFoundError|ImportError: .*\b([Ii]nstall|requires)")
+ASKS_FOR_A_PACKAGE = re.compile(
+    r"ModuleNotFoundError|ImportError: (?!cannot import name).* (?i:install(ed)?|requires)\b"
+    r"|ImportError: Install "
+)
+ASKS_FOR_A_DEVICE = re.compile(r"requires (an? )?(NVIDIA |CUDA )?(GPU|NPU|CUDA\b|device)")
 
 
 def _event(run: Run, kind: str) -> Event | None:
@@ -47,18 +51,24 @@ def speaks_for(run: Run, submodules: Iterable[str]) -> set[str]:
     return below.intersection(end.fields.get("loaded", ())) if end and _succeeded(run) else below
 
 
-def imported_before_the_start(run: Run) -> list[str]:
-    """The modules that a guilty import had finished with by the time that it started the driver."""
+def harmless_imports(run: Run) -> list[list[str]]:
+    """What a guilty import loaded and was not seen to blame for, in groups that are worth a try.
+
+    The first is all that it had finished before the driver started. A later module may lean on a
+    guilty one unseen, so those are grouped by package.
+    """
     end = _event(run, "imported")
-    start = next((event for event in _during_import(run) if event.initialises), None)
-    if not end or not start or not start.stack:
+    starts = [event for event in _during_import(run) if event.initialises]
+    if not end or not starts or not starts[0].stack:
         return []
-    unfinished = tuple(f"{frame.module}." for frame in start.stack if frame.function == "<module>")
-    return [
-        module
-        for module, time in end.fields.get("loaded", {}).items()
-        if time and time < start.time and not f"{module}.".startswith(unfinished)
-    ]
+    bodies = (frame for start in starts for frame in start.stack or () if frame.is_body)
+    guilty = tuple({f"{frame.module}." for frame in bodies})
+    groups: dict[str, list[str]] = {}
+    for module, time in end.fields.get("loaded", {}).items():
+        if time and not f"{module}.".startswith(guilty):
+            package = module.partition(".")[0] if time > starts[0].time else ""
+            groups.setdefault(package, []).append(module)
+    return list(groups.values())
 
 
 def touched_the_device(run: Run) -> bool:
@@ -79,6 +89,8 @@ def _failed_on_a_device_call(run: Run) -> bool:
     if re.search(r"lib(cuda|nvidia-ml)\.so|NVMLError", end.fields["error"]):
         return True
     if any(words in end.fields["error"] for words in NO_DEVICE_ERRORS):
+        return True
+    if ASKS_FOR_A_DEVICE.search(end.fields["error"]) and not any(run.devices.values()):
         return True
     blame = Blame(run)
     statement = blame.import_statement(end.stack, trimmed=True)
@@ -166,10 +178,10 @@ def judge_import(blame: Blame, optional: bool) -> Report:
             report.problems.append(f"there is no module named {missing!r} in {run.program}")
         elif optional and missing and missing.partition(".")[0] != target.partition(".")[0]:
             report.limits.append(f"not judged: {target} needs {missing}, which is not installed")
-        elif optional and not missing and ASKS_FOR_A_PACKAGE.match(error):
-            report.limits.append(f"not judged: {target} raised {error}")
         elif not any(run.devices.values()) and _failed_on_a_device_call(run):
             report.findings += filter(None, [_needs_device(run)])
+        elif optional and not missing and ASKS_FOR_A_PACKAGE.match(error):
+            report.limits.append(f"not judged: {target} raised {error}")
         else:
             report.problems.append(f"importing {target} failed{where}: {error}")
     elif tried:

@@ -61,7 +61,7 @@ def unseen_caches(blame: Blame, process: Process, backend: str) -> Iterator[str]
     """Counts that the program took before a change. Whether it kept one cannot be seen."""
     visibility = Visibility(blame.run, backend)
     count = None
-    for event in process.events:
+    for event in process.history:
         if event.role == "counts" and event.backend == backend:
             is_own = event.stack and not event.stack[-1].is_framework
             count = event if is_own else count

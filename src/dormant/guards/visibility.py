@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 
+from ..calls import NOT_INITIALIZED
 from ..errors import AlreadyInitializedError, DeviceError, NoSuchDeviceError
 from ..hardware import cuda_driver, system
 from ..hardware.choice import default_vendor, intended, vendor_of
@@ -14,7 +15,6 @@ from ..hardware.vendors import NVIDIA, present
 from .culprit import who_started_it
 
 Wanted = int | str | Device
-NOT_INITIALIZED = 3
 
 
 def describe(devices: Sequence[Device]) -> str:
@@ -66,7 +66,7 @@ def resolve(
     return vendor, chosen
 
 
-def set_visible_devices(wanted: Wanted | Iterable[Wanted], kind: str | None = None) -> None:
+def set_visible_devices(devices: Wanted | Iterable[Wanted], kind: str | None = None) -> None:
     """Hide every device but these, from this process and its children.
 
     They are indices, UUIDs or Devices. An index counts among the devices that are visible now, so
@@ -75,7 +75,7 @@ def set_visible_devices(wanted: Wanted | Iterable[Wanted], kind: str | None = No
     Raises AlreadyInitializedError if the driver has started with other devices, and ValueError for
     a device that is not visible.
     """
-    vendor, chosen = resolve(wanted, kind)
+    vendor, chosen = resolve(devices, kind)
     if vendor is None:
         return
     if vendor.has_started() and chosen != visible_devices(vendor.kind):

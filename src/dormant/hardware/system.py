@@ -72,3 +72,7 @@ else:
 
     def environment(names: "Iterable[str]") -> dict[str, str]:
         return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -7,7 +7,7 @@ statement that may change how later imports behave, such as a call or a write to
 import ast
 from collections.abc import Iterator, Mapping
 
-from ..record.batch import BARRIER
+from ..probe.batch import BARRIER
 from ..rules import source
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

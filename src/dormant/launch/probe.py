@@ -16,8 +16,8 @@ from ..simulation.machines import Machine
 from .supervise import start, stop
 from .watch import Watch
 
-PROBE = "from _dormant.record.probe import main; main()"
-PROBE_MANY = "from _dormant.record.probe import main_for_many; main_for_many()"
+PROBE = "from _dormant.probe.importing import main; main()"
+PROBE_MANY = "from _dormant.probe.importing import main_for_many; main_for_many()"
 # A line of faulthandler's dump, which lists the innermost frame first.
 DUMPED_FRAME = re.compile(r'^  File "(?!<)(.+)", line (\d+) in ', re.MULTILINE)
 
@@ -47,7 +47,7 @@ class Prober:
     def submodules(self, package: str) -> dict[str, str]:
         """The source file of the package, and of each module below it."""
         # As -c, so that the working folder is on the path, and not the script's.
-        source = (native.PACKAGE / "record" / "submodules.py").read_text(encoding="utf-8")
+        source = (native.PACKAGE / "probe" / "submodules.py").read_text(encoding="utf-8")
         listing = self._ask("-c", self._with_path(source), package)
         return dict(re.findall(r"^submodule (\S+) (.*)$", listing, re.MULTILINE))
 

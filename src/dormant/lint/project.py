@@ -5,19 +5,24 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..errors import DormantError
 from .cache import Cache, Outcome
 from .reading.finder import Finder, Layout
 from .reading.stamps import changed
 
+LIBRARIES = ("lib/python3*/site-packages", "lib/python3*/dist-packages", "Lib/site-packages")
 
-def library_path(python: str | None) -> list[str]:
+
+def library_path(python: str, may_run: bool) -> list[str]:
     """Where an interpreter finds installed packages."""
-    if python is None:
-        return sys.path[
-            not getattr(sys.flags, "safe_path", False) :
-        ]  # less our own script's folder
+    if python == sys.executable:
+        has_script_folder = not getattr(sys.flags, "safe_path", False)
+        return sys.path[has_script_folder:]
+    if not may_run:  # it was not asked for, and may have come with the code that is checked
+        prefix = Path(python).parent.parent
+        return [str(folder) for pattern in LIBRARIES for folder in sorted(prefix.glob(pattern))]
     import subprocess
 
     code = "import sys; print(ascii(sys.path[1:]))"

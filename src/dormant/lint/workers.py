@@ -1,11 +1,11 @@
 """Summarises files on every core, when there are enough of them."""
 
 import gc
-import os
 import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
+from ..hardware.system import usable_cores
 from .reading.finder import Layout
 from .reading.stamps import Stamps, combine
 from .summary import Summariser, Summary, Task
@@ -28,10 +28,6 @@ def _work(tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
     return _summariser.summarise_all(tasks)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Workers:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -45,7 +41,7 @@ class Workers:
             self._pool.shutdown(cancel_futures=True)
 
     def _open(self, files: int) -> None:
-        size = min(_cores(), MAX_WORKERS, files // FILES_PER_WORKER)
+        size = min(usable_cores(), MAX_WORKERS, files // FILES_PER_WORKER)
         if self._pool is None and size > 1:
             try:
                 self._pool = ProcessPoolExecutor(size, initializer=_start, initargs=(self.layout,))

@@ -6,6 +6,7 @@ from ..calls import NOTHING, Call
 from ..intercept.imports import AfterImport
 from ..intercept.rows import Rows
 from ..intercept.wrap import disguise, leave_traceback
+from .errors import record_fatal_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -121,6 +122,8 @@ class FrameworkWatcher:
             self.recorder.journal.write("gap", kind="wrapper", name=call.name, stack=())
 
     def _torch_imported(self, torch: "Any") -> None:
+        import atexit  # as torch has by now
+
         members = vars(torch)
         self.recorder.journal.write(
             "framework",
@@ -128,6 +131,7 @@ class FrameworkWatcher:
             version=str(members.get("__version__")),
             cuda=hasattr(members.get("_C"), "_cuda_getDeviceCount"),
         )
+        atexit.register(record_fatal_error, self.recorder.journal)
         register = members.get("_register_device_module")
         if register and not _is_wrapper(register):
 

@@ -8,6 +8,7 @@ from ..calls import INITIALISE, Call
 from ..intercept.imports import IMPORTS_IN_PROGRESS, AfterImport, is_import
 from ..intercept.wrap import disguise, leave_traceback
 from .caches import AnswerCache, cached_callers
+from .errors import first_line
 from .frameworks import FrameworkWatcher
 from .journal import FORMAT_VERSION, Journal, stack_from
 
@@ -182,7 +183,7 @@ class Recorder:
             or lacks_cuda
             or call.role == "connects"
         ):
-            message = str(error).strip().partition("\n")[0]
+            message = first_line(error)
             if self.may_be_news(call, caller, message):
                 fields = {"name": call.name, "backend": call.runtime or call.backend}
                 self.journal.write("failure", **fields, message=message, stack=stack_from(caller))

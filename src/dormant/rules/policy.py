@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import DormantError
+from ..settings import gitignore_spec
 from .catalogue import RULES, find_rule
 from .findings import Finding, Report, merge
 from .source import is_ignored
@@ -24,15 +25,10 @@ def _per_file(table: Mapping[str, Sequence[str]], root: Path) -> Callable[[str],
     """A function from a path to the rules that are ignored in that file."""
     if not table:
         return lambda path: frozenset()
-    from pathspec import GitIgnoreSpec
-
     rows = []
     for pattern, names in table.items():
         glob = pattern.removeprefix("!")
-        try:
-            spec = GitIgnoreSpec.from_lines([glob[1:] if glob.startswith("./") else glob])
-        except ValueError:
-            raise DormantError(f"per-file-ignores: {pattern!r} is not a valid pattern") from None
+        spec = gitignore_spec([glob], "per-file-ignores")
         rows.append((spec, glob == pattern, _rules(names)))
 
     @functools.cache
@@ -77,8 +73,11 @@ class Policy:
             from .baseline import read_baseline
 
             accepted = read_baseline(baseline or root / settings["baseline"], root)
+        rules = _rules(select or settings.get("select", RULES)) - _rules(ignored)
+        if not rules:
+            raise DormantError("no rule is left to report: see `select` and `ignore`")
         return cls(
-            _rules(select or settings.get("select", RULES)) - _rules(ignored),
+            rules,
             frozenset(name.lower().replace("-", "_") for name in allowed),
             strict or settings.get("strict", False),
             _per_file(settings.get("per-file-ignores", {}), root),
@@ -92,13 +91,6 @@ class Policy:
             and finding.rule not in self.ignored_in(finding.frame.path)
             and not any(is_ignored(f, finding.rule) for f in (finding.frame, *finding.stack))
         )
-
-    def keeps(self, finding: Finding) -> bool:
-        """False for a finding that is ignored, deselected or baselined.
-
-        Alone, a copy of a baselined line cannot be told from the original. `kept` can tell.
-        """
-        return bool(self.kept([finding]))
 
     def kept(self, findings: Iterable[Finding]) -> list[Finding]:
         """Those that `apply` would report, not merged. Give it all of a file's at once."""

@@ -41,11 +41,22 @@ def moved(value, device):
     return tensor.detach().requires_grad_(value.requires_grad)
 
 
-def evaluate(op, sample, device):
+def cast(values, old, new):
+    def convert(value):
+        if not isinstance(value, torch.Tensor) or value.dtype is not old:
+            return value
+        return value.detach().to(new).requires_grad_(value.requires_grad)
+
+    return tree_map(convert, values)
+
+
+def evaluate(op, sample, device, in_single_precision=False):
     """The results and the gradients, and whether it drew random numbers."""
     inputs = tree_map(
         lambda value: moved(value, device), (sample.input, list(sample.args), sample.kwargs)
     )
+    if in_single_precision:
+        inputs = cast(inputs, torch.bfloat16, torch.float32)
     if op.name == "tensor_split":  # takes its indices on the CPU everywhere
         inputs[1][:] = sample.args
     torch.manual_seed(42)  # as the database's own wrappers do
@@ -100,6 +111,15 @@ def compare(expected, actual, by_value):
             assert (wanted.shape, wanted.dtype) == (got.shape, got.dtype)
 
 
+def difference(expected, actual, by_value):
+    try:
+        compare(expected[0], actual[0], by_value)
+        compare(expected[1], actual[1], by_value and are_numbers(expected[1]))
+    except AssertionError as error:
+        return str(error) or "they differ"
+    return None
+
+
 def judge(op):
     verdict = None
     for dtype in (dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")):
@@ -117,11 +137,12 @@ def judge(op):
                 verdict = "raises", f"{dtype}: {str(error)[:200]}"
                 continue
             by_value = not is_random and not op.name.startswith(UNDEFINED)
-            try:
-                compare(expected, actual, by_value)
-                compare(expected_gradients, gradients, by_value and are_numbers(expected_gradients))
-            except AssertionError as error:
-                return "wrong", f"{dtype}: {str(error)[:300]}"
+            error = difference((expected, expected_gradients), (actual, gradients), by_value)
+            if error and dtype is torch.bfloat16:  # some CPUs round at each step of a sum
+                exact = evaluate(op, sample, torch.device("cpu"), in_single_precision=True)[:2]
+                error = difference(cast(exact, torch.float32, dtype), (actual, gradients), by_value)
+            if error:
+                return "wrong", f"{dtype}: {error[:300]}"
             verdict = verdict or ("agrees", "")
     return verdict
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...errors import DormantError
 from ...rules.findings import Report
+from ...settings import gitignore_spec
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -22,25 +23,22 @@ BUILD_FOLDERS = ("build", "_build", "dist", "venv")
 Patterns = tuple[str, "GitIgnoreSpec"]  # with the folder that they start from
 
 
-def _patterns(folder: str, lines: Sequence[str], is_strict: bool = False) -> list[Patterns]:
-    if not lines:
-        return []
-    from pathspec import GitIgnoreSpec  # slow to import, and often not needed
+def _patterns(folder: str, lines: Sequence[str]) -> list[Patterns]:
+    return [(os.path.join(folder, ""), gitignore_spec(lines, "exclude"))] if lines else []
 
-    spec = GitIgnoreSpec([])
-    for line in lines:
-        try:
-            spec += GitIgnoreSpec.from_lines([line])
-        except ValueError:  # git passes over such a line
-            if is_strict:
-                raise DormantError(f"exclude: {line!r} is not a valid pattern") from None
-    return [(os.path.join(folder, ""), spec)]
+
+def _is_valid(line: str) -> bool:
+    try:
+        gitignore_spec([line], "")
+    except DormantError:  # git passes over such a line
+        return False
+    return True
 
 
 def _ignore_file(folder: str, name: str = ".gitignore") -> list[Patterns]:
     try:
         with open(os.path.join(folder, name), encoding="utf-8-sig", errors="replace") as file:
-            return _patterns(folder, file.read().splitlines())
+            return _patterns(folder, list(filter(_is_valid, file.read().splitlines())))
     except OSError:
         return []
 
@@ -119,14 +117,13 @@ def _is_generated(folder: os.DirEntry[str]) -> bool:
 
 def discover(paths: Sequence[str], root: str, exclude: Sequence[str], report: Report) -> list[str]:
     """Absolute paths. A file that is named is checked, whatever would exclude it."""
-    globs = [glob[1:] if glob.startswith("./") else glob for glob in exclude]
     found: list[str] = []
     walk = _Walk([], report)
     for given in paths:
         path = os.path.abspath(given)
         if os.path.isdir(path):
             is_inside = os.path.join(path, "").startswith(os.path.join(root, ""))
-            walk.excluded = _patterns(root if is_inside else path, globs, is_strict=True)
+            walk.excluded = _patterns(root if is_inside else path, exclude)
             found += walk.files(path, _inherited(path))
         elif os.path.exists(path):
             found.append(path)

@@ -8,13 +8,11 @@ import os
 import threading
 from collections.abc import Sequence
 
-from ...calls import CONTEXT
+from ...calls import CONTEXT, NOT_INITIALIZED
 from ...hardware import cuda_driver, simulated, system
 from ...hardware.device import Device
 from ...hardware.vendor import Vendor
 from .notes import record
-
-NOT_INITIALIZED = 3
 
 
 class Driver:

@@ -6,15 +6,16 @@ import signal
 import sys
 import warnings
 
+from ..calls import NOT_INITIALIZED
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .recorder import Recorder
+    from ..record.recorder import Recorder
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 FORK_SECONDS = 30
-NOT_INITIALIZED = 3
 
 
 def _driver() -> ctypes.CDLL | None:

@@ -1,4 +1,4 @@
-"""The program that `dormant imports` runs: import a module, then try the symptoms."""
+"""Imports a module, records how that ended, and then tries the symptoms."""
 
 import os
 import sys
@@ -6,13 +6,14 @@ from time import monotonic, monotonic_ns
 
 from ..calls import FRAMEWORKS
 from ..intercept.imports import is_import
-from . import recorder
-from .journal import Frame, describe_frame, stack_from
+from ..record import recorder
+from ..record.errors import first_line, raised_at
+from ..record.journal import Frame, stack_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from types import FrameType, ModuleType
+    from types import ModuleType
 
 THREAD_WAIT_SECONDS = 1
 DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
@@ -59,24 +60,6 @@ def _is_installed(name: str) -> bool:
         return (not parent or parent in sys.modules) and find_spec(name) is not None
     except (ImportError, ValueError, AttributeError):
         return False
-
-
-def _raised_at(error: BaseException) -> tuple[BaseException, list[Frame]]:
-    """The root of an error that was caught and raised as another, with the whole way to it."""
-    way: list[tuple[FrameType, int]] = []
-    root, visited = error, set()
-    cause: BaseException | None = error
-    while cause and (step := cause.__traceback__) and id(cause) not in visited:
-        frames = [frame for frame, _ in way]
-        if way and step.tb_frame not in frames:
-            break
-        del way[frames.index(step.tb_frame) if way else 0 :]
-        while step:
-            way.append((step.tb_frame, step.tb_lineno))
-            step = step.tb_next
-        visited.add(id(cause))
-        root, cause = cause, cause.__cause__
-    return root, [describe_frame(frame, line) for frame, line in reversed(way)]
 
 
 def _wait_for_threads() -> None:
@@ -164,10 +147,9 @@ def _import(name: str, probe: Probe) -> None:
     try:
         __import__(name)
     except BaseException as error:
-        root, stack = _raised_at(error)
-        message = str(root).strip().partition("\n")[0]
+        root, stack = raised_at(error)
         missing = root.name if isinstance(root, ModuleNotFoundError) else None
-        summary = f"{type(root).__name__}: {message}".removesuffix(": ")
+        summary = f"{type(root).__name__}: {first_line(root)}".removesuffix(": ")
         journal.write("imported", error=summary, missing=missing, stack=stack)
     else:
         _wait_for_threads()
@@ -198,4 +180,3 @@ def main_for_many() -> None:
     modules, needs = read_plan(sys.argv.pop())
     probe = Probe()
     Batch(needs, probe.judge, probe.settle).run(modules)
-    os._exit(0)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 BARRIER = "|"
-TOGETHER = ","  # joins modules that are one need, because they are known to be clean
+TOGETHER = ","  # joins modules that are tried as one need
 ALWAYS_AHEAD = "torch"  # takes the longest, and nothing that comes before it changes its import
 TELLTALES = (
     *(b'"effect":"%s"' % effect for effect in (b"initialise", b"context", b"use", b"fork-flag")),
@@ -29,7 +29,7 @@ def _package(need: str) -> str:
 def _is_met(need: str) -> bool:
     module, _, name = need.partition(":")
     if TOGETHER in need:
-        return False
+        return all(map(_is_met, need.split(TOGETHER)))
     if _package(need) in sys.stdlib_module_names:  # too quick to be worth a fork
         return True
     return module in sys.modules and (
@@ -101,43 +101,38 @@ class Batch:
         # A switch that comes early could hide a culprit. A package's own is early anyway.
         return switches == _switches() or all(f"{m}.".startswith(f"{need}.") for m in modules)
 
-    def _share(self, need: str, modules: list[str]) -> bool:
-        """Returns whether these modules have been dealt with."""
-        reading, writing = os.pipe()
-        if (child := os.fork()) == 0:
-            if self._import_ahead(need, modules):
-                os.write(writing, b"fit")
-                os.close(reading)
-                os.close(writing)
-                self.run(modules)
-            os._exit(0)
-        os.waitpid(child, 0)
-        os.write(writing, b"-")  # so that the read cannot block
-        is_fit = os.read(reading, 3) == b"fit"
-        os.close(reading)
-        os.close(writing)
-        return is_fit
+    def _most_shared(self, modules: list[str]) -> tuple[str, list[str]] | None:
+        users: dict[str, list[str]] = {}
+        for module in modules:
+            for need in self._ahead_of(module):
+                users.setdefault(need, []).append(module)
+        shared = (item for item in users.items() if len(item[1]) > 1)
+        return max(shared, key=lambda item: (item[0] == ALWAYS_AHEAD, len(item[1])), default=None)
 
     def run(self, modules: list[str]) -> None:
-        ahead = {module: self._ahead_of(module) for module in modules}
-        while ahead:
-            users: dict[str, list[str]] = {}
-            for module, needs in ahead.items():
-                for need in needs:
-                    users.setdefault(need, []).append(module)
-            shared = [need for need in users if len(users[need]) > 1]
-            if not shared:
-                break
-            need = max(shared, key=lambda need: (need == ALWAYS_AHEAD, len(users[need])))
-            if self._share(need, users[need]):
-                ahead = {module: needs for module, needs in ahead.items() if need not in needs}
+        """Ends the process. A loop, so that imports get no deeper a stack than they would have."""
+        while shared := self._most_shared(modules):
+            need, users = shared
+            reading, writing = os.pipe()
+            if (child := os.fork()) == 0:
+                if not self._import_ahead(need, users):
+                    os._exit(0)
+                os.write(writing, b"fit")
+                modules = users
             else:
-                self.unfit.add(need)
-                ahead = {module: self._ahead_of(module) for module in ahead}
-        for module in ahead:
+                os.waitpid(child, 0)
+                os.write(writing, b"-")  # so that the read cannot block
+                if os.read(reading, 3) == b"fit":
+                    modules = [module for module in modules if module not in users]
+                else:
+                    self.unfit.add(need)
+            os.close(reading)
+            os.close(writing)
+        for module in modules:
             if (child := os.fork()) == 0:
                 self.probe(module)
             os.waitpid(child, 0)
+        os._exit(0)
 
 
 def read_plan(path: str) -> tuple[list[str], dict[str, list[str]]]:
