@@ -2,10 +2,13 @@
 
 import json
 
-from dormant.calls import CONTEXT, INITIALISE
-from dormant.calls.torch import NEEDS_NO_DEVICE, ROWS
+import pytest
 
-TENSOR_TYPES = ("Float", "Half", "Long", "Int", "Byte")
+from dormant.calls import CALLS, CONTEXT, FORK_FLAG, INITIALISE, jax, others
+from dormant.calls.spellings import DEFERRABLE, NEEDS_NO_DEVICE
+from dormant.calls.torch import ROWS
+
+TENSOR_TYPES = ("Float", "Half", "Long", "Int", "Byte", "Double", "BFloat16", "Bool")
 EXAMPLES = {
     "torch.manual_seed": "torch.manual_seed(0)",
     "torch.cuda.manual_seed": "torch.cuda.manual_seed(0)",
@@ -86,3 +89,29 @@ def test_which_rows_need_a_device(project):
         machine="cpu",
     )
     assert done.stdout.split() == [name for name in code if not name.startswith(NEEDS_NO_DEVICE)]
+
+
+@pytest.mark.field
+def test_which_rows_are_deferred(project):
+    code = {
+        row.name: example(row.name) for row in CUDA_ROWS if row.effect in (INITIALISE, FORK_FLAG)
+    }
+    done = project.simulate(f"""
+        import dormant, torch, torch.utils._triton, warnings
+        warnings.simplefilter("ignore")
+        x = torch.ones(1)
+
+        def measure(name, code):
+            with dormant.defer_init():
+                exec(code)
+            if driver.cuDeviceGetCount(byref(number)):
+                print(name, flush=True)
+
+        for name, code in {code}.items():
+            in_fork(lambda: measure(name, code))
+    """)
+    assert done.stdout.split() == [name for name in code if name.startswith(DEFERRABLE)]
+
+
+def test_no_call_has_two_rows():
+    assert len(CALLS) == len([*ROWS, *jax.ROWS, *others.ROWS])

@@ -1,5 +1,6 @@
 """The table [tool.dormant] in the nearest pyproject.toml."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -52,11 +53,15 @@ def _parse(path: Path) -> Any:
         raise DormantError(f"cannot read {path}: {error}") from error
 
 
-def find_settings() -> tuple[Path, dict[str, Any]]:
-    """The folder that paths in the settings start from, and the settings."""
+def find_settings(near: Path | None = None) -> tuple[Path, dict[str, Any]]:
+    """The folder that paths in the settings start from, and the settings.
+
+    Those above `near` come before those above the working folder.
+    """
     here = Path.cwd()
-    for path in (folder / "pyproject.toml" for folder in (here, *here.parents)):
-        if path.is_file() and (table := _parse(path)) is not None:
+    folders = (folder for start in (near or here, here) for folder in (start, *start.parents))
+    for path in (folder / "pyproject.toml" for folder in dict.fromkeys(folders)):
+        if os.path.isfile(path) and (table := _parse(path)) is not None:
             return path.parent, _checked(table, path)
     return here, {}
 

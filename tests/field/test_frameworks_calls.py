@@ -24,6 +24,7 @@ ARGUMENTS = {
     "Config": "{}",
     "heuristics": "{}",
     "TensorSpec": "[]",
+    **dict.fromkeys(["normal", "uniform"], "[1]"),
     "set_visible_devices": "[], 'GPU'",
     **dict.fromkeys(["jit", "function"], "kernel"),
     **dict.fromkeys(

@@ -48,6 +48,65 @@ def test_defer_init_is_a_cure(project, check):
     assert check().findings == []
 
 
+@pytest.mark.parametrize(
+    ("source", "rules"),
+    [
+        ("import needy", ["import-needs-device"]),
+        ("try:\n    import needy\nexcept ImportError:\n    needy = None", []),
+        ("import torch\nif torch.cuda.device_count():\n    import needy", []),
+        ("import pytest, torch\nif not torch.cuda.device_count(): pytest.skip()\nimport needy", []),
+    ],
+)
+def test_a_dependency_that_needs_a_device(project, check, source, rules):
+    needy = "import torch\nif not torch.cuda.device_count():\n    raise ImportError('no GPU')"
+    project.write("site-packages/needy.py", needy)
+    project.write("pkg/a.py", source)
+    assert [finding["rule"] for finding in check().findings] == rules
+
+
+def test_what_was_not_followed_is_named(project, check):
+    calls = "".join(f"def f{n}(): f{n + 1}()\n" for n in range(120))
+    project.write("site-packages/deep.py", f"import torch\n{calls}f0()")
+    project.write("pkg/a.py", "import deep, importlib, sys\nimportlib.import_module(sys.argv[1])")
+    assert check().limits.splitlines() == [
+        "not followed, because the name of what is imported is computed: pkg/a.py:2",
+        "not followed to their end, in dependencies: deep",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("comment", "status"),
+    [
+        ("# dormant: ignore [import-init]", 0),
+        ("# dormant: ignore [hardcoded-device]", 1),
+        ("# dormant: ignore(hardcoded-device)", 1),
+        (", '# dormant: ignore'", 1),
+    ],
+)
+def test_a_slip_in_a_comment_does_not_silence_everything(project, check, comment, status):
+    project.write("pkg/a.py", f"{GUILTY.rstrip()}  {comment}")
+    assert check().status == status
+
+
+def test_settings_come_from_above_the_checked_path(project, check):
+    project.write("other/pyproject.toml", "[tool.dormant]\nexclude = ['lib/old.py']")
+    project.write("other/lib/__init__.py", "")
+    project.write("other/lib/old.py", GUILTY)
+    assert (check("other").status, check().status) == (0, 1)
+
+
+def test_a_file_with_a_relative_import_is_no_script(project, check):
+    project.write("space/a.py", f"from . import b\n{GUILTY}")
+    assert check().places == [("import-init", "space/a.py", 3)]
+
+
+@pytest.mark.parametrize(
+    "flags", [["--select=stray-context"], ["--select=stale-count", "--ignore=stale-count"]]
+)
+def test_a_check_that_could_find_nothing_is_refused(project, flags):
+    assert project.dormant("check", *flags).returncode == 2
+
+
 LAZY_PACKAGES = {
     "getattr": """
         import importlib

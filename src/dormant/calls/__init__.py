@@ -1,12 +1,12 @@
 """What each framework call does to the driver, when it is the first call in a process.
 
-This is the only place that knows. The recorder loads it into watched programs, so it imports next
-to nothing. A name that ends in `.*` stands for the other calls in that namespace.
+The recorder loads it into watched programs, so it imports next to nothing. A name that ends in `.*`
+stands for the other functions in that namespace. `spellings` has more, for readers of source.
 """
 
 from . import jax, others, torch
-from .call import CONTEXT, FORK_FLAG, INITIALISE, NOTHING, NVML_SWITCH, QUERY, Call
-from .others import NO_DEVICE_ERRORS, RUNTIMES, TITLES, WATCHED_MODULES
+from .call import CONTEXT, FORK_FLAG, INITIALISE, NOTHING, NVML_SWITCH, QUERY, WATCHED_MODULES, Call
+from .others import NO_DEVICE_ERRORS, RUNTIMES, TITLES
 from .torch import PLUGIN_BACKENDS
 
 __all__ = [
@@ -58,4 +58,5 @@ CALLS = {row.name: row for row in (*torch.ROWS, *jax.ROWS, *others.ROWS)}
 
 
 def row_for(name: str) -> Call | None:
-    return CALLS.get(name) or CALLS.get(f"{name.rpartition('.')[0]}.*")
+    namespace, _, last = name.rpartition(".")
+    return CALLS.get(name) or (None if last[:1].isupper() else CALLS.get(f"{namespace}.*"))

@@ -15,6 +15,8 @@ CONTEXT = "context"  # initialises, and takes memory on a device
 # With this variable set to 1, torch.cuda.is_available() is only a query.
 NVML_SWITCH = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
+WATCHED_MODULES: list[str] = []
+
 
 class Call:
     """One row of the table.
@@ -85,3 +87,16 @@ class Call:
 
 def rows(effect: str, namespace: str, names: str, backend: str = "cuda") -> list[Call]:
     return [Call(f"{namespace}.{name}", effect, backend=backend) for name in names.split()]
+
+
+def watched_rows(
+    effect: str,
+    module: str,
+    names: str,
+    role: str = "asks",
+    runtime: str = "",
+    unless: "Callable[[], bool] | None" = None,
+) -> list[Call]:
+    """Rows outside torch that the recorder wraps, once `module` is imported."""
+    WATCHED_MODULES.append(module)
+    return [Call(f"{module}.{n}", effect, role, "cuda", runtime, unless) for n in names.split()]

@@ -1,4 +1,4 @@
-"""The rows of CuPy, Numba, Triton, TensorFlow, cuda-python and PyCUDA, and JAX's with a role.
+"""The rows of CuPy, Numba, Triton, TensorFlow, cuda-python, PyCUDA and Ray.
 
 tests/field/test_frameworks_calls.py measures them, except PyCUDA's, which have no wheel.
 """
@@ -6,7 +6,7 @@ tests/field/test_frameworks_calls.py measures them, except PyCUDA's, which have 
 import os
 import sys
 
-from .call import CONTEXT, INITIALISE, NOTHING, QUERY, Call, rows
+from .call import CONTEXT, INITIALISE, NOTHING, QUERY, Call, rows, watched_rows
 
 TITLES = {"jax": "JAX", "cupy": "CuPy", "cupy_backends": "CuPy", "numba": "Numba"}
 TITLES |= {"triton": "Triton", "tensorflow": "TensorFlow", "cuda": "CUDA", "pycuda": "PyCUDA"}
@@ -22,49 +22,21 @@ NO_DEVICE_ERRORS = (
 # These have a runtime that starts once, and that starts CUDA only if they were built for it.
 RUNTIMES = {"jax": "JAX's backend", "tensorflow": "TensorFlow's runtime"}
 
-
-def jax_platforms() -> str:
-    """The platforms that JAX has been told to start. Empty for all that it finds."""
-    config = getattr(sys.modules.get("jax._src.config"), "config", None)
-    return getattr(config, "jax_platforms", None) or ""
-
-
+NUMBA_SWITCH = "NUMBA_DISABLE_CUDA"
 # A variable that a CI job sets says nothing of how the code behaves elsewhere.
-_AT_START = {name: os.environ.get(name, "") for name in ("JAX_PLATFORMS", "NUMBA_DISABLE_CUDA")}
-
-
-def _chose_the_cpu() -> bool:
-    return jax_platforms() == "cpu" != _AT_START["JAX_PLATFORMS"]
+_NUMBA_SWITCH_AT_START = os.environ.get(NUMBA_SWITCH)
 
 
 def _switched_numba_off() -> bool:
     config = sys.modules.get("numba.cuda.core.config") or sys.modules.get("numba.core.config")
-    return bool(getattr(config, "DISABLE_CUDA", False)) and _AT_START["NUMBA_DISABLE_CUDA"] != "1"
+    return bool(getattr(config, "DISABLE_CUDA", False)) and _NUMBA_SWITCH_AT_START != "1"
 
 
-# The modules whose rows have a role.
-WATCHED_MODULES: list[str] = []
+def _watched(effect: str, module: str, names: str) -> list[Call]:
+    unless = _switched_numba_off if module.startswith("numba.") else None
+    runtime = "tensorflow" if module.startswith("tensorflow.") else ""
+    return watched_rows(effect, module, names, runtime=runtime, unless=unless)
 
-
-def _watched(effect: str, module: str, names: str, role: str = "asks") -> list[Call]:
-    WATCHED_MODULES.append(module)
-    package = module.partition(".")[0]
-    unless = {"jax": _chose_the_cpu, "numba": _switched_numba_off}.get(package)
-    runtime = package if package in RUNTIMES else ""
-    return [
-        Call(f"{module}.{name}", effect, role, runtime=runtime, unless=unless)
-        for name in names.split()
-    ]
-
-
-# Only the first call reaches `backends`. The others are in front of JAX's caches.
-JAX = [
-    *_watched(INITIALISE, "jax._src.xla_bridge", "backends get_backend"),
-    *_watched(INITIALISE, "jax._src.xla_bridge", "local_devices process_count"),
-    *_watched(INITIALISE, "jax._src.dispatch", "apply_primitive", "computes"),
-    *_watched(INITIALISE, "jax._src.interpreters.pxla", "batched_device_put", "computes"),
-    *_watched(NOTHING, "jax._src.xla_bridge", "backends_are_initialized", "tests"),
-]
 
 # NVIDIA's runtime starts the driver even to give the driver's version.
 _CUPY_QUESTIONS = "getDeviceCount getDevice getDeviceProperties deviceGetAttribute driverGetVersion"
@@ -81,13 +53,13 @@ CUPY = [
     *_watched(CONTEXT, "cupy_backends.cuda.api.runtime", _CUPY_WORK),
     *rows(CONTEXT, "cupy", "array asarray asanyarray empty zeros ones full arange linspace eye"),
     *rows(CONTEXT, "cupy", "identity empty_like zeros_like ones_like full_like"),
-    *rows(INITIALISE, "cupy.random", "rand randn random randint normal uniform"),
+    *rows(INITIALISE, "cupy.random", "rand randn random randint normal uniform seed"),
     *rows(CONTEXT, "cupy.cuda", "Stream Event alloc alloc_pinned_memory"),
 ]
 
 NUMBA = [
     *rows(NOTHING, "numba.cuda", "jit cuda_error"),  # unless `jit` is given a signature
-    *rows(INITIALISE, "numba.cuda", "is_available detect"),
+    *rows(INITIALISE, "numba.cuda", "is_available detect list_devices"),
     *_watched(INITIALISE, "numba.cuda.cudadrv.driver", "Driver.ensure_initialized"),
     *_watched(INITIALISE, "numba.cuda.cudadrv.devices", "_DeviceList.__len__ _DeviceList.__iter__"),
     *_watched(INITIALISE, "numba.cuda.cudadrv.devices", "_DeviceList.__getitem__"),
@@ -111,9 +83,12 @@ TENSORFLOW = [
     *rows(NOTHING, "tensorflow", "function TensorSpec test.is_built_with_cuda"),
     *rows(INITIALISE, "tensorflow.config", "list_physical_devices list_logical_devices"),
     *rows(INITIALISE, "tensorflow.config", "get_visible_devices set_visible_devices"),
-    *rows(INITIALISE, "tensorflow.config.experimental", "list_physical_devices"),
+    *rows(
+        INITIALISE, "tensorflow.config.experimental", "list_physical_devices get_visible_devices"
+    ),
     *rows(INITIALISE, "tensorflow", "test.is_gpu_available test.gpu_device_name"),
     *rows(INITIALISE, "tensorflow", "constant Variable convert_to_tensor zeros ones range"),
+    *rows(INITIALISE, "tensorflow", "eye random.normal random.uniform distribute.MirroredStrategy"),
 ]
 
 _RUNTIME_QUESTIONS = (
@@ -139,7 +114,6 @@ PYCUDA = [
 ]
 
 # It counts the GPUs when it starts a cluster of its own.
-WATCHED_MODULES.append("ray._private.worker")
-RAY = [Call("ray._private.worker.init", QUERY, "joins", runtime="ray")]
+RAY = watched_rows(QUERY, "ray._private.worker", "init", "joins", runtime="ray")
 
-ROWS = [*RAY, *JAX, *CUPY, *NUMBA, *TRITON, *TENSORFLOW, *CUDA_PYTHON, *PYCUDA]
+ROWS = [*RAY, *CUPY, *NUMBA, *TRITON, *TENSORFLOW, *CUDA_PYTHON, *PYCUDA]

@@ -8,22 +8,6 @@ PLUGIN_BACKENDS = {"npu": "torch_npu.npu", "mlu": "torch_mlu.mlu", "musa": "torc
 # What torch says when it will not use a device in a forked child.
 FORK_REFUSALS = ("in forked subprocess", "Unable to handle autograd's threading")
 
-# The calls that only ask NVML once the NVML switch is on. Each name is the start of a row's name.
-SWITCHED_CALLS = ("torch.cuda.is_available", "torch.amp.GradScaler", "torch.cuda.amp.GradScaler")
-
-# The calls that start the driver where there is one, and still return where there is none.
-NEEDS_NO_DEVICE = (
-    *("torch.cuda.is_available", "torch.accelerator.is_available", "torch._C._"),
-    *("torch.autocast", "torch.amp.", "torch.cuda.amp.", "torch.nn.DataParallel"),
-    *("torch.cuda.is_bf16_supported", "torch.cuda.is_tf32_supported"),
-    *("torch.cuda.get_rng_state_all", "torch.__config__.show", "torch.backends.cudnn.version"),
-    *("torch.Tensor.backward", "torch.autograd.", "torch.utils.", "torch.sparse."),
-    "torch.profiler.",
-)
-
-# These do nothing unless their first argument names an accelerator.
-TAKES_A_DEVICE_TYPE = ("torch.autocast", "torch.amp.autocast", "torch.amp.GradScaler")
-
 
 def _plugin_rows(backend: str) -> list[Call]:
     roles = {
@@ -81,6 +65,7 @@ ROWS = [
     *rows(INITIALISE, "torch.cuda", "is_current_stream_capturing"),
     *rows(CONTEXT, "torch.cuda", "CUDAGraph"),
     *rows(CONTEXT, "torch.cuda", "FloatTensor HalfTensor LongTensor IntTensor ByteTensor"),
+    *rows(CONTEXT, "torch.cuda", "DoubleTensor BFloat16Tensor BoolTensor"),
     *rows(CONTEXT, "torch.accelerator", "synchronize current_stream"),
     Call("torch.cuda.set_device", CONTEXT, "selects"),
     Call("torch.accelerator.set_device_index", CONTEXT, "selects"),

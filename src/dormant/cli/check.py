@@ -8,6 +8,7 @@ examples:
 """
 
 import argparse
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from ..lint.reading.discovery import discover
 from ..reports.paths import shorten
 from ..reports.words import plural
 from ..rules import source
-from ..rules.catalogue import PORTABILITY
+from ..rules.catalogue import PORTABILITY, STRAY_CONTEXT
 from ..rules.findings import Report
 from .options import Options, add_report_options, announce, names
 
@@ -55,14 +56,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 class Check:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
-        self.options = Options(arguments)
+        paths = arguments.paths or ["."]
+        self.options = Options(arguments, Path(os.path.commonpath(map(os.path.abspath, paths))))
         self.helper_module = self.options.settings.get("helper-module")
         self.gaps = Report("")
-        root, paths = str(self.options.root), arguments.paths or ["."]
+        root = str(self.options.root)
         exclude = [*self.options.settings.get("exclude", ()), *(arguments.exclude or ())]
         self.files = discover(paths, root, exclude, self.gaps)
         if not self.files:
             self.gaps.limits.append(f"there is no Python file to check in {', '.join(paths)}")
+        if self.options.policy.rules == {STRAY_CONTEXT.name}:
+            raise DormantError(f"only `dormant run` can find a {STRAY_CONTEXT.name}")
         libraries = library_path(self.options.python(), may_run=bool(arguments.python))
         self.layout = layout_of(root, paths, self.files, libraries)
 

@@ -84,9 +84,9 @@ def announce(message: str) -> None:
 class Options:
     """Made before any work starts, so that a slip in an option never costs a long run."""
 
-    def __init__(self, arguments: argparse.Namespace) -> None:
+    def __init__(self, arguments: argparse.Namespace, near: Path | None = None) -> None:
         self.arguments = arguments
-        self.root, self.settings = find_settings()
+        self.root, self.settings = find_settings(near)
         self.draws_timelines = arguments.format == "html"
         self._check_files()
         self.policy = Policy.of(

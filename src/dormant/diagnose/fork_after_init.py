@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from ..calls import FORK_FLAG, FORK_REFUSALS, NOT_INITIALIZED
+from ..rules import sentences
 from ..rules.catalogue import FORK_AFTER_INIT
 from ..rules.findings import Finding, Related
 from .blame import Blame, call_name, has_committed
 from .failures import error_text
 from .recording import Event, Process
 from .visibility import Visibility
-
-SPAWN = 'multiprocessing.get_context("spawn")'
 
 
 def find_spoiler(events: list[Event], backend: str) -> Event | None:
@@ -53,7 +52,7 @@ def blame_spoiler(
         spoiler,
         message=f"{call_name(spoiler)} {deed}, so a child forked later cannot use the device",
         breaks=f"The child fails with {error}.",
-        help=f"Make this call after the fork, or start the child with {SPAWN}.",
+        help=sentences.FORK_FIRST,
         related=related,
         victim=victim,
     )
@@ -84,6 +83,6 @@ def fork_after_init(blame: Blame, process: Process, backend: str) -> Iterator[Fi
         use,
         message="a forked child uses the device, which its parent had already begun to use",
         breaks=f"The child fails with {error_text(use)}.",
-        help=f'The "fork" start method cannot work here. Start the child with {SPAWN}.',
+        help=sentences.SPAWN_INSTEAD,
         related=tuple(related),
     )

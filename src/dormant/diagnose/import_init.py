@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ..calls import RUNTIMES
-from ..rules import source
+from ..rules import sentences, source
 from ..rules.catalogue import IMPORT_INIT
 from ..rules.findings import Finding, Frame, Related
 from ..rules.stacks import NOWHERE
@@ -43,27 +43,21 @@ def _decides(tester: Frame, frame: Frame) -> bool:
 def _help(event: Event, frame: Frame) -> str:
     stack = event.stack or ()
     if any(step == frame and after.is_importlib for step, after in pairwise(stack)):
-        return "Move this import into the function that needs it."
-    advice = "Move this into a function that runs when the answer is first needed."
+        return sentences.MOVE_IMPORT
+    advice = sentences.MOVE_CALL
     if other_framework(event):  # defer_init has answers only for torch
         if re.search(r"available|count|devices", call_name(event), re.IGNORECASE):
             advice += " dormant.device_count() counts the GPUs without starting anything."
         return advice
     if call_name(event).endswith("cuda.is_available()"):
-        advice += (
-            " To test for a GPU without starting the driver, use torch.cuda.device_count() > 0 or"
-            " dormant.is_available()."
-        )
+        advice += f" {sentences.ASK_QUIETLY}"
     if frame.is_installed:
         advice += f" Until {frame.package} is fixed, import it under `with dormant.defer_init():`."
     return advice
 
 
 def _consequence(process: Process, visibility: Visibility) -> str:
-    text = (
-        f"After this import, changes to {visibility.variable} are ignored, "
-        "and forked children cannot use the device."
-    )
+    text = sentences.FROZEN.format(variable=visibility.variable)
     tried = process.first("symptoms")
     seen = []
     if tried and visibility.variable == "CUDA_VISIBLE_DEVICES":

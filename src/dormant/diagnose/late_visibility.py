@@ -4,6 +4,7 @@ from bisect import bisect
 from collections.abc import Iterator
 
 from ..calls import RUNTIMES
+from ..rules import sentences
 from ..rules.catalogue import LATE_VISIBILITY
 from ..rules.findings import Finding
 from .blame import Blame, call_name, change, has_committed, other_framework
@@ -113,7 +114,7 @@ def _finding(
         LATE_VISIBILITY.name,
         culprit,
         message=message,
-        breaks="The driver reads the variable only once, so the process runs on the wrong devices.",
+        breaks=sentences.WRONG_DEVICES,
         help=help,
         related=related,
         severity="warning" if _was_for_a_child(write, use, visibility) else "error",

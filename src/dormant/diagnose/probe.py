@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..calls import NO_DEVICE_ERRORS
+from ..rules import sentences
 from ..rules.catalogue import IMPORT_NEEDS_DEVICE
 from ..rules.findings import Finding, Report
 from .blame import Blame
@@ -109,11 +110,8 @@ def _needs_device(run: Run) -> Finding | None:
         end,
         frame=blame.import_statement(end.stack or (), trimmed=True),
         message=f"this import fails where there is no accelerator: {error}",
-        breaks="The module cannot be imported on a laptop, in CI or on a login node.",
-        help=(
-            "Move this into a function that runs when the device is needed, behind a test that "
-            "there is one."
-        ),
+        breaks=sentences.CANNOT_IMPORT,
+        help=sentences.GUARD_IT,
     )
 
 

@@ -1,4 +1,4 @@
-"""Whether a statement names the device that it uses.
+"""Whether a statement names the device that it uses, or that it loads onto.
 
 torch makes the same driver calls for "cuda:0" as for "cuda", so only the source can tell.
 """
@@ -8,20 +8,12 @@ import functools
 import re
 from collections.abc import Iterator
 
+from ..calls import PLUGIN_BACKENDS
+from ..calls.spellings import TAKE_A_DEVICE, USE_THE_CURRENT
 from ..rules import source
 from ..rules.findings import Frame
 
-# Their first argument is a device, and without one they use the current device.
-TAKE_A_DEVICE = {
-    "cuda",
-    "mem_get_info",
-    "synchronize",
-    "Stream",
-    "current_stream",
-    "default_stream",
-}
-USE_THE_CURRENT = {"pin_memory", "current_device", "current_device_index", "accelerator_device"}
-DEVICE_NAME = r"cuda|npu"
+DEVICE_NAME = "|".join(["cuda", "xpu", *PLUGIN_BACKENDS])
 MAX_HOPS = 4
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..rules import sentences
 from ..rules.catalogue import STALE_COUNT
 from ..rules.findings import Finding, Related
 from .blame import Blame, change
@@ -98,7 +99,7 @@ def _finding(
             f"{filler.name}() caches the device count here: after {change(write)} it answers "
             f"{filler.fields['count']} where {expected} is right"
         ),
-        breaks="Code that trusts the count starts too many workers, or asks for a missing device.",
+        breaks=sentences.WRONG_COUNT,
         help=help,
         related=tuple(related),
     )

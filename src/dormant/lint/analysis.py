@@ -32,10 +32,12 @@ def _gather(
 
 
 def _gaps(program: Program) -> Report:
-    gaps, missing, unfollowed = Report(""), set(), set()
+    gaps, missing, unfollowed, computed, cut_short = Report(""), set(), set(), set(), set()
     for path, summary in program.summaries.items():
         if not program.is_checked(path):
             gaps.limits += [f"in a dependency, {problem}" for problem in summary.problems]
+            if any(event.kind is Kind.UNFOLLOWED for event in summary.events):
+                cut_short.add(summary.place.name)
             continue
         gaps.problems += summary.problems
         for event in summary.events:
@@ -43,9 +45,14 @@ def _gaps(program: Program) -> Report:
                 missing.add(event.subject)
             elif event.kind is Kind.UNFOLLOWED:
                 unfollowed.add(f"not followed to its end: {event.statement}: {event.subject}")
-    if missing:
-        names = some(sorted(missing, key=str.lower), 12)
-        gaps.limits.append(f"not judged, because they are not installed: {names}")
+            elif event.kind is Kind.COMPUTED_IMPORT and not event.condition:
+                computed.add(str(event.statement))
+    for start, names, most in (
+        ("not judged, because they are not installed", missing, 12),
+        ("not followed, because the name of what is imported is computed", computed, 3),
+        ("not followed to their end, in dependencies", cut_short, 3),
+    ):
+        gaps.limits += [f"{start}: {some(sorted(names, key=str.lower), most)}"] * bool(names)
     gaps.limits += sorted(unfollowed)
     return gaps
 

@@ -23,7 +23,7 @@ class Kind(Enum):
     CLEAR = auto()  # ; the cache
     START_METHOD = auto()  # ; the one that multiprocessing is to use
     FORK = auto()  # the process or pool; its start method, or nothing for the default
-    CHILD_USE = auto()  # the call; the process or pool in which it is made
+    CHILD = auto()  # the process or pool that does what is `inside`
     LAUNCH = auto()  # another program, which inherits the environment
     # These two never leave the interpreter.
     CALLBACK = auto()  # a decorator calls what it decorates
@@ -32,6 +32,7 @@ class Kind(Enum):
 
 # Values of a variable, besides those that are spelled out.
 UNSET = "\0unset"
+RESTORED = "\0restored"
 COMPUTED = "\0computed"
 DEFERRED = "deferred"
 # Conditions, besides an environment variable or a test for another vendor's machine.
@@ -49,6 +50,8 @@ class Event(NamedTuple):
     chain: Stack = ()
     branches: tuple[tuple[Test, int], ...] = ()  # the arms that lead here
     condition: str = ""  # it does not happen by default, but does under this
+    only_if_first: bool = False  # it does nothing after one of the same kind and subject
+    inside: "tuple[Event, ...]" = ()
 
     @property
     def is_certain(self) -> bool:
@@ -73,6 +76,8 @@ class Event(NamedTuple):
             outer.chain + self.chain,
             outer.branches + self.branches,
             self.condition or outer.condition,
+            self.only_if_first,
+            self.inside,
         )
 
     def excludes(self, other: "Event") -> bool:

@@ -3,9 +3,10 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from .events import Event, Kind
+from ..calls.spellings import SWITCHES
+from .events import AS_MAIN, Event, Kind
 from .reading.source import UnreadableError, is_notebook, read_bytes
 from .summary import Summary
 from .tracing import environment, frameworks
@@ -73,9 +74,8 @@ class Program:
     def switching(self) -> set[str]:
         """The modules whose import sets a variable such as the NVML switch."""
         setters = ((path, self.summaries[path].events) for path in self.doing(Kind.SET))
-        switches = environment.SWITCHES
         return self.leading_to(
-            [p for p, events in setters if any(e.subject in switches for e in events)]
+            [p for p, events in setters if any(e.subject in SWITCHES for e in events)]
         )
 
     def is_script(self, path: str) -> bool:
@@ -83,9 +83,8 @@ class Program:
         place = self.summaries[path].place
         if is_notebook(path) or os.path.basename(path) == "__main__.py":
             return True
-        if place.is_in_package or any(
-            importer != path for importer in self.importers.get(path, ())
-        ):
+        importers = set(self.importers.get(path, ())) - {path}
+        if place.is_in_package or importers or self.summaries[path].has_relative_import:
             return False
         return place.name not in self._imported_later
 
@@ -104,12 +103,18 @@ class Program:
         return names
 
 
-def switched(events: Iterator[Event], variables: dict[str, str] | None = None) -> Iterator[Event]:
-    """Without the initialisations that a variable, such as the NVML switch, has turned off."""
-    variables = dict(variables or {})
+def switched(events: Iterable[Event], variables: dict[str, str] | None = None) -> Iterator[Event]:
+    """Without what earlier events have made idle, as the NVML switch does `is_available()`."""
+    variables, seen = dict(variables or {}), set()
     for event in events:
-        if event.kind is Kind.SET and not event.condition:
+        if event.only_if_first and event[:2] in seen:
+            continue
+        if event.kind in (Kind.SET, Kind.FORK) and event.condition in ("", AS_MAIN):
+            seen.add(event[:2])
+        if event.kind is Kind.SET and event.condition in ("", AS_MAIN):
             variables[event.subject] = event.value
-        if event.kind is Kind.INIT and environment.is_switched_off(event.subject, variables):
+        elif event.kind is Kind.INIT and environment.is_switched_off(event.subject, variables):
             event = event._replace(kind=Kind.COUNT)
+        elif event.inside:
+            event = event._replace(inside=tuple(switched(event.inside, variables)))
         yield event

@@ -14,12 +14,15 @@ from .reading.finder import Finder, Layout, Place
 from .reading.modules import Library, Module, read
 from .reading.source import TOO_DEEP, Source, UnreadableError, parse
 from .reading.stamps import Stamp, Stamps, stamp
+from .tracing.environment import WATCHED
 from .tracing.expressions import truth
 from .tracing.interpreter import Interpreter
 
 RECURSION_LIMIT = 6000
+IMPORTS = ast.Import, ast.ImportFrom
+FAILURES = Kind.FAIL, Kind.RAISE
 # Only these can make the order of what a script does matter.
-ORDER_WORDS = ("VISIBLE_", "visible_devices", "fork", "multiprocess", "ProcessPool")
+ORDER_WORDS = (*WATCHED, "visible_devices", "fork", "multiprocess", "ProcessPool", "num_workers")
 # Python's parser refuses some mixes of tabs, and some long lines, that the screen lets by.
 LONG_LINE = 2000
 
@@ -39,6 +42,7 @@ class Summary(NamedTuple):
     hits: Sequence[Hit] = ()
     problems: Sequence[str] = ()
     defines_cuda_method: bool = False
+    has_relative_import: bool = False  # so that it cannot be run as a script
 
 
 def _has_long_line(text: str) -> bool:
@@ -97,17 +101,15 @@ class Summariser:
             "__main__" in text and any(word in text for word in ORDER_WORDS)
         )
         events = self.with_gpus.trace(module, is_checked and is_script)
-        failures = []
+        failures, imports = [], [n for n in module.body if isinstance(n, IMPORTS)]
+        unguarded = {node.lineno for node in imports}
         if any(event.kind in (Kind.INIT, Kind.COUNT) for event in events):
             # What is raised on both machines has nothing to do with the device.
             anyway = {event.chain for event in events if event.kind is Kind.RAISE}
-            failures = [
-                event
-                for event in self.without.trace(module, False)
-                if event.kind in (Kind.FAIL, Kind.RAISE)
-                and event.is_certain
-                and event.chain not in anyway
-            ]
+            certain = [event for event in self.without.trace(module, False) if event.is_certain]
+            failures = [e for e in certain if e.kind in FAILURES and e.chain not in anyway]
+            unguarded &= {event.chain[0].line for event in certain}
+        events = [_doubted(event, unguarded) for event in events]
         events = _without_repeated_imports(events, module.loaded)
         return summary._replace(
             imports=[event.subject for event in events if event.kind is Kind.IMPORT],
@@ -116,6 +118,7 @@ class Summariser:
             hits=hits_in(module, lambda test: self._tells(test, module)) if is_checked else (),
             problems=module.source.problems,
             defines_cuda_method="def cuda(" in text,
+            has_relative_import=any(getattr(node, "level", 0) for node in module.body),
         )
 
     def _tells(self, test: ast.expr, module: Module) -> bool | None:
@@ -126,6 +129,13 @@ class Summariser:
             answers.append(known.value if known else None)
         with_gpu, without = answers
         return None if without is None or with_gpu == without else not without
+
+
+def _doubted(event: Event, unguarded: set[int]) -> Event:
+    """Under a test or a `try`, the import of what needs a device may be harmless without one."""
+    if event.kind is not Kind.IMPORT or event.branches or event.chain[0].line in unguarded:
+        return event
+    return event._replace(branches=((("", 0, 0), 0),))
 
 
 def _without_repeated_imports(events: Sequence[Event], loaded: set[str]) -> list[Event]:

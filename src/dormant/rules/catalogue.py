@@ -25,7 +25,7 @@ choices away from each program that depends on the module.
 
 Module bodies, class bodies, default arguments and decorators all run at import. A statement is
 reported even if an earlier one has already started the driver, and whatever `cuInit` returns.
-This is an error in `dormant imports` and a warning in `dormant run`.""",
+This is an error in `dormant imports` and `dormant check`, and a warning in `dormant run`.""",
     fine=(
         "Queries that go through NVML, such as `torch.cuda.device_count()`.",
         "The top level of the script being run (`__main__`, `__mp_main__`).",
@@ -65,7 +65,8 @@ Workers that each pick a GPU this way all land on the same one.
 
 The finding points at the line that started the driver. If the program had itself chosen a device,
 or put data on one, that line is innocent, and the finding points at the late write. It is only a
-warning when a child was first started with the new value, which may be all that was meant.""",
+warning when a child was first started with the new value, which may be all that was meant.
+`dormant check` also warns when the value stays, and neither a use nor a child is in its sight.""",
     fine=(
         "Another spelling of the same devices.",
         "A value that is restored before the next use of the driver.",
@@ -90,8 +91,9 @@ filled before the change goes on giving the old number. `torch.cuda.device_count
 in torch 2.3, and `import torch._dynamo` filled it.
 
 The finding points at what filled the cache. dormant sees torch's own cache, and a `functools`
-cache of what torch said: the count, or the properties of a GPU that is no longer the first. It does
-not see a count that is kept in a variable, and says so under the limits.""",
+cache of what torch said: the count, or the properties of a GPU that is no longer the first. A run
+does not see a count that is kept in a variable, and says so under the limits. `dormant check` sees
+one in a global variable or a class attribute.""",
     fine=("An answer that follows the variable.", "A cache that is cleared after the change."),
     broken="""\
 @functools.cache

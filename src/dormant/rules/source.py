@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import io
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from .findings import Frame
 
 MAX_BYTES = 16 << 20
 MAX_NOTEBOOK_BYTES = 256 << 20  # most of a notebook is its outputs
-IGNORE = re.compile(r"#\s*dormant:\s*ignore(?:\[([^\]]*)\]|(?![\w\[-]))")
+IGNORE = re.compile(r"#\s*dormant:\s*ignore(?: *\[([^\]]*)\]|(?![\w-]| *[\[(]))")
 
 
 def _is_readable(path: str, limit: int) -> bool:
@@ -84,27 +85,36 @@ def statements_around(frame: Frame) -> list[ast.stmt]:
     return [node for node in around if isinstance(node, ast.stmt)]
 
 
-def statement_lines(frame: Frame) -> list[str]:
+def _span(frame: Frame) -> range:
     """The frame's line, with the rest of a simple statement that runs over several."""
     around = statements_around(frame)
     if not around or hasattr(around[-1], "body") or hasattr(around[-1], "cases"):
-        return [line_at(frame)]
-    return lines(frame.path, frame.cell)[around[-1].lineno - 1 : around[-1].end_lineno]
+        return range(frame.line, frame.line + 1)
+    return range(around[-1].lineno, (around[-1].end_lineno or 0) + 1)
 
 
 @functools.cache
-def _has_ignores(path: str, cell: int) -> bool:
-    return "dormant:" in _text(path, cell)
+def _ignores(path: str, cell: int) -> dict[int, str]:
+    """The comments that speak to dormant, by line."""
+    text = _text(path, cell)
+    if "dormant:" not in text:  # as in most files, which are then never parsed
+        return {}
+    try:
+        tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
+        comments = {t.start[0]: t.string for t in tokens if t.type == tokenize.COMMENT}
+    except (tokenize.TokenError, SyntaxError):  # as with a notebook's magics
+        comments = dict(enumerate(lines(path, cell), start=1))
+    return {line: comment for line, comment in comments.items() if "dormant:" in comment}
 
 
 def is_ignored(frame: Frame, rule: str) -> bool:
-    if not _has_ignores(frame.path, frame.cell):  # as in most files, which are then never parsed
+    if not (comments := _ignores(frame.path, frame.cell)):
         return False
-    comments = (match for line in statement_lines(frame) for match in IGNORE.finditer(line))
-    return any(c[1] is None or rule in map(str.strip, c[1].split(",")) for c in comments)
+    found = (match for line in _span(frame) for match in IGNORE.finditer(comments.get(line, "")))
+    return any(m[1] is None or rule in map(str.strip, m[1].split(",")) for m in found)
 
 
 def forget() -> None:
     """Read files anew from now on, because some have been edited."""
-    for reader in (_cells, _text, lines, tree, _has_ignores):
+    for reader in (_cells, _text, lines, tree, _ignores):
         reader.cache_clear()

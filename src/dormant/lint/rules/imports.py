@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from ...calls import FORK_FLAG, RUNTIMES
 from ...hardware.vendors import BUILT_IN
+from ...rules import sentences
 from ...rules.catalogue import IMPORT_INIT, IMPORT_NEEDS_DEVICE
 from ...rules.findings import Finding, Frame, Related, Report
 from ..events import AS_MAIN, Event, Kind
 from ..program import Program, switched
+from ..reading.source import is_notebook
 
 
 def driver_of(event: Event) -> str:
@@ -18,22 +20,18 @@ def driver_of(event: Event) -> str:
 
 def _import_init(event: Event, frame: Frame) -> Finding:
     variable = next(vendor.variables[0] for vendor in BUILT_IN if vendor.kind == event.backend)
-    help = "Move this into a function that runs when the answer is first needed."
+    help = sentences.MOVE_CALL
     if event.subject.startswith("import "):
-        help = "Move this import into the function that needs it."
+        help = sentences.MOVE_IMPORT
     elif event.subject.endswith("cuda.is_available()"):
-        help += (
-            " To test for a GPU without starting the driver, use torch.cuda.device_count() > 0 or"
-            " dormant.is_available()."
-        )
+        help += f" {sentences.ASK_QUIETLY}"
     elif event.subject.startswith("jax.numpy."):
         help += " A constant can be a NumPy array."
     unless = f", depending on {event.condition}" if event.condition else ""
     return Finding(
         IMPORT_INIT.name,
         f"{event.subject} starts {driver_of(event)} at import{unless}",
-        f"After this import, changes to {variable} are ignored, "
-        "and forked children cannot use the device.",
+        sentences.FROZEN.format(variable=variable),
         help,
         frame,
         event.chain,
@@ -46,9 +44,8 @@ def _needs_device(event: Event, frame: Frame) -> Finding:
     return Finding(
         IMPORT_NEEDS_DEVICE.name,
         f"{cause} at import where there is no accelerator",
-        "The module cannot be imported on a laptop, in CI or on a login node.",
-        "Move this into a function that runs when the device is needed, behind a test that there "
-        "is one.",
+        sentences.CANNOT_IMPORT,
+        sentences.GUARD_IT,
         frame,
         event.chain,
     )
@@ -115,10 +112,11 @@ def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding,
         if not any(map(_finding, events)):
             continue
         if program.is_script(path):
-            scripts.append(path)
+            scripts += [] if is_notebook(path) else [path]
             continue
         seen = set()
-        for event in switched(iter(events), _variables_before(path, program)):
+        at_import = (event for event in events if event.condition != AS_MAIN)
+        for event in switched(at_import, _variables_before(path, program)):
             finding = _finding(event)
             if finding is None:
                 continue

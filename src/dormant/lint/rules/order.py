@@ -1,19 +1,20 @@
 """The rules about the order in which a script does things.
 
-They report only a sequence that is all in plain sight: the start, the change, and the later use.
+An error needs the whole sequence in plain sight: the start, the change, and the later use.
 """
 
 from collections.abc import Iterator, Sequence
 
 from ...calls import CONTEXT, FORK_FLAG
+from ...calls.spellings import NEEDS_NO_DEVICE
+from ...rules import sentences
 from ...rules.catalogue import FORK_AFTER_INIT, LATE_VISIBILITY, STALE_COUNT
 from ...rules.findings import Finding, Frame, Related
-from ..events import AS_MAIN, COMPUTED, UNSET, Event, Kind
+from ...rules.source import line_at
+from ..events import AS_MAIN, COMPUTED, RESTORED, UNSET, Event, Kind
 from ..program import Program
 from ..tracing.environment import VISIBILITY
 from .imports import driver_of
-
-SPAWN = 'multiprocessing.get_context("spawn")'
 
 
 def _can_all_happen(*events: Event) -> bool:
@@ -31,28 +32,51 @@ class Script:
 
     def findings(self) -> Iterator[Finding]:
         for index, event in enumerate(self.events):
-            if event.kind not in (Kind.SET, Kind.FORK):
+            if event.kind not in (Kind.SET, Kind.FORK) or event.value == RESTORED:
                 continue
             before, after = self.events[:index], self.events[index + 1 :]
-            if event.kind is Kind.SET and event.value != UNSET:
+            if event.kind is Kind.FORK:
+                yield from self._children(event, before, after)
+            else:
                 yield from self._late_visibility(event, before, after)
                 yield from self._stale_count(event, before, after)
-            elif event.kind is Kind.FORK:
-                yield from self._fork_after_init(event, before, after)
+
+    def _children(
+        self, fork: Event, before: Sequence[Event], after: Sequence[Event]
+    ) -> Iterator[Finding]:
+        chosen = (e.value for e in reversed(before) if e.kind is Kind.START_METHOD)
+        start_method = fork.value or next(chosen, "") or "fork"
+        # A child that is spawned imports the script again.
+        again = [e for e in before if not e.condition and e.kind not in (Kind.FORK, Kind.CHILD)]
+        for task in (e for e in after if e.kind is Kind.CHILD and e.subject == fork.subject):
+            events = [event.after(task) for event in task.inside]
+            if start_method == "fork":
+                yield from self._fork_after_init(fork, before, events)
+            if any(event.kind is Kind.SET for event in events):
+                is_fresh = start_method == "spawn" and task.condition == AS_MAIN
+                yield from Script([*again * is_fresh, *events], self.program).findings()
 
     def _line(self, event: Event) -> Frame:
         """The innermost frame in the checked files."""
         own = (frame for frame in reversed(event.chain) if self.program.is_checked(frame.path))
         return next(own, event.chain[0])
 
+    def _is_own(self, event: Event) -> bool:
+        return self.program.is_checked(event.chain[-1].path)
+
     def _note(self, event: Event, text: str) -> Related:
         return Related(self._line(event), text)
 
     def _is_same(self, write: Event, before: Sequence[Event], since: Event) -> bool:
-        """Whether it writes the value that the variable had at an earlier event."""
-        earlier = before[: before.index(since)]
-        values = (e.value for e in reversed(earlier) if e[:2] == write[:2])
-        return write.value != COMPUTED and _devices(next(values, UNSET)) == _devices(write.value)
+        """Whether it may write the value that the variable had at an earlier event."""
+        index = before.index(since)
+        if write.value == UNSET and any(e[:2] == write[:2] for e in before[index:]):
+            return True  # it undoes another write
+        old = next((e for e in reversed(before[:index]) if e[:2] == write[:2]), None)
+        if write.value != COMPUTED:
+            return _devices(old.value if old else UNSET) == _devices(write.value)
+        one, other = write.chain[-1], old.chain[-1] if old else None
+        return bool(other and one != other and line_at(one).strip() == line_at(other).strip())
 
     def _while_it_holds(self, write: Event, after: Sequence[Event]) -> Iterator[Event]:
         for event in after:
@@ -78,9 +102,14 @@ class Script:
             return
         start, is_innocent = self._starter(starts)
         uses = (e for e in later if e.kind in (Kind.INIT, Kind.COUNT) and is_ours(e))
-        if (use := next((e for e in uses if _can_all_happen(start, e)), None)) is None:
+        use = next((e for e in uses if _can_all_happen(start, e)), None)
+        meanwhile = later[: later.index(use)] if use else later
+        is_for_a_child = any(event.kind in (Kind.LAUNCH, Kind.FORK) for event in meanwhile)
+        is_undone = any(event[:2] == write[:2] for event in after) or write.value == UNSET
+        # A value that stays, with no child to take it, is most likely for a use out of sight.
+        if not use and (is_for_a_child or is_undone or not self._is_own(write)):
             return
-        children = (e for e in later[: later.index(use)] if e.kind in (Kind.LAUNCH, Kind.FORK))
+        used = [self._note(use, "the old devices are used here")] if use else []
         blamed = write if is_innocent else start
         other = self._note(write, "the variable is changed here")
         message = f"{start.subject} starts {driver_of(start)} before {write.subject} is set"
@@ -92,12 +121,12 @@ class Script:
         yield Finding(
             LATE_VISIBILITY.name,
             message,
-            "The driver reads the variable only once, so the process runs on the wrong devices.",
+            sentences.WRONG_DEVICES,
             help,
             self._line(blamed),
             blamed.chain,
-            (other, self._note(use, "the old devices are used here")),
-            "warning" if any(children) else "error",
+            (other, *used),
+            "warning" if is_for_a_child or not use else "error",
         )
 
     def _stale_count(
@@ -120,8 +149,7 @@ class Script:
                 yield Finding(
                     STALE_COUNT.name,
                     f"{holder} keeps the answer of {fill.subject} after {write.subject} changes",
-                    "Code that trusts the count starts too many workers, or asks for a missing "
-                    "device.",
+                    sentences.WRONG_COUNT,
                     f"Ask each time, which is cheap, or set {write.subject} first.",
                     self._line(fill),
                     fill.chain,
@@ -132,12 +160,15 @@ class Script:
                 )
 
     def _fork_after_init(
-        self, fork: Event, before: Sequence[Event], after: Sequence[Event]
+        self, fork: Event, before: Sequence[Event], child: Sequence[Event]
     ) -> Iterator[Finding]:
-        chosen = (e.value for e in reversed(before) if e.kind is Kind.START_METHOD)
-        if (fork.value or next(chosen, "fork")) != "fork":
-            return
-        uses = (e for e in after if e.kind is Kind.CHILD_USE and e.value == fork.subject)
+        calls = (e for e in child if e.kind is Kind.INIT and e.value != FORK_FLAG)
+        # The others get their answer from the parent's cache, and succeed.
+        uses = (
+            e
+            for e in calls
+            if not e.subject.startswith(NEEDS_NO_DEVICE) and e.condition in ("", AS_MAIN)
+        )
         if (use := next(uses, None)) is None:
             return
         starts = [e for e in before if e.kind is Kind.INIT and e.backend == use.backend]
@@ -147,11 +178,11 @@ class Script:
         blamed = use if is_innocent else start
         other = self._note(use, "the child uses the device here")
         message = f"{start.subject} spoils the device for a child that is forked later"
-        help = f"Make this call after the fork, or start the child with {SPAWN}."
+        help = sentences.FORK_FIRST
         if is_innocent:
             other = self._note(start, "the parent started the driver here")
             message = f"a forked child calls {use.subject} after its parent has used a device"
-            help = f'The "fork" start method cannot work here. Start the child with {SPAWN}.'
+            help = sentences.SPAWN_INSTEAD
         yield Finding(
             FORK_AFTER_INIT.name,
             message,

@@ -2,5 +2,5 @@
 
 It is built in layers: `Expressions`, `Statements`, `Names`, `Definitions`, and calls in
 `Interpreter`. What the frameworks and the standard library do is not read from their source, but
-told in `frameworks` and `standard`.
+told in `frameworks`, `standard` and `processes`.
 """

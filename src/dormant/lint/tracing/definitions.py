@@ -139,6 +139,8 @@ class Definitions(Names):
         made = body.owner = Class(body, tuple(fields), keywords.get("metaclass", metaclass))
         # An ancestor that is shared comes after all of its children.
         made.lineage = (made, *reversed(dict.fromkeys(reversed(ancestors))))
+        foreign = [base.name for base in bases if isinstance(base, External)]
+        made.foreign = frozenset(foreign).union(*(parent.foreign for parent in parents))
         if scope.is_live:
             self.live_classes.append(made)
         self.run(node.body, body)

@@ -2,25 +2,18 @@
 
 from collections.abc import Iterable
 
-from ...calls import NVML_SWITCH
-from ...calls.jax import PLATFORMS
-from ...calls.torch import SWITCHED_CALLS
+from ...calls.spellings import SWITCHES
 from ...hardware.vendors import BUILT_IN
-from ..events import COMPUTED, UNSET, Event, Kind
-from .values import Const, Value, texts
+from ..events import COMPUTED, RESTORED, Event, Kind
+from .values import Const, External, Value, texts
 
 # For each backend, the variables that choose its devices.
 VISIBILITY = {
     vendor.kind: {name for v in BUILT_IN if v.kind == vendor.kind for name in v.variables}
     for vendor in BUILT_IN
 }
-# With the variable at this value, the calls that start like this leave the driver asleep.
-SWITCHES = {
-    NVML_SWITCH: ("1", SWITCHED_CALLS),
-    "NUMBA_DISABLE_CUDA": ("1", ("numba.",)),
-    PLATFORMS: ("cpu", ("jax.",)),
-}
 WATCHED = frozenset(SWITCHES).union(*VISIBILITY.values())
+ENVIRON = External("os.environ")
 
 
 def writes(pairs: Iterable[tuple[Value, Value]]) -> list[Event]:
@@ -34,8 +27,12 @@ def writes(pairs: Iterable[tuple[Value, Value]]) -> list[Event]:
 
 def _spelled(name: str, value: Value) -> str:
     if isinstance(value, Const) and value.unless == name:  # what the variable held before
-        return UNSET
+        return RESTORED
     return str(value.value) if isinstance(value, Const) and not value.unless else COMPUTED
+
+
+def chooses_devices(event: Event) -> bool:
+    return event.kind is Kind.SET and event.subject not in SWITCHES
 
 
 def is_switched_off(call: str, variables: dict[str, str]) -> bool:

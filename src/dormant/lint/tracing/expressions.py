@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+from ...calls import FRAMEWORKS
 from ...rules.findings import Stack
 from ..events import AS_MAIN, Event, Kind, Test
 from . import frameworks
+from .environment import ENVIRON, WATCHED
 from .scope import Scope
 from .values import (
     FALSE,
@@ -34,6 +36,7 @@ from .values import (
     constant,
     either,
     options,
+    shallow,
     texts,
 )
 
@@ -52,8 +55,8 @@ OPERATORS: dict[type, Callable[[Any, Any], object]] = {
     ast.BitOr: operator.or_,
 }
 NEGATIONS: dict[type, type] = {ast.IsNot: ast.Is, ast.NotIn: ast.In}
+DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
 NEVER_NONE = (Function, Class, Instance, Imported, Items, Table, Partial, Wrapped)
-ENVIRON = External("os.environ")
 
 
 def truth(value: Value) -> Const | None:
@@ -69,6 +72,10 @@ def truth(value: Value) -> Const | None:
         case External(name):
             return TRUE if frameworks.is_function(name) else None
     return TRUE if isinstance(value, (Function, Class, Imported, Partial, Wrapped)) else None
+
+
+def _is_number(value: Value) -> bool:
+    return isinstance(value, Const) and isinstance(value.value, (int, float))
 
 
 def negation(value: Value) -> Value:
@@ -194,7 +201,11 @@ class Expressions(ABC):
 
     def _on_Call(self, node: ast.Call, scope: Scope) -> Value:
         callee = self.evaluate(node.func, scope)
-        return self.call(callee, self.arguments_of(node, scope), scope, line_of(node))
+        value = self.call(callee, self.arguments_of(node, scope), scope, line_of(node))
+        if type(callee) is Partial and dotted(node.func).startswith("self."):
+            # The method may have changed them, and the instance has all that they may be.
+            scope.names = {k: v for k, v in scope.names.items() if not k.startswith("self.")}
+        return value
 
     def arguments_of(self, node: ast.Call, scope: Scope) -> Arguments:
         positional: list[Value] = []
@@ -225,7 +236,7 @@ class Expressions(ABC):
         return value if isinstance(value, Items) else UNKNOWN
 
     def _on_Tuple(self, node: ast.Tuple | ast.List | ast.Set, scope: Scope) -> Value:
-        values = tuple([self.evaluate(element, scope) for element in node.elts])
+        values = tuple([shallow(self.evaluate(element, scope)) for element in node.elts])
         if ast.Starred in map(type, node.elts):
             return UNKNOWN
         # An empty list is there to be filled, but one that is written out seldom is.
@@ -235,7 +246,7 @@ class Expressions(ABC):
 
     def _on_Dict(self, node: ast.Dict, scope: Scope) -> Value:
         pairs = [
-            (self.evaluate(key, scope) if key else UNKNOWN, self.evaluate(value, scope))
+            (self.evaluate(key, scope) if key else UNKNOWN, shallow(self.evaluate(value, scope)))
             for key, value in zip(node.keys, node.values, strict=True)
         ]
         return Table(tuple(pairs), False)
@@ -249,6 +260,10 @@ class Expressions(ABC):
                 return values[index]
             case Class(), _:  # Base[T]
                 return owner
+            case External("os.environ"), Const(str(name)) if name in WATCHED:
+                return Const("0", name)
+            case External("sys.modules"), Const(str(name)) if name in FRAMEWORKS:
+                return External(name)
         return UNKNOWN
 
     def _on_JoinedStr(self, node: ast.JoinedStr, scope: Scope) -> Value:
@@ -272,6 +287,8 @@ class Expressions(ABC):
         left, right = self.evaluate(node.left, scope), self.evaluate(node.right, scope)
         if any(text.startswith("cuda:") for text in texts(left)):
             return Const("cuda:0")
+        if type(node.op) in DIVISIONS and right == Const(0) and _is_number(left):
+            scope.emit(node.lineno, Kind.RAISE, "ZeroDivisionError")
         return operate(type(node.op), left, right)
 
     def _on_Compare(self, node: ast.Compare, scope: Scope) -> Value:
@@ -347,7 +364,7 @@ class Expressions(ABC):
 
         def run(consumer: Scope, line: int) -> Value:
             item, events = self._comprehend(node, first, scope)
-            if consumer is scope:
+            if consumer is scope and line <= (node.end_lineno or line):  # in the same statement
                 scope.events += events
             else:
                 consumer.absorb(line, [e._replace(chain=_as_function(e.chain)) for e in events])

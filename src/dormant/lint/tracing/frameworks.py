@@ -2,8 +2,18 @@
 
 from collections.abc import Iterable
 
-from ...calls import CALLS, CONTEXT, FORK_FLAG, INITIALISE, QUERY, Call, row_for
-from ...calls.torch import NEEDS_NO_DEVICE, TAKES_A_DEVICE_TYPE
+from ...calls import CALLS, CONTEXT, FORK_FLAG, QUERY, Call, row_for
+from ...calls.spellings import (
+    ALIASES,
+    AVAILABILITY,
+    DEFERRABLE,
+    DEVICE_MODULES,
+    FACTORIES,
+    NAME_A_DEVICE,
+    NEEDS_NO_DEVICE,
+    PROPERTIES,
+    TAKES_A_DEVICE_TYPE,
+)
 from ...hardware.vendors import BUILT_IN
 from ..events import DEFERRED, Event, Kind
 from . import environment
@@ -22,6 +32,7 @@ from .values import (
     compute,
     either,
     options,
+    texts,
 )
 
 BACKENDS = {vendor.kind for vendor in BUILT_IN} & {row.backend for row in CALLS.values()}
@@ -35,36 +46,9 @@ BUILD = {
     "torch.backends.cuda.is_built()": TRUE,
     "torch.backends.cudnn.is_available()": TRUE,
     "torch.distributed.is_nccl_available()": TRUE,
+    "typing_extensions.TYPE_CHECKING": FALSE,
 }
-AVAILABILITY = ("is_available", "is_gpu_available")
-# Their modules name a device; those of the other `is_available` functions name a feature.
-DEVICE_MODULES = {"torch.cuda", "torch.accelerator", "dormant", "cupy", "cupy.cuda", "numba.cuda"}
-DEVICE_MODULES |= {"tensorflow.test"}
 OTHER_DEVICE_MODULES = {f"torch.{vendor.kind}" for vendor in BUILT_IN} | {"torch.backends.mps"}
-# Other spellings of the same namespaces.
-ALIASES = {
-    "torch_npu.npu.": "torch.npu.",
-    "torch.cuda.memory.": "torch.cuda.",
-    "torch.cuda.random.": "torch.cuda.",
-    "torch.cuda.streams.": "torch.cuda.",
-    "torch.amp.autocast_mode.": "torch.amp.",
-    "triton.runtime.driver.driver.": "triton.runtime.driver.",
-    "tensorflow.compat.v2.": "tensorflow.",
-    "tensorflow.compat.v1.": "tensorflow.",
-}
-# Reading one of these is a call of that row.
-PROPERTIES = {
-    "triton.runtime.driver.active": "triton.runtime.driver.active.*",
-    "cupy.cuda.Device.compute_capability": "cupy.cuda.runtime.deviceGetAttribute",
-    "cupy.cuda.Device.attributes": "cupy.cuda.runtime.deviceGetAttribute",
-    "cupy.cuda.Device.mem_info": "cupy.cuda.runtime.memGetInfo",
-    "cupy.cuda.Device.use": "cupy.cuda.runtime.setDevice",
-}
-# These take a device only to note it down.
-NAME_A_DEVICE = (
-    *("torch.device", "torch.set_default_device", "torch.get_device_module", "torch.amp."),
-    *("torch.library.", "torch.testing.", "torch.distributed.", "torch._"),
-)
 
 
 def is_function(name: str) -> bool:
@@ -76,10 +60,19 @@ def wraps_a_call(name: str) -> bool:
     return f"{name.replace('()', '')}.__call__" in CALLS
 
 
-def member(name: str) -> Value:
+def has(name: str) -> bool:
+    """Whether a framework is known to have something of this name."""
+    return name in CALLS or name in DEVICE_MODULES or name in BUILD
+
+
+def member(name: str, has_gpu: bool) -> Value:
     for alias, usual in ALIASES.items():
         if name.startswith(alias):
-            return member(usual + name.removeprefix(alias))
+            return member(usual + name.removeprefix(alias), has_gpu)
+    if name == "torch.version.cuda" and not has_gpu:
+        return Const("13.0")  # one build is enough to fail on, and leaves no test in doubt
+    if name.endswith(("().is_cuda", "().device.type")):  # or whatever put it there is reported
+        return FALSE if name.endswith("is_cuda") else Const("cpu")
     return BUILD.get(name) or External(name)
 
 
@@ -149,7 +142,8 @@ def _is_idle(name: str, arguments: Arguments) -> bool:
     return name.endswith(".set_device") and arguments.get(0) == Const(-1)
 
 
-def call_events(name: str, arguments: Arguments, has_gpu: bool) -> list[Event]:
+def call_events(name: str, arguments: Arguments, has_gpu: bool, default: Value) -> list[Event]:
+    """`default` is the device that tensors are made on."""
     subject = f"{name}()"
     if name.endswith("()"):
         name, subject = f"{name}.__call__", f"{name[:-2]}(...)()"
@@ -158,6 +152,11 @@ def call_events(name: str, arguments: Arguments, has_gpu: bool) -> list[Event]:
         if plain == "numba.cuda.jit" and isinstance(arguments.get(0), (Const, Items)):
             row = CALLS["numba.cuda.current_context"]  # with a signature, it compiles at once
         return [] if _is_idle(plain, arguments) else _events(row, subject, has_gpu)
+    if plain == "dormant.validate_devices" or (
+        plain == "torch.accelerator.current_accelerator"
+        and arguments.get(0, "check_available") == TRUE
+    ):
+        return _events(CALLS["torch.accelerator.is_available"], subject, has_gpu)
     if plain == "jax.config.update":
         variable = compute(str.upper, arguments.get(0))
         return environment.writes([(variable, arguments.get(1))])
@@ -165,12 +164,30 @@ def call_events(name: str, arguments: Arguments, has_gpu: bool) -> list[Event]:
         return environment.writes([(Const("CUDA_VISIBLE_DEVICES"), UNKNOWN)])
     if not name.startswith("torch.") or name.startswith(NAME_A_DEVICE):
         return []
+    if name.endswith("().to"):
+        return _placement(".to()", _named(arguments.get(0, "device")), has_gpu)
     if "()." in name and (events := method_events(name.rpartition(".")[2], arguments, has_gpu)):
         return events
     if arguments.get(None, "pin_memory") == TRUE and name.count(".") == 1:
         return _placement(subject, Const("cuda"), has_gpu)
     position = 0 if name == "torch.Generator" else None
-    return _placement(subject, arguments.get(position, "device", "map_location"), has_gpu)
+    default = default if name.removeprefix("torch.") in FACTORIES else UNKNOWN
+    device = arguments.get(position, "device", "map_location", default=default)
+    return _placement(subject, _named(device), has_gpu)
+
+
+def _named(device: Value) -> Value:
+    """To torch, a number is one of CUDA's devices."""
+    is_index = isinstance(device, Const) and type(device.value) is int and device.value >= 0
+    return Const("cuda") if is_index else device
+
+
+def new_default_device(name: str, arguments: Arguments) -> Value | None:
+    given = arguments.get(0, "device", "t")
+    if name == "torch.set_default_tensor_type":
+        spelled = given.name if isinstance(given, External) else "".join(texts(given))
+        return Const("cuda") if spelled.startswith("torch.cuda.") else UNKNOWN
+    return _named(given) if name == "torch.set_default_device" else None
 
 
 def result(name: str, arguments: Arguments, has_gpu: bool) -> Value:
@@ -187,8 +204,7 @@ def result(name: str, arguments: Arguments, has_gpu: bool) -> Value:
     if name in ("dormant.accelerator_type", "dormant.accelerator_device"):
         return Const("cuda" if has_gpu else "cpu")
     if name == "torch.device":
-        device = arguments.get(0, "device", "type")
-        return Const("cuda") if isinstance(device, Const) and type(device.value) is int else device
+        return _named(arguments.get(0, "device", "type"))
     if name == "torch.get_device_module":
         device = arguments.get(0, "device", default=Const("cuda" if has_gpu else "cpu"))
         return External(f"torch.{backend_of(device)}") if backend_of(device) else UNKNOWN
@@ -203,18 +219,16 @@ def kept_in(holder: str, events: Iterable[Event]) -> list[Event]:
 
 
 def in_child(process: str, events: Iterable[Event]) -> list[Event]:
-    """What matters to the parent of what its child does."""
-    uses = (e for e in events if e.kind is Kind.INIT and e.value in (INITIALISE, CONTEXT))
-    # These get their answer from the parent's cache, and succeed.
-    failing = (e for e in uses if not e.subject.startswith(NEEDS_NO_DEVICE))
-    return [event._replace(kind=Kind.CHILD_USE, value=process) for event in failing]
+    """What a child does is its own, and none of its parent's doing."""
+    kinds = Kind.INIT, Kind.COUNT, Kind.SET, Kind.KEEP, Kind.REUSE, Kind.CLEAR, Kind.LAUNCH
+    inside = tuple(event for event in events if event.kind in kinds)
+    return [Event(Kind.CHILD, process, inside=inside)] * bool(inside)
 
 
 def deferred(event: Event) -> Event:
     """An event under `dormant.defer_init()`, which answers questions itself."""
     if event.kind is Kind.IMPORT:
         return event._replace(value=DEFERRED)
-    is_question = event.kind is Kind.INIT and event.subject.startswith("torch.")
-    if is_question and event.value != CONTEXT:
+    if event.kind is Kind.INIT and event.subject.removeprefix("import ").startswith(DEFERRABLE):
         return event._replace(kind=Kind.COUNT)
     return event

@@ -9,11 +9,13 @@ from ..reading.modules import Module
 from ..reading.source import UnreadableError
 from . import frameworks, standard
 from .definitions import AnyFunction, Definitions
-from .scope import Scope
+from .scope import DEFAULT_DEVICE, Scope
+from .site import MODELS, Site
 from .statements import Flow
 from .values import (
     ANY_ARGUMENTS,
     DECORATED,
+    NEVER_RETURNS,
     NO_ARGUMENTS,
     NONE,
     UNKNOWN,
@@ -26,6 +28,7 @@ from .values import (
     Function,
     Instance,
     Items,
+    Kept,
     Method,
     Partial,
     Pending,
@@ -43,9 +46,7 @@ MAX_CALLS = 5000  # traced for one top-level statement
 
 # The order of these does not matter among themselves, so a repeated one adds nothing.
 REPEATABLE = {Kind.IMPORT, Kind.MISSING, Kind.INIT, Kind.COUNT, Kind.FAIL, Kind.UNFOLLOWED}
-REPEATABLE |= {Kind.RAISE, Kind.REUSE, Kind.KEEP, Kind.CHILD_USE, Kind.LAUNCH, Kind.CALLBACK}
-
-REPEATABLE |= {Kind.COMPUTED_IMPORT}
+REPEATABLE |= {Kind.RAISE, Kind.REUSE, Kind.KEEP, Kind.COMPUTED_IMPORT, Kind.LAUNCH, Kind.CALLBACK}
 
 Outcome = tuple[Value, Sequence[Event]]
 IN_CIRCLE: Outcome = UNKNOWN, ()
@@ -77,6 +78,17 @@ def _is_generator(node: ast.AST, module: Module) -> bool:
     return any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in waiting)
 
 
+def _store_globals(scope: Scope) -> None:
+    module = scope
+    while module.parent:
+        module = module.parent
+    for name, given in scope.globals.items():
+        if name in scope.names:
+            old = module.names.get(name)  # it stays possible, as the call may be conditional
+            kept = [] if old is None or isinstance(old, Kept) else [old]
+            module.names[name] = either([*kept, *given, scope.names[name]])
+
+
 class Interpreter(Definitions):
     """Traces modules for one machine: one with GPUs, or one with no accelerator."""
 
@@ -95,8 +107,10 @@ class Interpreter(Definitions):
         scope.is_live = True
         for node in module.body:
             self._calls = 0
-            self.run([node], scope)
+            flow = self.run([node], scope)
             self.memory.end_statement()
+            if flow is Flow.RAISED and not self.has_gpu:
+                break
         # With its cycles broken, the module is freed at once and not by the garbage collector.
         for made in self.live_classes:
             made.scope.names, made.scope.owner, made.lineage = {}, None, ()
@@ -110,7 +124,7 @@ class Interpreter(Definitions):
             case Function():
                 return self._call_function(callee, arguments, scope, line)
             case Method(owner, name):
-                return standard.method(owner, name, standard.Site(self, arguments, scope, line))
+                return standard.method(owner, name, Site(self, arguments, scope, line))
             case Partial(inner, first):
                 positional = first.positional + arguments.positional * first.is_complete
                 is_complete = first.is_complete and arguments.is_complete
@@ -137,11 +151,14 @@ class Interpreter(Definitions):
         return UNKNOWN
 
     def _call_external(self, name: str, arguments: Arguments, scope: Scope, line: int) -> Value:
-        if model := standard.MODELS.get(name):
-            return model(standard.Site(self, arguments, scope, line))
+        if model := MODELS.get(name):
+            return model(Site(self, arguments, scope, line))
         if name.partition(".")[0] not in FRAMEWORKS:
             return UNKNOWN
-        scope.absorb(line, frameworks.call_events(name, arguments, self.has_gpu))
+        default = scope.names.get(DEFAULT_DEVICE, UNKNOWN)
+        scope.absorb(line, frameworks.call_events(name, arguments, self.has_gpu, default))
+        if default_now := frameworks.new_default_device(name, arguments):
+            scope.names[DEFAULT_DEVICE] = default_now
         return frameworks.result(name, arguments, self.has_gpu)
 
     def _call_wrapped(
@@ -242,8 +259,12 @@ class Interpreter(Definitions):
         self._bind_parameters(node.args, arguments, function.scope, scope)
         if isinstance(node, ast.Lambda):
             scope.returns.append(self.evaluate(node.body, scope))
-        elif self.run(node.body, scope) is Flow.ON:
+        elif (flow := self.run(node.body, scope)) is Flow.ON:
             scope.returns.append(NONE)
+        elif flow is Flow.RAISED and not (self.has_gpu or scope.returns):
+            scope.returns.append(NEVER_RETURNS)
+        if scope.globals and scope.is_live:
+            _store_globals(scope)
         events = list(_distinct(scope.events))
         if "cache" in function.marks and all(type(v) is Const for v in arguments.positional):
             events += frameworks.kept_in(standard.cache_name(function), events)

@@ -47,7 +47,7 @@ from .values import (
 Traced = tuple[Value | None, list[Event]]
 NOTHING: Traced = None, []
 UNRESOLVED = frozenset([Member, Later, Kept, Choice])
-NOT_FOLLOWED = FRAMEWORKS | sys.stdlib_module_names | {"multiprocess", "__main__"}
+NOT_FOLLOWED = FRAMEWORKS | sys.stdlib_module_names | standard.PACKAGES | {"__main__"}
 
 
 class Names(Statements):
@@ -159,7 +159,8 @@ class Names(Statements):
             case Super(after, instance):
                 actual = instance.of if isinstance(instance, Instance) else instance
                 of = actual if isinstance(actual, Class) else after
-                return self._inherited(of, name, instance, scope, line, after) or UNKNOWN
+                found = self._inherited(of, name, instance, scope, line, after)
+                return found or External(f"builtins.object.{name}")
             case Wrapped(inner):
                 return self.attribute(inner, name, scope, line)
             case Choice():
@@ -171,7 +172,7 @@ class Names(Statements):
     def _external_member(self, name: str, scope: Scope, line: int) -> Value:
         if name.partition(".")[0] not in FRAMEWORKS:
             return standard.CONSTANTS.get(name) or External(name)
-        value = frameworks.member(name)
+        value = frameworks.member(name, self.has_gpu)
         if isinstance(value, External):
             scope.absorb(line, frameworks.on_reading(value.name, self.has_gpu))
         return value
@@ -290,10 +291,16 @@ class Names(Statements):
         elif isinstance(source, Imported) and source.location.folders:
             if submodule := self.finder.find(source.location.folders, name):
                 self._note_import(submodule, scope, line)
-            elif self.follows_main or not self.is_covered(source.location.file):
+            elif self._may_act_when_asked(source.location.file):
                 module = self._module_of(source)
                 if module and module.is_lazy and not self._global(module, name):
                     self._module_member(source, name, scope, line)
+
+    def _may_act_when_asked(self, package: str) -> bool:
+        """What a checked package only imports on demand is reported where it is."""
+        if self.follows_main or not self.is_covered(package):
+            return True
+        return self.library.defines(package, "__getattr__")
 
     def _source_of(self, node: ast.ImportFrom, scope: Scope) -> Value:
         name = "." * node.level + (node.module or "")

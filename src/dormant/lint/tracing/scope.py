@@ -1,12 +1,14 @@
 """One run of a module, class or function body: its names, and the events so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 
 from ..events import Event, Kind, Test
 from ..reading.modules import Module
 from .values import Class, Value
 
 MODULE = "<module>"
+DEFAULT_DEVICE = "torch default device"  # kept among the names
 
 
 class Scope:
@@ -15,6 +17,7 @@ class Scope:
     owner: Class | None = None  # the class whose body this is
     standing: tuple[tuple[Test, int], ...] = ()  # the arms that did not leave early
     unless = ""  # a condition under which it would have returned something else
+    globals: Mapping[str, list[Value]] = MappingProxyType({})  # with all that each was given
 
     def __init__(
         self,

@@ -2,19 +2,20 @@
 
 import builtins
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
 
-from ..events import IN_CHILD, UNSET, Event, Kind
-from . import environment, frameworks
+from ..events import RESTORED, UNSET, Event, Kind
+from . import environment, frameworks, processes
 from .expressions import truth
 from .scope import Scope
+from .site import MODELS, Model, Site, models
 from .values import (
-    ANY_ARGUMENTS,
     FALSE,
-    NO_ARGUMENTS,
+    NEVER_RETURNS,
     NONE,
+    TRUE,
     UNKNOWN,
     Arguments,
+    Class,
     Const,
     External,
     Factory,
@@ -33,9 +34,6 @@ from .values import (
     texts,
 )
 
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
-
 BUILTINS = {name: External(f"builtins.{name}") for name in [*dir(builtins), "exit", "quit"]}
 # The machines that have accelerators.
 CONSTANTS = {
@@ -44,40 +42,11 @@ CONSTANTS = {
     "typing.TYPE_CHECKING": FALSE,
 }
 TEXT_METHODS = {"lower", "upper", "strip", "startswith", "endswith", "format", "replace"}
-POOL_METHODS = {"map", "imap", "imap_unordered", "starmap", "apply", "submit"}
-POOL_METHODS |= {"map_async", "starmap_async", "apply_async"}
-MULTIPROCESSING = ("multiprocessing", "torch.multiprocessing", "multiprocess")
-
-
-class Site(NamedTuple):
-    """A call that is being modelled."""
-
-    interpreter: "Interpreter"
-    arguments: Arguments
-    scope: Scope
-    line: int
-
-    def call(self, callee: Value, arguments: Arguments = ANY_ARGUMENTS) -> Value:
-        return self.interpreter.call(callee, arguments, self.scope, self.line)
-
-    def item_of(self, iterable: Value) -> Value | None:
-        return self.interpreter.item_of(iterable, self.scope, self.line)
-
-    def emit(self, events: list[Event]) -> Value:
-        self.scope.absorb(self.line, events)
-        return UNKNOWN
-
-
-Model = Callable[[Site], Value]
-MODELS: dict[str, Model] = {}
-
-
-def models(*names: str) -> Callable[[Model], Model]:
-    def register(model: Model) -> Model:
-        MODELS.update(dict.fromkeys(names, model))
-        return model
-
-    return register
+# They run the function that they are given, as a script's main program.
+RUNNERS = ("fire.Fire", "typer.run", "absl.app.run", "tyro.cli")
+# Besides the standard library, these are told here and not read.
+PACKAGES = {"multiprocess", "pytest", *(name.partition(".")[0] for name in RUNNERS)}
+TYPES = {f"builtins.{kind.__name__}": kind for kind in (str, int, bool, float, list, tuple, dict)}
 
 
 def _builtins(names: str) -> list[str]:
@@ -178,12 +147,46 @@ def _field(site: Site) -> Value:
     return site.arguments.get(None, "default") if factory == NONE else Factory(factory)
 
 
-@models("sys.exit", "os._exit", *_builtins("exit quit"))
+@models("sys.exit", *_builtins("exit quit"))
 def _exit(site: Site) -> Value:
-    return External("sys.exit()")
+    site.emit([Event(Kind.RAISE, "SystemExit")])
+    return NEVER_RETURNS
 
 
-@models("importlib.import_module")
+@models("os._exit", "pytest.skip")
+def _leave(site: Site) -> Value:
+    return NEVER_RETURNS
+
+
+@models(*RUNNERS)
+def _run(site: Site) -> Value:
+    return site.call(site.arguments.get(0))
+
+
+@models("builtins.object.__new__")
+def _new(site: Site) -> Value:
+    of = site.arguments.get(0)
+    return Instance(of, is_being_made=False) if isinstance(of, Class) else UNKNOWN
+
+
+@models("builtins.isinstance")
+def _isinstance(site: Site) -> Value:
+    value, kinds = site.arguments.get(0), site.arguments.get(1)
+    listed = kinds.values if isinstance(kinds, Items) else [kinds]
+    known = tuple(TYPES[k.name] for k in listed if isinstance(k, External) and k.name in TYPES)
+    answer = compute(lambda constant: isinstance(constant, known), value)
+    return answer if answer == TRUE or len(known) == len(listed) else UNKNOWN
+
+
+@models("builtins.hasattr")
+def _hasattr(site: Site) -> Value:
+    match site.arguments.positional:
+        case External(owner), Const(str(name)) if frameworks.has(f"{owner}.{name}"):
+            return TRUE
+    return UNKNOWN
+
+
+@models("importlib.import_module", "pytest.importorskip")
 def _import_module(site: Site) -> Value:
     names = texts(site.arguments.get(0, "name"))
     package = next(iter(texts(site.arguments.get(1, "package"))), "")
@@ -210,9 +213,25 @@ def _getenv(site: Site) -> Value:
     return either(Const(default.value, name) for name in texts(site.arguments.get(0, "key")))
 
 
-@models("os.environ.setdefault", "os.putenv")
-def _setenv(site: Site) -> Value:
-    return site.emit(environment.writes([(site.arguments.get(0), site.arguments.get(1))]))
+@models("os.environ.setdefault")
+def _setdefault(site: Site) -> Value:
+    writes = environment.writes([(site.arguments.get(0), site.arguments.get(1))])
+    return site.emit([write._replace(only_if_first=True) for write in writes])
+
+
+@models("os.putenv")
+def _putenv(site: Site) -> Value:
+    """Only the driver sees it. Frameworks read their switches from os.environ."""
+    writes = environment.writes([(site.arguments.get(0), site.arguments.get(1))])
+    return site.emit(list(filter(environment.chooses_devices, writes)))
+
+
+@models("os.environ.clear")
+def _clear_environment(site: Site) -> Value:
+    """As a rule, a saved copy is put back next."""
+    return site.emit(
+        environment.writes((Const(n), Const(RESTORED)) for n in sorted(environment.WATCHED))
+    )
 
 
 @models("os.environ.pop", "os.unsetenv")
@@ -229,97 +248,13 @@ def _update_environment(site: Site) -> Value:
     )
 
 
-@models("os.system", *(f"subprocess.{n}" for n in ("run", "Popen", "call", "check_call")))
-def _launch(site: Site) -> Value:
-    return site.emit([Event(Kind.LAUNCH)])
-
-
-@models("os.fork")
-def _fork(site: Site) -> Value:
-    site.emit([Event(Kind.FORK, "os.fork", "fork")])
-    return Const(0, IN_CHILD)
-
-
-@models("concurrent.futures.ProcessPoolExecutor")
-def _executor(site: Site) -> Value:
-    context = site.arguments.get(1, "mp_context", default=Workers("context"))
-    return workers(context, "Pool", site) if isinstance(context, Workers) else UNKNOWN
-
-
-@models("torch.multiprocessing.start_processes")
-def _start_processes(site: Site) -> Value:
-    method = texts(site.arguments.get(5, "start_method"))
-    process = Workers(
-        "process", next(iter(method), "spawn"), _name(site), site.arguments.get(0, "fn")
-    )
-    return workers(process, "start", site)
-
-
-@models("threading.Thread")
-def _thread(site: Site) -> Value:
-    return Workers("thread", task=_task(site))
-
-
-def _name(site: Site) -> str:
-    return f"{site.scope.module.path}:{site.line}"
-
-
-def _task(site: Site) -> Value:
-    given = site.arguments.get(None, "args")
-    arguments = Arguments(given.values, (), False) if isinstance(given, Items) else ANY_ARGUMENTS
-    return Partial(site.arguments.get(1, "target"), arguments)
-
-
-def _run_in_child(parent: Workers, task: Value, site: Site) -> Value:
-    if site.interpreter.follows_main:
-        mark = len(site.scope.events)
-        site.call(task)
-        site.scope.events.extend(frameworks.in_child(parent.name, site.scope.take(mark)))
-    return UNKNOWN
-
-
-def workers(owner: Workers, method: str, site: Site) -> Value:
-    """A method of a multiprocessing context, a process, a thread or a pool."""
-    start_method = next(iter(texts(site.arguments.get(0, "method"))), "unknown")
-    match owner.kind, method:
-        case "context", "get_context":
-            return Workers("context", start_method) if site.arguments != NO_ARGUMENTS else owner
-        case "context", "set_start_method":
-            site.emit([Event(Kind.START_METHOD, value=start_method)])
-        case "context", "Process":
-            process = Workers("process", owner.start_method, _name(site), _task(site))
-            workers(process, "start", site)  # it is often started from a list, out of our sight
-            return process
-        case "context", "Pool":
-            pool = Workers("process", owner.start_method, _name(site))
-            workers(pool, "start", site)
-            _run_in_child(pool, site.arguments.get(None, "initializer"), site)
-            return pool
-        case "process", "start":
-            site.emit([Event(Kind.FORK, owner.name, owner.start_method)])
-            _run_in_child(owner, owner.task, site)
-        case "process", "__enter__":
-            return owner
-        case "process", _ if method in POOL_METHODS:
-            _run_in_child(owner, site.arguments.get(0, "func", "fn"), site)
-        case "thread", "start":
-            site.call(owner.task, NO_ARGUMENTS)
-    return UNKNOWN
-
-
-def _on_default_context(method: str) -> Model:
-    return lambda site: workers(Workers("context"), method, site)
-
-
-for _method in ("get_context", "set_start_method", "Process", "Pool"):
-    models(*(f"{module}.{_method}" for module in MULTIPROCESSING))(_on_default_context(_method))
-
-
 def method(owner: Value, name: str, site: Site) -> Value:
     """A method of a value that has no source to follow."""
     match owner, name:
         case Workers(), _:
-            return workers(owner, name, site)
+            return processes.method(owner, name, site)
+        case Instance(), "start":
+            processes.start_instance(owner, site)
         case Table(), "get" | "pop":
             default = site.arguments.get(1, default=NONE)
             return either(owner.get(key, default) for key in options(site.arguments.get(0)))
@@ -329,6 +264,8 @@ def method(owner: Value, name: str, site: Site) -> Value:
             return Items(tuple(Items(pair, True) for pair in pairs), False)
         case Const(str(text)), "format" if text.startswith("cuda:"):
             return Const("cuda:0")
+        case Const(str(text), ""), "split" if separators := texts(site.arguments.get(0)):
+            return Items(tuple(map(Const, text.split(separators[0]))), False)
         case Const(str()), _ if name in TEXT_METHODS and not site.arguments.keywords:
             return compute(getattr(str, name), owner, *site.arguments.positional)
         case _, "join" | "extend" | "update" | "run_until_complete":

@@ -1,19 +1,22 @@
 """Runs statements. Where a test's outcome is unknown it runs every arm, and joins the results."""
 
 import ast
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any
 
-from ..events import AS_MAIN, IN_CHILD, UNSET, Event, Kind
+from ..events import AS_MAIN, COMPUTED, IN_CHILD, RESTORED, UNSET, Event, Kind
 from ..reading.modules import is_type_checking, names_bound_by
 from ..reading.outline import nested_statements
 from . import environment, frameworks
-from .expressions import ENVIRON, Expressions, dotted, operate, test_at
-from .scope import Scope
+from .environment import ENVIRON
+from .expressions import Expressions, dotted, operate, test_at
+from .scope import DEFAULT_DEVICE, Scope
 from .values import (
     FALSE,
+    NEVER_RETURNS,
     NO_ARGUMENTS,
     NONE,
     TRUE,
@@ -28,6 +31,7 @@ from .values import (
     Value,
     assuming,
     either,
+    options,
     texts,
 )
 
@@ -72,6 +76,13 @@ def _holds_a_call(node: ast.expr) -> bool:
     return True
 
 
+def _kept(value: Value, holder: str, mark: int, scope: Scope) -> Value:
+    """The value, noted as a count if one has been taken since `mark`."""
+    kept = frameworks.kept_in(holder, scope.events[mark:])
+    scope.events += kept
+    return Kept(value, holder) if kept else value
+
+
 def _binds(node: ast.stmt, name: str) -> bool:
     return any(name in names_bound_by(inner) for inner in nested_statements([node]))
 
@@ -94,13 +105,12 @@ class Statements(Expressions):
         match target:
             case ast.Name(name):
                 scope.names[name] = value
+                if name in scope.globals:
+                    scope.globals[name].append(value)
             case ast.Tuple(elements) | ast.List(elements):
-                item = self.item_of(value, scope, target.lineno) or UNKNOWN
-                values = value.values if isinstance(value, Items) else ()
-                if len(values) != len(elements):
-                    values = (item if isinstance(value, Pending) else UNKNOWN,) * len(elements)
-                for element, part in zip(elements, values, strict=True):
-                    self.assign(element, part, scope)
+                rows = [self._unpack(o, target, len(elements), scope) for o in options(value)]
+                for element, parts in zip(elements, zip(*rows, strict=True), strict=True):
+                    self.assign(element, either(parts), scope)
             case ast.Starred(inner):
                 self.assign(inner, UNKNOWN, scope)
             case ast.Attribute(owner_node, name):
@@ -116,11 +126,20 @@ class Statements(Expressions):
                 elif isinstance(owner, Table) and (name := dotted(owner_node)):
                     scope.names[name] = Table(((key, value), *owner.pairs[:100]), False)
 
+    def _unpack(self, value: Value, node: ast.expr, count: int, scope: Scope) -> Sequence[Value]:
+        item = self.item_of(value, scope, node.lineno) or UNKNOWN
+        if isinstance(value, Items) and len(value.values) == count:
+            return value.values
+        return [item if isinstance(value, Pending) else UNKNOWN] * count
+
+    def _on_Global(self, node: ast.Global, scope: Scope) -> None:
+        scope.globals = {**{name: [] for name in node.names}, **scope.globals}
+
     def _on_Expr(self, node: ast.Expr, scope: Scope) -> Flow:
         if type(node.value) is ast.Constant:
             return Flow.ON
         value = self.evaluate(node.value, scope)
-        return Flow.RAISED if value == External("sys.exit()") else Flow.ON
+        return Flow.RAISED if value is NEVER_RETURNS else Flow.ON
 
     def _on_Assign(self, node: ast.Assign, scope: Scope) -> None:
         self._store(node.targets, node.value, scope)
@@ -146,19 +165,27 @@ class Statements(Expressions):
             self.evaluate_for_later(node, scope) if scope.is_body else self.evaluate(node, scope)
         )
         if len(scope.events) > mark and isinstance(targets[0], ast.Subscript):
-            # A count may go into choosing the devices: that is not yet a stale use.
-            scope.keep(mark, lambda event: event.kind is not Kind.REUSE)
-        elif len(scope.events) > mark and scope.parent is None and dotted(targets[0]):
-            holder = f"{scope.module.path}:{node.lineno}:{dotted(targets[0])}"
-            if kept := frameworks.kept_in(holder, scope.events[mark:]):
-                scope.events += kept
-                value = Kept(value, holder)
+            # A count that goes into choosing the devices is meant to be the whole machine's.
+            scope.revise(mark, lambda e: e._replace(kind=Kind.CLEAR) if e.kind is Kind.REUSE else e)
+        elif len(scope.events) > mark and scope.is_body and (name := dotted(targets[0])):
+            value = _kept(value, f"{scope.module.path}:{node.lineno}:{name}", mark, scope)
+        elif scope.globals and self.follows_main and (name := dotted(targets[0])) in scope.globals:
+            holder = f"{scope.module.path}:global:{name}"
+            # Another module's globals stay as they began, so there a cache is seen to fill anew.
+            is_cache = not scope.is_live and re.search(
+                rf"if (not )?{name}\b", scope.module.source.text
+            )
+            if not is_cache or len(scope.events) == mark:
+                scope.emit(node.lineno, Kind.CLEAR, value=holder)
+            value = _kept(value, holder, mark, scope)
         for target in targets:
             self.assign(target, value, scope)
 
     def _on_AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
         old, change = self.quietly(node.target, scope), self.evaluate(node.value, scope)
-        self.assign(node.target, operate(type(node.op), old, change), scope)
+        if old == ENVIRON and isinstance(change, Table):
+            return scope.absorb(node.lineno, environment.writes(change.pairs))
+        return self.assign(node.target, operate(type(node.op), old, change), scope)
 
     def _on_Delete(self, node: ast.Delete, scope: Scope) -> None:
         for target in node.targets:
@@ -176,7 +203,8 @@ class Statements(Expressions):
     _on_Continue = _on_Break
 
     def _on_Raise(self, node: ast.Raise, scope: Scope) -> Flow:
-        scope.emit(node.lineno, Kind.RAISE, _class_name(node.exc))
+        if (name := _class_name(node.exc)) != "SkipTest":
+            scope.emit(node.lineno, Kind.RAISE, name)
         return Flow.RAISED
 
     def _on_Assert(self, node: ast.Assert, scope: Scope) -> None:
@@ -189,7 +217,7 @@ class Statements(Expressions):
             return self._arms(node, [node.body, node.orelse], scope)
         taken, other = (node.body, node.orelse) if known.value else (node.orelse, node.body)
         if known.unless == IN_CHILD:
-            self._in_child(taken, scope)
+            self._in_child(taken, node.lineno, scope)
             return self.run(other, scope)
         if not known.unless or (known.unless == AS_MAIN and not self.follows_main):
             return self.run(taken, scope)
@@ -208,8 +236,12 @@ class Statements(Expressions):
             return set()
         before, standing = dict(scope.names), scope.standing
         mark, returned = len(scope.events), len(scope.returns)
-        self.run(body, scope)
+        flow = self.run(body, scope)
+        # If a script chooses its devices only when asked to, it may still be doing so too late.
+        asked = flow is Flow.ON and self.follows_main and condition not in ("", AS_MAIN)
+        choices = [e for e in scope.events[mark:] if asked and environment.chooses_devices(e)]
         self.aside(mark, condition, scope)
+        scope.events += choices
         if len(scope.returns) > returned:
             scope.unless = scope.unless or condition
         changed = {name for name, value in scope.names.items() if before.get(name) is not value}
@@ -217,10 +249,10 @@ class Statements(Expressions):
         scope.names, scope.standing = {**scope.names, **before}, standing
         return changed
 
-    def _in_child(self, body: list[ast.stmt], scope: Scope) -> None:
+    def _in_child(self, body: list[ast.stmt], line: int, scope: Scope) -> None:
         mark = len(scope.events)
         self._on_the_side(body, "", scope)
-        scope.events.extend(frameworks.in_child("os.fork", scope.take(mark)))
+        scope.absorb(line, frameworks.in_child("os.fork", scope.take(mark)))
 
     def _arms(self, node: ast.stmt, arms: Sequence[Sequence[ast.stmt]], scope: Scope) -> Flow:
         before, test = scope.names, test_at(node, scope)
@@ -275,7 +307,10 @@ class Statements(Expressions):
                 scope.names[name] = either([scope.names[name], UNKNOWN])
         before, standing = dict(scope.names), scope.standing
         mark, returned = len(scope.events), len(scope.returns)
-        self.run(node.body, scope)
+        if self.run(node.body, scope) is Flow.ON and self.follows_main:
+            one_pass = scope.events[mark:]
+            if any(environment.chooses_devices(e) and e.value == COMPUTED for e in one_pass):
+                scope.events += one_pass  # the next one chooses other devices
         scope.names, scope.standing = _joined([before, scope.names]), standing
         if not runs:
             scope.doubt(mark, test_at(node, scope))
@@ -329,16 +364,20 @@ class Statements(Expressions):
         # However it does so, a context that is handed a variable sets it for the block.
         pairs = self._variables_in(node, scope)
         scope.absorb(line, environment.writes(pairs))
-        mark = len(scope.events)
+        mark, default = len(scope.events), scope.names.get(DEFAULT_DEVICE, UNKNOWN)
+        if is_device := isinstance(manager, Const):
+            scope.names[DEFAULT_DEVICE] = manager
 
         def leave() -> None:
+            if is_device:
+                scope.names[DEFAULT_DEVICE] = default
             if manager == External("dormant.defer_init()"):
                 scope.revise(mark, frameworks.deferred)
             elif _class_name(node) in ("suppress", "raises") and isinstance(node, ast.Call):
                 caught = set(map(_class_name, node.args))
                 scope.keep(mark, lambda event: _escapes(event, caught))
             scope.events += later
-            scope.absorb(line, environment.writes([(key, Const(UNSET)) for key, _ in pairs]))
+            scope.absorb(line, environment.writes([(key, Const(RESTORED)) for key, _ in pairs]))
 
         return leave
 

@@ -20,6 +20,7 @@ class Value:
 UNKNOWN = Value()
 # Stands for whatever is being decorated, so that a decorator is traced once for all its uses.
 DECORATED = Value()
+NEVER_RETURNS = Value()  # what a call gives that exits, or is sure to raise
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -108,6 +109,7 @@ class Class(Value):
     fields: tuple[str, ...]  # the annotated names
     metaclass: Value | None
     lineage: "tuple[Class, ...]" = ()  # itself and its ancestors with source, in order of look-up
+    foreign: frozenset[str] = frozenset()  # the names of its other ancestors
 
 
 @dataclass(slots=True, eq=False)
@@ -201,6 +203,20 @@ def either(values: Iterable[Value]) -> Value:
     if len(distinct) > MAX_OPTIONS:
         return Choice(tuple(dict.fromkeys((*distinct[:MAX_OPTIONS], UNKNOWN))))
     return Choice(distinct) if len(distinct) > 1 else next(iter(distinct), UNKNOWN)
+
+
+def shallow(value: Value, levels: int = 3) -> Value:
+    """Forget what is nested too deep, since comparing it would take exponential time."""
+
+    def is_deep(inner: Value, levels: int) -> bool:
+        if isinstance(inner, Table):
+            return not levels or any(is_deep(item, levels - 1) for _, item in inner.pairs)
+        if isinstance(inner, (Items, Choice)):
+            parts = inner.values if isinstance(inner, Items) else inner.options
+            return not levels or any(is_deep(part, levels - 1) for part in parts)
+        return False
+
+    return UNKNOWN if is_deep(value, levels) else value
 
 
 def bound(callee: Value, first: Value) -> Value:

@@ -1,0 +1,42 @@
+"""A call whose effect is told by a model, and the register of models."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..events import Event
+from .scope import Scope
+from .values import ANY_ARGUMENTS, UNKNOWN, Arguments, Value
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+
+class Site(NamedTuple):
+    """A call that is being modelled."""
+
+    interpreter: "Interpreter"
+    arguments: Arguments
+    scope: Scope
+    line: int
+
+    def call(self, callee: Value, arguments: Arguments = ANY_ARGUMENTS) -> Value:
+        return self.interpreter.call(callee, arguments, self.scope, self.line)
+
+    def item_of(self, iterable: Value) -> Value | None:
+        return self.interpreter.item_of(iterable, self.scope, self.line)
+
+    def emit(self, events: list[Event]) -> Value:
+        self.scope.absorb(self.line, events)
+        return UNKNOWN
+
+
+Model = Callable[[Site], Value]
+MODELS: dict[str, Model] = {}
+
+
+def models(*names: str) -> Callable[[Model], Model]:
+    def register(model: Model) -> Model:
+        MODELS.update(dict.fromkeys(names, model))
+        return model
+
+    return register
