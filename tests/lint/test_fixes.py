@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -18,6 +19,8 @@ SAFE = {
     "x.to(torch.cuda.current_device())": f"x.to({DEVICE})",
     "torch.cuda.synchronize() or x": f"torch.get_device_module({TYPE}).synchronize() or x",
     "torch.cuda.amp.autocast(enabled=False) and x": f"torch.autocast({TYPE}, enabled=False) and x",
+    "torch.cuda.amp.autocast() and x": f"torch.autocast({TYPE}, dtype=torch.float16) and x",
+    'x.to(None or"cuda")': f"x.to(None or {TYPE})",
     "x.cpu() if x.is_cuda else x": f"x.cpu() if x.device.type == {TYPE} else x",
     "x.cuda() if not x.is_cuda else x": f"x.to({TYPE}) if x.device.type != {TYPE} else x",
     '("é", x.cuda())[1]': f'("é", x.to({TYPE}))[1]',
@@ -89,12 +92,32 @@ def test_safe_fixes_change_nothing_on_cuda_and_work_without_it(project, helper):
         "def f(x):\n    device = torch.cuda.current_device()\n    return x.to(device), device + 1",
         "@torch.jit.script\ndef f(x):\n    return x.cuda()",
         "class Batch:\n    def cuda(self): ...\ndef f(batch):\n    return batch.cuda()",
+        "def g(x):\n    return x.cuda()\n@torch.jit.script\ndef f(x):\n    return g(x)",
+        "class M:\n    def forward(self, x):\n        return x.cuda()\nm = torch.jit.script(M())",
+        "def f(p):\n    return torch.load(p, map_location=lambda s, _: s.cuda())",  # a storage
+        "def g(device): return device + 1\ndef f():\n    return g(torch.cuda.current_device())",
+        "DEVICE = torch.device(torch.cuda.current_device())",
         "def f():\n    torch.cuda.empty_cache()",  # torch.cpu has none
         "def f(x):\n    return x.cuda()  # dormant: ignore[hardcoded-device]",
     ],
 )
 def test_what_is_not_safe_is_left(project, source):
     assert fixed(project, f"import torch\n{source}\n") == f"import torch\n{source}\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "call"),
+    [
+        ("x = torch.ones(1, device={})", TYPE),  # in a script, where nothing keeps it
+        (
+            "def f(x, device):\n    if device is None:\n        device = {}\n    x.to(device)",
+            DEVICE,
+        ),
+    ],
+)
+def test_the_current_device(project, source, call):
+    after = fixed(project, f"import torch\n{source.format('torch.cuda.current_device()')}")
+    assert after == f"import dormant\nimport torch\n{source.format(call)}"
 
 
 @pytest.mark.parametrize(
@@ -116,6 +139,20 @@ def test_where_the_import_goes(project, before, after):
     assert fixed(project, before.format(use.format("cuda()"))) == after.format(
         use.format(f"to({TYPE})")
     )
+
+
+def test_a_helper_does_not_import_torch_any_earlier(project):
+    project.dormant("check", "--write-helper", "devices.py")
+    project.write("pyproject.toml", '[tool.dormant]\nhelper-module = "devices"')
+    head = 'import os\nos.environ["OMP_NUM_THREADS"] = "1"\nimport torch\n'
+    after = fixed(project, f'{head}DEVICE = "cuda"\n')
+    assert after == f"{head}from devices import accelerator_type\nDEVICE = accelerator_type()\n"
+    assert not project.judge("check").findings
+
+
+def test_a_configuration_gets_no_import(project):
+    source = 'settings = dict(backend="nccl", device="cuda")\n'
+    assert fixed(project, source) == source
 
 
 def test_the_name_is_taken(project):
@@ -141,6 +178,45 @@ def test_a_file_is_kept_as_it_was_saved(project, head, encoding, ending):
     assert path.read_bytes() == saved("import dormant\n", f"to({TYPE})")
     assert path.stat().st_mode & 0o777 == 0o751
     assert sorted(os.listdir(project.folder)) == ["link.py", "real.py"]
+
+
+# The command, which sends itself a signal just before or after a step in writing the tenth file.
+INTERRUPTED = """
+import itertools, os, sys
+from dormant.cli import main
+
+step, when, number = sys.argv[1:]
+real, calls = getattr(os, step), itertools.count(1)
+
+def interrupted(*arguments):
+    is_due = next(calls) == 10
+    if when == "after" or not is_due:
+        real(*arguments)
+    if is_due:
+        os.kill(os.getpid(), int(number))
+
+setattr(os, step, interrupted)
+sys.exit(main(["check", "--fix", "--no-cache", "lib"]))
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize(("step", "when"), [("fsync", "before"), ("replace", "after")])
+def test_an_interrupted_fix_leaves_whole_files_and_can_be_finished(project, step, when, number):
+    old, new = module_of(["x.cuda()"]), module_of([f"x.to({TYPE})"], "dormant")
+    paths = [project.write(f"lib/m{i:02}.py", old) for i in range(40)]
+    done = project.execute(
+        *(sys.executable, "-c", INTERRUPTED, step, when, int(number)),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may ignore it
+    )
+    assert done.returncode in (-number, 128 + number), done
+    assert "Traceback" not in done.stderr
+    assert {path.read_text() for path in paths} == {old, new}
+    if number == signal.SIGINT:
+        assert sorted(paths[0].parent.iterdir()) == paths
+    assert project.dormant("check", "--fix", "lib").returncode == 0
+    assert {path.read_text() for path in paths} == {new}
+    assert sorted(paths[0].parent.iterdir()) == paths
 
 
 def test_a_diff_changes_nothing_and_applies(project):

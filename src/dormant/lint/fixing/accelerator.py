@@ -1,7 +1,8 @@
 """Which accelerator to use. This needs only torch, and choosing starts no driver."""
 
+import contextlib
+import functools
 import importlib
-import importlib.util
 import sys
 
 import torch
@@ -16,11 +17,18 @@ _ACCELERATORS = (
 )
 
 
+@functools.cache
+def _load_plugins() -> None:
+    for kind, package, _ in _ACCELERATORS:
+        if package and not hasattr(torch, kind):
+            with contextlib.suppress(ImportError, OSError):  # it is absent, or its driver is
+                importlib.import_module(package)
+
+
 def accelerator_type() -> str:
     """The device type to compute on. It has no index, so it is safe in a constant or a default."""
-    for kind, package, _ in _ACCELERATORS:
-        if package and not hasattr(torch, kind) and importlib.util.find_spec(package):
-            importlib.import_module(package)
+    _load_plugins()
+    for kind, _, _ in _ACCELERATORS:
         # Unlike is_available(), a count leaves the driver asleep.
         if hasattr(torch, kind) and getattr(torch, kind).device_count() > 0:
             return kind

@@ -47,7 +47,10 @@ def _place(tree: ast.Module, lines: list[str], first_use: int, module: str) -> t
     """The line to insert before, and a blank line if one is to follow."""
     body = [node for node in tree.body if (node.end_lineno or 0) < first_use]
     following = tree.body[len(body)]
-    start = next((i for i, node in enumerate(body) if isinstance(node, IMPORTS)), len(body))
+    starts = [i for i, node in enumerate(body) if isinstance(node, IMPORTS)]
+    if module != OURS:  # it imports torch, which has to come after what prepares for it
+        starts = [i for i in starts if re.search(r"\btorch\b", ast.unparse(body[i]))] or starts
+    start = starts[0] if starts else len(body)
     block = []
     for node in body[start:]:
         if not isinstance(node, IMPORTS):
@@ -59,7 +62,7 @@ def _place(tree: ast.Module, lines: list[str], first_use: int, module: str) -> t
         above = line
         while above > 1 and lines[above - 2].startswith("#"):
             above -= 1
-        return above if above > 1 else line, "\n"
+        return above if above > 2 else line, "\n"
     if module == OURS:  # where isort would put it
         for node in block:
             name = node.names[0].name if isinstance(node, ast.Import) else node.module or ""

@@ -17,6 +17,7 @@ from . import imports
 from .edits import HELPER, Edit, Fix
 
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+DRAFT = ".dormant-draft-"
 CALL = re.compile(rf"{HELPER}(\w+)")
 
 
@@ -41,7 +42,7 @@ class Change(NamedTuple):
         status = os.stat(target)
         if not status.st_mode & stat.S_IWUSR or not os.access(target, os.W_OK):
             raise UnreadableError("it is read-only")
-        handle, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".dormant-")
+        handle, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=DRAFT)
         try:
             with open(handle, "wb") as file:
                 file.write(self.after)
@@ -52,8 +53,17 @@ class Change(NamedTuple):
             os.chmod(draft, stat.S_IMODE(status.st_mode))
             os.replace(draft, target)
         except BaseException:
-            os.unlink(draft)
+            with suppress(FileNotFoundError):  # Ctrl-C came just after the replacement
+                os.unlink(draft)
             raise
+
+
+def remove_drafts(folder: str) -> None:
+    """Those that a killed run left behind."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.startswith(DRAFT):
+                os.unlink(os.path.join(folder, name))
 
 
 def helpers_of(fixes: Sequence[Fix]) -> set[str]:

@@ -1,5 +1,6 @@
 """Chooses the fixes that the user has asked for, and makes them file by file."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 from ...rules.findings import Report
@@ -8,7 +9,7 @@ from ..reading.source import UnreadableError
 from .edits import Fix
 from .helper import find_helper
 from .imports import OURS
-from .rewrite import Change, change_for, helpers_of
+from .rewrite import Change, change_for, helpers_of, remove_drafts
 
 
 def changes(
@@ -34,6 +35,8 @@ def changes(
 
 def write(changes: Sequence[Change], report: Report) -> list[Change]:
     """Returns those that were written."""
+    for folder in {os.path.dirname(os.path.realpath(change.path)) for change in changes}:
+        remove_drafts(folder)
     written = []
     for change in changes:
         try:

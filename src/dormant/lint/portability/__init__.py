@@ -6,12 +6,13 @@ from ..reading.modules import Module
 from .apis import cuda_only_apis, unmapped_loads
 from .device_tests import cuda_only_tests
 from .file import File, Hit
-from .guards import Guards, Oracle
+from .guards import Guards
 from .hardcoded import hardcoded_backends, hardcoded_devices
+from .questions import Oracle
 
 # Only the statements that hold one of these words are looked at, and only those are parsed.
 WORDS = ("cuda", "nccl", "NCCL")
-TORCH_LOAD = re.compile(r"torch\.load\b|import torch as |from torch import [^\n]*\bload\b")
+TORCH_LOAD = re.compile(r"torch\.load\b|\btorch as |from torch import [^\n]*\bload\b")
 
 
 def hits_in(module: Module, oracle: Oracle) -> list[Hit]:

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 from ...rules.catalogue import CUDA_ONLY_API, UNMAPPED_LOAD
 from ..fixing.edits import ACCELERATOR_TYPE, Edit, Fix
-from .file import File, Hit, last_name, text_of
+from .choosers import is_for_an_old_torch
+from .file import File, Hit, last_name, split_words, text_of, words_in
 from .guards import Guards
 from .hardcoded import CURRENT_DEVICE, is_used_as_device
+from .roles import holder_of
 
 # The functions of torch.cuda that other accelerators have too, by what they do without CUDA.
 RAISING = {
@@ -23,12 +25,14 @@ IDLE = {
     *("empty_cache", "memory_stats", "memory_allocated", "max_memory_allocated"),
     *("memory_reserved", "max_memory_reserved", "get_rng_state_all", "set_rng_state"),
 }
-# Even torch.cpu has these, so a fix never names one that is missing.
+# Even torch.cpu has these.
 EVERYWHERE = {"synchronize", "set_device"}
 # It has these too, but with fewer arguments and methods.
 NEARLY_EVERYWHERE = {"Stream", "stream", "current_stream", "current_device"}
 
 DISTRIBUTED = re.compile(r"torch\.distributed|torch import distributed|LOCAL_RANK|DistributedData")
+TENSOR_WORD = re.compile(r"state|model|module|net|tensor|weight|param|buffer|embed|mean|device")
+BOOKKEEPING = {"dataloader", "sampler", "scheduler", "rng", "statistics"}  # kept on the CPU
 TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
 
 
@@ -41,10 +45,19 @@ def _is_index_of_a_device(call: ast.Call, file: File) -> bool:
     return "cuda" in (last_name(parent), text_of(first)) or is_used_as_device(call, file)
 
 
+def _serves_a_kernel(call: ast.Call, file: File) -> bool:
+    """Whether it picks or measures the device for a launch, `kernel[grid](...)`."""
+    if last_name(call) not in ("device", "get_device_properties") or file.runs_at_import(call):
+        return False
+    calls = (node for node in ast.walk(file.scope_of(call)) if isinstance(node, ast.Call))
+    return "triton" in file.source and any(isinstance(c.func, ast.Subscript) for c in calls)
+
+
 def _api_fix(call: ast.Call, function: str, file: File) -> Fix | None:
-    if function not in EVERYWHERE | NEARLY_EVERYWHERE or not file.torch_name:
+    torch = file.torch_name(call.func)
+    if function not in EVERYWHERE | NEARLY_EVERYWHERE or not torch:
         return None
-    text = f"{file.torch_name}.get_device_module({ACCELERATOR_TYPE}).{function}"
+    text = f"{torch}.get_device_module({ACCELERATOR_TYPE}).{function}"
     return Fix((file.replace(call.func, text),), is_safe=function in EVERYWHERE)
 
 
@@ -55,7 +68,9 @@ def cuda_only_apis(file: File, guards: Guards) -> Iterator[Hit]:
         if not name.startswith("torch.cuda.") or function not in RAISING | IDLE:
             continue
         assert isinstance(node, ast.Call)
-        if (name == CURRENT_DEVICE and _is_index_of_a_device(node, file)) or guards.covers(node):
+        if name == CURRENT_DEVICE and _is_index_of_a_device(node, file):
+            continue
+        if guards.covers(node) or is_for_an_old_torch(node, file) or _serves_a_kernel(node, file):
             continue
         help = f"Use torch.get_device_module(dormant.accelerator_type()).{function}()"
         yield file.hit(
@@ -83,6 +98,42 @@ def _is_library_code(node: ast.AST, file: File) -> bool:
     return not (file.runs_at_import(node) or acts or "__main__" in module.source.text)
 
 
+def _saves(scope: ast.AST, file: File) -> list[ast.Call]:
+    calls = (node for node in file.around("save") if isinstance(node, ast.Call))
+    saves = (call for call in calls if file.origin(call.func) == "torch.save" and call.args)
+    return [save for save in saves if any(parent is scope for parent, _ in file.ancestry(save))]
+
+
+def _holds_no_tensor(save: ast.Call, file: File) -> bool:
+    """Whether it saves a dictionary that is spelled out, as of a scheduler's counters."""
+    scope, saved = file.scope_of(save), save.args[0]
+    assignments = (node for node in ast.walk(scope) if isinstance(node, ast.Assign))
+    values = [n.value for n in assignments if last_name(n.targets[0]) == last_name(saved)]
+    is_literal = all(isinstance(value, (ast.Dict, ast.DictComp)) for value in values or [saved])
+    parts = (part for value in values or [saved] for part in ast.walk(value))
+    is_own = all(n.id == "self" for n in parts if isinstance(n, ast.Name))
+    return is_literal and is_own and not any(map(TENSOR_WORD.match, words_in([scope])))
+
+
+def _is_safe_to_load(call: ast.Call, file: File) -> bool:
+    """A data set's files are saved from the CPU, and what this process saved has its device."""
+    classes = [parent for parent, _ in file.ancestry(call) if isinstance(parent, ast.ClassDef)]
+    names = (name for one in classes for name in (one.name, *map(last_name, one.bases)))
+    if "datasets" in file.module.name.split(".") or any(n.endswith("Dataset") for n in names):
+        return True
+    subject = words_in(call.args[:1]).union(split_words(holder_of(call, file)[0]))
+    if subject & BOOKKEEPING:
+        return True
+    saves = _saves(classes[0], file) if classes else []
+    if saves and all(_holds_no_tensor(save, file) for save in saves):
+        return True
+    scope = file.scope_of(call)
+    earlier = (save for save in _saves(scope, file) if save.lineno < call.lineno)
+    saved = [ast.dump(path) for save in earlier for path in save.args[1:2]]
+    is_own = not file.runs_at_import(call) and any(ast.dump(a) in saved for a in call.args[:1])
+    return is_own and words_in([scope]).isdisjoint({"rank", "barrier", "broadcast"})
+
+
 def unmapped_loads(file: File, guards: Guards) -> Iterator[Hit]:
     for node in file.nodes:
         if not isinstance(node, ast.Call) or file.origin(node.func) != "torch.load":
@@ -93,7 +144,9 @@ def unmapped_loads(file: File, guards: Guards) -> Iterator[Hit]:
         arguments: list[ast.expr | ast.keyword] = [*node.args, *node.keywords]
         if is_mapped or not arguments or isinstance(arguments[0], ast.Starred):
             continue
-        if DISTRIBUTED.search(file.module.source.text):
+        if _is_safe_to_load(node, file):
+            continue
+        if DISTRIBUTED.search(file.source):
             breaks = "Every rank loads onto the GPU that saved the tensors, which fills up."
         elif _is_library_code(node, file) and not guards.covers(node):
             breaks = "Tensors that were saved from a GPU cannot be loaded on any other machine."

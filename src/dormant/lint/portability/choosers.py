@@ -4,7 +4,10 @@ import ast
 
 from ..reading.outline import nested_statements
 from .file import File, last_name, text_of, words_in
-from .guards import ALTERNATIVES, OTHER_BACKENDS, Guards
+from .guards import Guards, block_of
+from .questions import ALTERNATIVES, OTHER_BACKENDS, names_cuda
+
+PORTABLE = ("torch.amp.", "torch.autocast", "torch.accelerator.", "torch.Stream", "torch.Event")
 
 
 def _offers_another(node: ast.AST | None) -> bool:
@@ -20,6 +23,8 @@ def _offers_another(node: ast.AST | None) -> bool:
             return any(text_of(n) in OTHER_BACKENDS for n in (*args, *(k.value for k in keywords)))
         case ast.If() | ast.IfExp():
             return any(map(_offers_another, ast.iter_child_nodes(node)))
+        case ast.Subscript(_, key) | ast.Call(ast.Attribute(_, "get"), [key, *_]):
+            return last_name(key) == "device_type"  # a table, by the kind of device
         case ast.Attribute(_, name):
             return name.lower() in OTHER_BACKENDS
     return text_of(node).partition(":")[0] in ALTERNATIVES
@@ -27,26 +32,56 @@ def _offers_another(node: ast.AST | None) -> bool:
 
 def _targets(node: ast.AST) -> list[str] | None:
     if isinstance(node, (ast.Return, ast.Expr)):
-        return [type(node).__name__]
+        return [last_name(node.value) if isinstance(node, ast.Expr) else "return"]
     if isinstance(node, ast.Assign):
         return list(map(ast.unparse, node.targets))
     return [ast.unparse(node.target)] if isinstance(node, ast.AnnAssign) else None
 
 
+def _is_open(choice: ast.IfExp, arm: ast.AST) -> bool:
+    """Whether its other arm is free to be any device. In `d if d else "cuda"`, it is a default."""
+    other = words_in([choice.orelse if arm is choice.body else choice.body])
+    is_default = other <= words_in([choice.test]) or ast.unparse(choice.test).endswith(" None")
+    return not is_default and not names_cuda(other)
+
+
+def _looks_for_one(nodes: list[ast.AST]) -> bool:
+    words = words_in(nodes)
+    return "accelerator" in words or {"available", "device"} <= words
+
+
 def is_one_choice(node: ast.AST, file: File) -> bool:
     for parent, child in file.ancestry(node):
-        if isinstance(parent, (ast.IfExp, ast.Tuple, ast.List, ast.Set)):
-            if any(_offers_another(n) for n in ast.iter_child_nodes(parent) if n is not child):
+        if isinstance(parent, ast.IfExp) and child is node and _is_open(parent, child):
+            return True
+        if isinstance(parent, (ast.IfExp, ast.BoolOp, ast.Tuple, ast.List, ast.Set)):
+            others = [other for other in ast.iter_child_nodes(parent) if other is not child]
+            if any(map(_offers_another, others)):
                 return True
-            if "accelerator" in words_in([parent]) - words_in([child]):
+            if isinstance(parent, (ast.IfExp, ast.BoolOp)) and _looks_for_one(others):
                 return True  # the fallback for a torch that cannot be asked
         elif isinstance(parent, ast.With):
             return not ALTERNATIVES.isdisjoint(words_in(parent.items))
         elif isinstance(parent, ast.stmt):
-            # Elsewhere its function gives the same variable, or returns, another name.
-            others = nested_statements(getattr(file.scope_of(parent), "body", ()))
-            targets = _targets(parent)
-            return any(_offers_another(n) and _targets(n) == targets for n in others)
+            # On another branch its function gives the same variable, or returns, another name.
+            statements = nested_statements(getattr(file.scope_of(parent), "body", ()))
+            beside = getattr(file.parents[parent], block_of(file.parents[parent], parent)[0], ())
+            return any(
+                _offers_another(other) and _targets(other) == _targets(parent)
+                for other in statements
+                if other not in beside
+            )
+    return False
+
+
+def is_for_an_old_torch(node: ast.AST, file: File) -> bool:
+    """Whether it is in one arm of a choice whose other arm has the portable spelling."""
+    for parent, child in file.ancestry(node):
+        if isinstance(parent, (ast.If, ast.IfExp, ast.Try)):
+            own = block_of(parent, child)[0] or "handlers"
+            arms = (getattr(parent, f, []) for f in {"body", "orelse", "handlers"} - {own})
+            nodes = (top for arm in arms for top in (arm if isinstance(arm, list) else [arm]))
+            return any(file.origin(n).startswith(PORTABLE) for top in nodes for n in ast.walk(top))
     return False
 
 
@@ -59,4 +94,14 @@ def is_replaced_without_cuda(name: str, scope: ast.AST, guards: Guards) -> bool:
         and name in map(last_name, ast.walk(node))
         and words_in([node]) & ALTERNATIVES
         for node in tests
+    )
+
+
+def has_to_be_cuda(name: str, scope: ast.AST, guards: Guards) -> bool:
+    """As in `assert device.type == "cuda"`, by which the function refuses any other."""
+    return any(
+        name in map(last_name, ast.walk(node.test)) and guards.lets_only_cuda_by(node)
+        for node in getattr(scope, "body", ())
+        if isinstance(node, ast.Assert)
+        or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
     )

@@ -5,12 +5,16 @@ do about devices is move tensors between it and the CPU.
 """
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
 from ...rules.catalogue import CUDA_ONLY_TEST
 from ..fixing.edits import ACCELERATOR_TYPE, Edit, Fix
-from .file import File, Hit, last_name, text_of, words_in
-from .guards import CUDA_WORD, OTHER_ACCELERATORS, Guards, block_of, leaves
+from ..tracing.expressions import dotted
+from .file import File, Hit, last_name, split_words, text_of, words_in
+from .guards import Guards, block_of, leaves
+from .questions import OTHER_ACCELERATORS, names_cuda
+from .roles import holder_of
 
 MOVES = {"cpu", "to", "cuda"}
 COLLECTIVES = {"all_reduce", "all_gather", "all_gather_into_tensor", "broadcast", "reduce"}
@@ -18,20 +22,25 @@ COLLECTIVES |= {"reduce_scatter", "reduce_scatter_tensor", "barrier", "send", "r
 # These go with a move, and work the same on every device.
 BYSTANDERS = {"detach", "clone", "contiguous", "numpy", "tolist", "item", "append", "float"}
 BYSTANDERS |= {"device", "accelerator_type", "accelerator_device", "current_device"}
+# Their `is_cuda` is a flag of the program's own. They are not tensors, and have no `device`.
+SETTINGS = re.compile(
+    r"(?i)(?:.*[._])?(?:self|cls|args|opts?|options|c(?:on)?fi?g|flags|settings|hparams|ctx|env)"
+)
 
 
 def _is_cuda_test(node: ast.AST) -> bool:
     match node:
         case ast.Attribute(_, "is_cuda", ast.Load()):
             return True
-        case ast.Compare(ast.Attribute(_, "type"), [ast.Eq() | ast.NotEq()], [right]):
-            return text_of(right) == "cuda"
+        case ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):
+            sides = {text_of(side) or f".{getattr(side, 'attr', '')}" for side in (left, right)}
+            return sides == {"cuda", ".type"}
     return False
 
 
 def _arms(
     node: ast.expr, file: File
-) -> tuple[ast.If | ast.IfExp, Sequence[ast.AST], Sequence[ast.AST]] | None:
+) -> tuple[ast.AST, Sequence[ast.AST], Sequence[ast.AST]] | None:
     """The statement that the test decides, what runs on CUDA, and what runs elsewhere."""
     is_positive = not (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.NotEq))
     for parent, child in file.ancestry(node):
@@ -47,6 +56,10 @@ def _arms(
                 field, earlier = block_of(file.parents[parent], parent)
                 no = getattr(file.parents[parent], field)[len(earlier) + 1 :]
             return (parent, yes, no) if is_positive else (parent, no, yes)
+        elif isinstance(parent, ast.comprehension) and child is not parent.iter:
+            whole = file.parents[parent]
+            yes = [part for part in ast.iter_child_nodes(whole) if isinstance(part, ast.expr)]
+            return (parent, yes, []) if is_positive else (parent, [], yes)
         elif not isinstance(parent, ast.BoolOp):
             break
     return None
@@ -68,21 +81,44 @@ def _goes_to_cpu(call: ast.Call) -> bool:
 
 
 def _means_the_accelerator(on_cuda: Sequence[ast.AST], elsewhere: Sequence[ast.AST]) -> bool:
-    if any(map(CUDA_WORD.fullmatch, words_in(on_cuda))):
+    parts = [part for node in on_cuda for part in ast.walk(node)]
+    flags = [p for p in parts if isinstance(p, ast.Assign) and isinstance(p.value, ast.Constant)]
+    names = (getattr(part, "attr", "") or text_of(part) for part in parts)
+    if names_cuda(words_in(flags).union(*map(split_words, names))):  # but not as in `gpu_batch`
         return False
     cuda_calls, other_calls = _calls(on_cuda), _calls(elsewhere)
     if any(_is_move(call) and not _goes_to_cpu(call) for call in other_calls):
         others = {last_name(call) for call in other_calls} - MOVES - BYSTANDERS
         # Moving to the CPU and back is a way around a kernel that only CUDA has.
         return not others and not any(map(_goes_to_cpu, other_calls))
-    names = set(map(last_name, cuda_calls))
-    acts = any(map(_is_move, cuda_calls)) or not names.isdisjoint(COLLECTIVES)
-    return acts and names <= MOVES | COLLECTIVES | BYSTANDERS
+    called = set(map(last_name, cuda_calls))
+    acts = any(map(_is_move, cuda_calls)) or not called.isdisjoint(COLLECTIVES)
+    return acts and called <= MOVES | COLLECTIVES | BYSTANDERS
+
+
+def _is_named_for_the_accelerator(node: ast.expr, file: File) -> bool:
+    """As in `on_device = x.is_cuda`, and in `def is_on_accelerator(x): return x.is_cuda`."""
+    is_returned = isinstance(file.parents[node], ast.Return)
+    name = getattr(file.scope_of(node), "name", "") if is_returned else holder_of(node, file)[0]
+    return re.fullmatch(r"_?(?:\w+_)?(?:on_device|(?:on|is)_accelerator)", name) is not None
+
+
+def _decides_a_move(node: ast.expr, file: File, guards: Guards) -> bool:
+    if (arms := _arms(node, file)) is None:
+        return False
+    choice, on_cuda, elsewhere = arms
+    if words_in([choice, *elsewhere]) & OTHER_ACCELERATORS or guards.covers(node):
+        return False
+    test = getattr(choice, "test", choice)
+    if any(file.origin(part).startswith("torch.cuda.") for part in ast.walk(test)):
+        return False
+    return _means_the_accelerator(on_cuda, elsewhere)
 
 
 def _fix(node: ast.expr, file: File) -> Fix:
     if isinstance(node, ast.Compare):
-        return Fix((file.replace(node.comparators[0], ACCELERATOR_TYPE),))
+        literal = node.left if text_of(node.left) else node.comparators[0]
+        return Fix((file.replace(literal, ACCELERATOR_TYPE),))
     line, column = end = file.end(node)
     start, parent = (line, column - len("is_cuda")), file.parents[node]
     if isinstance(parent, ast.UnaryOp) and file.spelling(parent) == f"not {file.spelling(node)}":
@@ -95,14 +131,10 @@ def cuda_only_tests(file: File, guards: Guards) -> Iterator[Hit]:
     for node in file.nodes:
         if not isinstance(node, ast.expr) or not _is_cuda_test(node):
             continue
-        if isinstance(node, ast.Attribute) and last_name(node.value) == "self":
-            continue  # a flag of the class's own, and not a tensor's
-        if (arms := _arms(node, file)) is None:
+        if isinstance(node, ast.Attribute) and SETTINGS.fullmatch(dotted(node.value)):
             continue
-        choice, on_cuda, elsewhere = arms
-        if words_in([choice, *elsewhere]) & OTHER_ACCELERATORS or guards.covers(choice):
-            continue
-        if _means_the_accelerator(on_cuda, elsewhere):
+        is_named = _is_named_for_the_accelerator(node, file) and not guards.covers(node)
+        if is_named or _decides_a_move(node, file, guards):
             spelled = ".is_cuda" if isinstance(node, ast.Attribute) else 'a test of type "cuda"'
             yield file.hit(
                 CUDA_ONLY_TEST,

@@ -15,6 +15,7 @@ from ..reading.outline import nested_statements
 from ..tracing.expressions import dotted
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, ast.Module)
 # Their bodies are compiled, and cannot call an ordinary function.
 COMPILERS = re.compile(r"(?:^|\.)(?:jit|script|script_method|export)$")
@@ -50,6 +51,7 @@ def split_words(name: str) -> list[str]:
 class File:
     def __init__(self, module: Module, words: Sequence[str]) -> None:
         self.module = module
+        self.source = module.source.text
         self.tree = module.outline.tree
         self.parents: dict[ast.AST, ast.AST] = {}
         self.origins = {"torch": "torch"}
@@ -73,7 +75,7 @@ class File:
 
     def around(self, *words: str) -> list[ast.AST]:
         """The nodes whose lines hold one of the words, outermost first."""
-        text, outline = self.module.source.text, self.module.outline
+        text, outline = self.source, self.module.outline
         offsets = sorted(m.start() for word in words for m in re.finditer(re.escape(word), text))
         lines, line, counted = [], 1, 0
         for offset in offsets:
@@ -136,15 +138,14 @@ class File:
 
     @functools.cached_property
     def imports_torch(self) -> bool:
-        return re.search(r"(?:import|from) torch\b", self.module.source.text) is not None
+        return re.search(r"(?:import|from) torch\b", self.source) is not None
 
-    @functools.cached_property
-    def torch_name(self) -> str:
-        """What the whole file calls torch, or nothing."""
-        imports = (node for node in self.tree.body if isinstance(node, ast.Import))
-        aliases = (alias for node in imports for alias in node.names)
-        names = (a.asname or a.name.partition(".")[0] for a in aliases)
-        return next((name for name in names if self.origins[name] == "torch"), "")
+    def torch_name(self, node: ast.expr) -> str:
+        """What torch is called where this name of one of its parts stands, or nothing."""
+        imports = (top for top in self.tree.body if isinstance(top, ast.Import))
+        names = (a.asname or a.name.partition(".")[0] for top in imports for a in top.names)
+        first = dotted(node).partition(".")[0]
+        return next((name for name in (first, *names) if self.origins.get(name) == "torch"), "")
 
     def start(self, node: ast.expr | ast.keyword) -> Position:
         return self._position(node.lineno, node.col_offset)
@@ -164,19 +165,42 @@ class File:
         return self.text(self.start(node), self.end(node))
 
     def replace(self, node: ast.expr, text: str) -> Edit:
-        return Edit(self.start(node), self.end(node), text)
+        line, column = start = self.start(node)
+        follows_a_keyword = self.module.lines[line - 1][:column][-1:].isalpha()  # `else"cuda"`
+        return Edit(start, self.end(node), " " * follows_a_keyword + text)
+
+    def mentions_of(self, definition: Definition) -> list[ast.AST]:
+        """Where the file uses a function or a class, outside of itself."""
+        found = (n for n in self.around(definition.name) if not isinstance(n, ast.Call))
+        uses = (node for node in found if last_name(node) == definition.name)
+        return [use for use in uses if all(p is not definition for p, _ in self.ancestry(use))]
+
+    def _is_decorated(self, node: ast.AST, names: re.Pattern[str]) -> bool:
+        decorators = (d for p, _ in self.ancestry(node) for d in getattr(p, "decorator_list", ()))
+        return any(names.search(dotted(getattr(d, "func", d))) for d in decorators)
+
+    def _is_compiled(self, node: ast.AST, hops: int = 3) -> bool:
+        """TorchScript also compiles what it is handed, and whatever that calls."""
+        if self._is_decorated(node, COMPILERS):
+            return True
+        if not hops or "jit" not in self.source:
+            return False
+        owners = [p for p, _ in self.ancestry(node) if isinstance(p, Definition)]
+        return any(
+            any(last_name(parent) == "script" for parent, _ in self.ancestry(use))
+            or self._is_compiled(use, hops - 1)
+            for owner in owners
+            for use in self.mentions_of(owner)
+        )
 
     def _usable(self, fix: Fix | None, node: ast.AST) -> Fix | None:
         if fix is None or any("#" in self.text(edit.start, edit.end) for edit in fix.edits):
             return None
-        ancestors = [parent for parent, _ in self.ancestry(node)]
-        if any(isinstance(parent, ast.FormattedValue) for parent in ancestors):
+        if any(isinstance(parent, ast.FormattedValue) for parent, _ in self.ancestry(node)):
             return None  # before Python 3.12, neither positions nor quotes can be relied on there
-        decorators = [d for parent in ancestors for d in getattr(parent, "decorator_list", ())]
-        names = [dotted(getattr(decorator, "func", decorator)) for decorator in decorators]
-        if any(map(COMPILERS.search, names)):
+        if self._is_compiled(node):
             return None
-        return fix._replace(is_safe=False) if any(map(TRACERS.search, names)) else fix
+        return fix._replace(is_safe=False) if self._is_decorated(node, TRACERS) else fix
 
     def hit(
         self, rule: Rule, node: ast.expr, message: str, breaks: str, help: str, fix: Fix | None

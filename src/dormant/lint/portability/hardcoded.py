@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...rules.catalogue import HARDCODED_BACKEND, HARDCODED_DEVICE
 from ..fixing.edits import ACCELERATOR_DEVICE, ACCELERATOR_TYPE, DISTRIBUTED_BACKEND, Edit, Fix
 from . import roles
-from .choosers import is_one_choice, is_replaced_without_cuda
+from .choosers import has_to_be_cuda, is_for_an_old_torch, is_one_choice, is_replaced_without_cuda
 from .file import FUNCTIONS, File, Hit, last_name, text_of
 from .guards import Guards
 from .roles import BACKEND, DEVICE
@@ -21,6 +21,8 @@ AMP = {
     "torch.cuda.amp.custom_fwd": ("amp.custom_fwd", "device_type="),
     "torch.cuda.amp.custom_bwd": ("amp.custom_bwd", "device_type="),
 }
+METHOD_KEYWORDS = {"device", "non_blocking", "memory_format", None}  # those of `.cuda()`
+FACTORY = re.compile(r"torch\.[a-z_]+(?<!device)")  # it makes a tensor, and keeps no device
 OLD_SPELLING = re.compile("|".join([*AMP, r"torch\.cuda\.\w+Tensor"]))
 FAILS = (
     'On an NPU, an Intel GPU, a Mac or a CPU this fails: "Torch not compiled with CUDA enabled".'
@@ -36,7 +38,10 @@ def _has_fallback(node: ast.AST, file: File, guards: Guards) -> bool:
         value = roles.whole_value(parent, file)
     name = roles.holder_of(value, file)[0]
     scopes = (p for p, _ in file.ancestry(value) if isinstance(p, (*FUNCTIONS, ast.Module)))
-    return bool(name) and is_replaced_without_cuda(name, next(scopes), guards)
+    scope = next(scopes)
+    return bool(name) and (
+        is_replaced_without_cuda(name, scope, guards) or has_to_be_cuda(name, scope, guards)
+    )
 
 
 def _is_current_device(node: ast.AST | None, file: File) -> bool:
@@ -72,8 +77,7 @@ def _literal_fix(node: ast.Constant, file: File) -> Fix | None:
 
 
 def _literal(node: ast.Constant, file: File) -> Hit:
-    parent = file.parents[roles.whole_value(node, file)]
-    call = file.parents[parent] if isinstance(parent, ast.keyword) else parent
+    call = _callee(roles.whole_value(node, file), file)
     fix = _literal_fix(node, file)
     if fix and not file.imports_torch and last_name(call) != "to":
         fix = fix._replace(is_safe=False)  # it may be some other library's name for the device
@@ -89,6 +93,19 @@ def _literal(node: ast.Constant, file: File) -> Hit:
     )
 
 
+def _comma(call: ast.Call) -> str:
+    """What has to follow an argument that is put before the call's keywords."""
+    if not call.keywords:
+        return ""
+    return ", " if call.keywords[0].lineno == call.func.end_lineno else ","
+
+
+def _is_storage(node: ast.expr, file: File) -> bool:
+    """A storage has `cuda()` too, but its `to()` takes other arguments."""
+    is_mapped = any(getattr(p, "arg", "") == "map_location" for p, _ in file.ancestry(node))
+    return is_mapped or last_name(node).lower().endswith("storage")
+
+
 def _method_fix(call: ast.Call, method: ast.Attribute, file: File) -> Fix | None:
     line, column = file.end(method)
     start = line, column - len("cuda")
@@ -98,11 +115,11 @@ def _method_fix(call: ast.Call, method: ast.Attribute, file: File) -> Fix | None
     index = next(iter(call.args), keywords.get("device"))
     if None in keywords or isinstance(index, ast.Starred) or last_name(method.value) == "super":
         return None
+    if _is_storage(method.value, file):
+        return None
     assumes_torch = not file.origin(getattr(method.value, "func", None)).startswith("torch.")
     if index is None:
-        text = f"to({ACCELERATOR_TYPE}" + ", " * bool(keywords)
-        if file.module.lines[line - 1][column + 1 :].strip() == "":
-            text = text.rstrip()
+        text = f"to({ACCELERATOR_TYPE}{_comma(call)}"
         return Fix((Edit(start, (line, column + 1), text),), True, assumes_torch)
     rename = Edit(start, (line, column), "to")
     if isinstance(index, ast.Constant) and type(index.value) is int:
@@ -115,9 +132,9 @@ def _method_fix(call: ast.Call, method: ast.Attribute, file: File) -> Fix | None
 
 def _amp_fix(node: ast.expr, file: File) -> Fix | None:
     function, keyword = AMP[file.origin(node)]
-    text = f"{file.torch_name}.{function}({keyword}{ACCELERATOR_TYPE}"
-    call = file.parents[node]
-    if not file.torch_name:
+    torch, call = file.torch_name(node), file.parents[node]
+    text = f"{torch}.{function}({keyword}{ACCELERATOR_TYPE}"
+    if not torch:
         return None
     # Only torch.autocast is as old as the name that it replaces.
     if not isinstance(call, ast.Call):
@@ -125,8 +142,11 @@ def _amp_fix(node: ast.expr, file: File) -> Fix | None:
     line, column = file.end(node)
     if call.args or file.module.lines[line - 1][column : column + 1] != "(":
         return None
-    edit = Edit(file.start(node), (line, column + 1), text + ", " * bool(call.keywords))
-    return Fix((edit,), is_safe=function == "autocast")
+    given = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+    if function == "autocast" and "dtype" not in given and given.get("enabled") != "False":
+        text += f", dtype={torch}.float16"  # the old default; the new one depends on the context
+    edit = Edit(file.start(node), (line, column + 1), text + _comma(call))
+    return Fix((edit,), is_safe=function == "autocast" and None not in given)
 
 
 def is_used_as_device(call: ast.Call, file: File) -> bool:
@@ -134,23 +154,47 @@ def is_used_as_device(call: ast.Call, file: File) -> bool:
     return roles.serves_as(DEVICE, call, file) and not isinstance(file.parents[call], ast.BinOp)
 
 
-def _is_only_a_device(node: ast.AST, file: File) -> bool:
-    """Whether a torch.device will do wherever this number goes."""
+def _callee(value: ast.AST, file: File) -> ast.expr | None:
+    """The function that it is passed to."""
+    parent = file.parents[value]
+    call = file.parents[parent] if isinstance(parent, ast.keyword) else parent
+    return call.func if isinstance(call, ast.Call) else None
+
+
+def _takes_any_device(node: ast.AST, file: File, hops: int = 2) -> bool:
+    """Whether a torch.device will do in place of this number."""
     value = roles.whole_value(node, file)
-    if roles.is_passed_as(DEVICE, value, file):
-        return not isinstance(file.parents[value], ast.Dict)
-    target = roles.holder_of(value, file)[1]
-    if not isinstance(target, ast.Name):
+    match file.parents[value]:
+        case ast.Compare(_, [ast.Is() | ast.IsNot()]):
+            return True
+        case ast.Dict():
+            return False
+    if isinstance(value, ast.BinOp) or not roles.is_passed_as(DEVICE, value, file):
         return False
-    uses = (roles.whole_value(use, file) for use in file.uses_of(target))
-    return all(
-        roles.is_passed_as(DEVICE, use, file) and not isinstance(use, ast.BinOp) for use in uses
+    # A function or a class of the file's own may count on the number, as in f"cuda:{device}".
+    callee = last_name(_callee(value, file))
+    return not hops or all(
+        _takes_any_device(name, file, hops - 1)
+        for name in file.around("dev")
+        if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Load)
+        if DEVICE.names.fullmatch(name.id)
+        if any(getattr(parent, "name", None) == callee for parent, _ in file.ancestry(name))
     )
+
+
+def _is_only_a_device(call: ast.Call, file: File) -> bool:
+    target = roles.holder_of(roles.whole_value(call, file), file)[1]
+    if not isinstance(target, ast.Name):
+        return _takes_any_device(call, file)
+    is_global = f"global {target.id}" in file.source
+    return not is_global and all(_takes_any_device(use, file) for use in file.uses_of(target))
 
 
 def _current_device(call: ast.Call, file: File) -> Hit:
     if file.runs_at_import(call):  # an index that is kept would outlive `set_device`
-        fix = Fix((file.replace(call, ACCELERATOR_TYPE),), is_safe=False)
+        callee = _callee(call, file)
+        is_spent = last_name(callee) == "to" or FACTORY.fullmatch(file.origin(callee)) is not None
+        fix = Fix((file.replace(call, ACCELERATOR_TYPE),), is_safe=is_spent)
         help = "Use dormant.accelerator_type(). It has no index, so it follows set_device()."
     else:
         fix = Fix((file.replace(call, ACCELERATOR_DEVICE),), _is_only_a_device(call, file))
@@ -159,16 +203,11 @@ def _current_device(call: ast.Call, file: File) -> Hit:
     return file.hit(HARDCODED_DEVICE, call, message, FAILS, help, fix)
 
 
-def _is_for_an_old_torch(node: ast.AST, file: File) -> bool:
-    """Whether it is in one arm of a choice whose other arm has the new spelling."""
-    choices = (p for p, _ in file.ancestry(node) if isinstance(p, (ast.If, ast.IfExp, ast.Try)))
-    parts = ast.walk(next(choices, node))
-    return any(file.origin(part).startswith(("torch.amp.", "torch.autocast")) for part in parts)
-
-
 def _is_applied(node: ast.AST, file: File) -> bool:
     parent = file.parents[node]
-    return getattr(parent, "func", None) is node or node in getattr(parent, "decorator_list", ())
+    is_cast = isinstance(parent, ast.Call) and last_name(parent).endswith("type")
+    is_called = getattr(parent, "func", None) is node
+    return is_cast or is_called or node in getattr(parent, "decorator_list", ())
 
 
 def _method(call: ast.Call, method: ast.Attribute, file: File) -> Hit:
@@ -185,13 +224,14 @@ def hardcoded_devices(file: File, guards: Guards) -> Iterator[Hit]:
                     yield _literal(node, file)
             case ast.Call(ast.Attribute(owner, "cuda") as method):
                 is_module = file.origin(owner) in ("tvm", "taichi", "mxnet")
-                if not is_module and not guards.covers(node):
+                is_torch = not is_module and all(k.arg in METHOD_KEYWORDS for k in node.keywords)
+                if is_torch and not guards.covers(node):
                     yield _method(node, method, file)
             case ast.Call() if _is_current_device(node, file):
                 if is_used_as_device(node, file) and not guards.covers(node):
                     yield _current_device(node, file)
             case ast.Attribute() | ast.Name() if OLD_SPELLING.fullmatch(name := file.origin(node)):
-                is_used = _is_applied(node, file) and not _is_for_an_old_torch(node, file)
+                is_used = _is_applied(node, file) and not is_for_an_old_torch(node, file)
                 if is_used and not guards.covers(node):
                     yield _old_spelling(node, name, file)
 
@@ -213,11 +253,13 @@ def hardcoded_backends(file: File, guards: Guards) -> Iterator[Hit]:
             continue
         if roles.serves_as(BACKEND, node, file) and not _has_fallback(node, file, guards):
             is_part = isinstance(file.parents[node], ast.JoinedStr) or text_of(node) == "NCCL"
+            # A file with no torch may be a configuration, which its reader allows no import.
+            is_safe = file.imports_torch or last_name(_callee(node, file)) in BACKEND.positions
             yield file.hit(
                 HARDCODED_BACKEND,
                 node,
                 "NCCL is hard-coded as the backend",
                 "NCCL needs CUDA, so the process group cannot be made on any other machine.",
                 "Use dormant.distributed_backend().",
-                None if is_part else Fix((file.replace(node, DISTRIBUTED_BACKEND),)),
+                None if is_part else Fix((file.replace(node, DISTRIBUTED_BACKEND),), is_safe),
             )

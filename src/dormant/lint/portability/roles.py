@@ -4,7 +4,8 @@ import ast
 import re
 from typing import NamedTuple
 
-from .file import FUNCTIONS, File, last_name, text_of
+from .file import FUNCTIONS, File, last_name, split_words, text_of
+from .questions import names_cuda
 
 
 class Role(NamedTuple):
@@ -58,6 +59,8 @@ def holder_of(node: ast.AST, file: File) -> tuple[str, ast.expr | None]:
             key = text_of(target.slice) if isinstance(target, ast.Subscript) else ""
             return key or last_name(target), None if key else target
         case ast.arguments() as signature:
+            if getattr(file.parents[signature], "name", "").startswith("register"):
+                return "", None  # the key of a table
             positional = [*signature.posonlyargs, *signature.args]
             pairs = [
                 *zip(reversed(positional), reversed(signature.defaults), strict=False),
@@ -97,11 +100,17 @@ def is_passed_as(role: Role, node: ast.AST, file: File) -> bool:
             if index and last_name(parent) in ("get", "pop", "setdefault", "getattr", "getenv"):
                 return bool(role.names.fullmatch(text_of(args[index - 1])))
             if role.positions.get(last_name(parent)) == index:
-                is_compared = isinstance(file.parents[parent], ast.Compare)
+                user = file.parents[parent]
+                user = file.parents[user] if last_name(user) == "type" else user
+                is_compared = isinstance(user, ast.Compare)
                 return not is_compared and not _is_other_use(parent, file)
             return bool(role.names.fullmatch(_parameter(parent, index, file)))
         case ast.Dict(keys, values) if isinstance(node, ast.expr) and node in values:
-            return bool(role.names.fullmatch(text_of(keys[values.index(node)])))
+            is_map = role is DEVICE and "device_map" in (
+                holder_of(parent, file)[0],
+                getattr(file.parents[parent], "arg", ""),
+            )
+            return is_map or bool(role.names.fullmatch(text_of(keys[values.index(node)])))
     return False
 
 
@@ -113,7 +122,8 @@ def serves_as(role: Role, node: ast.AST, file: File) -> bool:
         function = file.scope_of(value)
         return isinstance(function, FUNCTIONS) and bool(role.names.fullmatch(function.name))
     name, target = holder_of(value, file)
-    if role.names.fullmatch(name):
+    # `NCCL_BACKEND = "nccl"` only gives the word a name.
+    if role.names.fullmatch(name) and not (name.isupper() and names_cuda(split_words(name))):
         return True
     uses = file.uses_of(target) if name and target else ()
     return any(is_passed_as(role, whole_value(use, file), file) for use in uses)
