@@ -64,6 +64,30 @@ def test_a_dependency_that_needs_a_device(project, check, source, rules):
     assert [finding["rule"] for finding in check().findings] == rules
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        "import importlib.util\nHAS = importlib.util.find_spec('extra') is not None",
+        "try:\n    import extra\n    HAS = True\nexcept ImportError:\n    HAS = False",
+    ],
+)
+def test_an_optional_package_counts_in_a_dependency_only_if_installed(project, check, test):
+    source = f"import torch\n{test}\nif HAS:\n    torch.cuda.is_available()"
+    project.write("site-packages/choosy.py", source)
+    project.write("pkg/own.py", source)
+    project.write("pkg/user.py", "import choosy")
+    assert [f["path"] for f in check().findings] == ["pkg/own.py"]
+    project.write("site-packages/extra.py", "")
+    assert [f["path"] for f in check().findings] == ["pkg/own.py", "pkg/user.py"]
+
+
+def test_what_only_an_error_leads_to_is_a_warning(project, check):
+    project.write(
+        "pkg/a.py", "import torch\ntry: work()\nexcept Exception: torch.cuda.is_available()"
+    )
+    assert [finding["severity"] for finding in check().findings] == ["warning"]
+
+
 def test_what_was_not_followed_is_named(project, check):
     calls = "".join(f"def f{n}(): f{n + 1}()\n" for n in range(120))
     project.write("site-packages/deep.py", f"import torch\n{calls}f0()")
@@ -205,3 +229,16 @@ def test_another_interpreter_has_other_packages(project):
     assert project.judge("check", "--python", "other/bin/python").status == 1
     done = project.dormant("check", "--python", "absent")
     assert (done.returncode, "cannot use absent" in done.stderr) == (2, True)
+
+
+def test_a_script_is_followed_into_dependencies_only_while_that_can_matter(project, check):
+    project.write("site-packages/probe.py", "import torch\ndef ask(): torch.cuda.is_available()")
+    project.write("site-packages/unreadable.py", "def broken(:")
+    late = "os.environ['CUDA_VISIBLE_DEVICES'] = '1'\nimport unreadable\ntorch.cuda.is_available()"
+    project.write("late.py", f"import os, probe, torch\nprobe.ask()\n{late}")
+    project.write("plain.py", "import unreadable")
+    result = check()
+    assert result.places == [("late-visibility", "late.py", 2)]
+    assert "unreadable" not in result.limits
+    project.write("pkg/a.py", "import plain")
+    assert "unreadable" in check().limits

@@ -19,16 +19,23 @@ from .workers import Workers
 
 def _gather(
     files: Sequence[str], known: Mapping[Task, Summary], workers: Workers
-) -> dict[Task, Summary]:
-    summaries: dict[Task, Summary] = {}
-    seen, wave = set(files), [Task(path, True) for path in files]
-    while wave:
+) -> tuple[Program, dict[Task, Summary]]:
+    """Each wave has what the last one imports, or else the files that have proved no scripts."""
+    by_task: dict[Task, Summary] = {}
+    by_path: dict[str, Summary] = {}
+    wave = [Task(path, True) for path in files]
+    while True:
         new = dict(workers.summarise([task for task in wave if task not in known]))
-        summaries.update((task, known.get(task) or new[task]) for task in wave)
-        reached = {p for t in wave for p in (*summaries[t].parents, *summaries[t].imports)} - seen
-        seen |= reached
-        wave = [Task(path, False) for path in sorted(reached)]
-    return summaries
+        for task in wave:
+            by_task[task] = by_path[task.path] = known.get(task) or new[task]
+        reached = {p for t in wave for p in (*by_task[t].parents, *by_task[t].imports)}
+        if wave := [Task(path, False) for path in sorted(reached - by_path.keys())]:
+            continue
+        program = Program(files, by_path)
+        alone = (Task(path, True, True) for path in files if not by_path[path].place.is_in_package)
+        wave = [t for t in alone if t not in by_task and program.needs_dependencies(t.path)]
+        if not wave:
+            return program, by_task
 
 
 def _gaps(program: Program) -> Report:
@@ -40,7 +47,7 @@ def _gaps(program: Program) -> Report:
                 cut_short.add(summary.place.name)
             continue
         gaps.problems += summary.problems
-        for event in summary.events:
+        for event in (*summary.events, *summary.as_script):
             if event.kind is Kind.MISSING:
                 missing.add(event.subject)
             elif event.kind is Kind.UNFOLLOWED:
@@ -73,8 +80,7 @@ def analyse(
 ) -> Entry:
     """`known` holds the summaries that are still right, and `consulted` what they rest on."""
     with closing(Workers(layout)) as workers:
-        summaries = _gather(files, known, workers)
-    program = Program(files, {task.path: summary for task, summary in summaries.items()})
+        program, summaries = _gather(files, known, workers)
     gaps = _gaps(program)
     blamed = [*import_findings(program, gaps), *order_findings(program)]
     found = [

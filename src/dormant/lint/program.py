@@ -64,11 +64,16 @@ class Program:
                     inner = event.after(way)._replace(value=way.value or event.value)
                     waiting.append((iter([*summary.events, *summary.failures]), inner))
 
-    def history(self, path: str) -> list[Event]:
-        """All that happens when a module is the first to be imported or run."""
-        summary = self.summaries[path]
-        imports = [Event(Kind.IMPORT, module) for module in (*summary.parents, path)]
-        return list(switched(self.unfold(imports, set())))
+    def history(self, path: str, as_script: Sequence[Event] = ()) -> list[Event]:
+        """All that happens when a module is the first to be imported, or is run."""
+        parents = [Event(Kind.IMPORT, parent) for parent in self.summaries[path].parents]
+        own = as_script or [Event(Kind.IMPORT, path)]
+        return list(switched(self.unfold([*parents, *own], set())))
+
+    def needs_dependencies(self, path: str) -> bool:
+        """For a file in no package: whether what its dependencies do at import can matter."""
+        imported = (e for p in self.summaries[path].imports for e in self.summaries[p].events)
+        return not self.is_script(path) or any(map(environment.chooses_devices, imported))
 
     @functools.cached_property
     def switching(self) -> set[str]:

@@ -17,6 +17,7 @@ from .reading.stamps import Stamp, Stamps, stamp
 from .tracing.environment import WATCHED
 from .tracing.expressions import truth
 from .tracing.interpreter import Interpreter
+from .tracing.sight import OWN_CODE, needed_for
 
 RECURSION_LIMIT = 6000
 IMPORTS = ast.Import, ast.ImportFrom
@@ -30,6 +31,7 @@ LONG_LINE = 2000
 class Task(NamedTuple):
     path: str
     is_checked: bool  # and not only imported by a file that is
+    is_module: bool = False  # known to be imported, even if it is in no package
 
 
 class Summary(NamedTuple):
@@ -39,6 +41,7 @@ class Summary(NamedTuple):
     imports: Sequence[str] = ()
     events: Sequence[Event] = ()  # on a machine with GPUs
     failures: Sequence[Event] = ()  # on a machine with none
+    as_script: Sequence[Event] = ()  # when it is run, if the order of them can matter
     hits: Sequence[Hit] = ()
     problems: Sequence[str] = ()
     defines_cuda_method: bool = False
@@ -88,36 +91,50 @@ class Summariser:
             source = read(task.path)
             is_doubtful |= task.is_checked and ("\t" in source.text or _has_long_line(source.text))
             module = Module(source, self.finder, parse(source.text) if is_doubtful else None)
-            return self._fill(empty, module, task.is_checked)
+            return self._fill(empty, module, task)
         except UnreadableError as error:
             where = f"{task.path}:{error.line}" if error.line and not source.cells else task.path
             return empty._replace(problems=[f"cannot check {where}: {error}"])
         except RecursionError:
             return empty._replace(problems=[f"cannot check {task.path}: {TOO_DEEP}"])
 
-    def _fill(self, summary: Summary, module: Module, is_checked: bool) -> Summary:
-        text = module.source.text
-        is_script = not module.place.is_in_package or (
-            "__main__" in text and any(word in text for word in ORDER_WORDS)
-        )
-        events = self.with_gpus.trace(module, is_checked and is_script)
-        failures, imports = [], [n for n in module.body if isinstance(n, IMPORTS)]
-        unguarded = {node.lineno for node in imports}
-        if any(event.kind in (Kind.INIT, Kind.COUNT) for event in events):
-            # What is raised on both machines has nothing to do with the device.
-            anyway = {event.chain for event in events if event.kind is Kind.RAISE}
-            certain = [event for event in self.without.trace(module, False) if event.is_certain]
-            failures = [e for e in certain if e.kind in FAILURES and e.chain not in anyway]
-            unguarded &= {event.chain[0].line for event in certain}
-        events = [_doubted(event, unguarded) for event in events]
-        events = _without_repeated_imports(events, module.loaded)
+    def _traces(self, module: Module, task: Task) -> tuple[list[Event], list[Event]]:
+        """What it does when it is imported, and when it is run."""
+        text, is_alone = module.source.text, not module.place.is_in_package
+        has_main = "__main__" in text and any(word in text for word in ORDER_WORDS)
+        if not task.is_checked or not (is_alone or has_main):
+            return self.with_gpus.trace(module), []
+        own = self.with_gpus.trace(module, OWN_CODE)
+        sight = needed_for(module.path, own)
+        as_script = self.with_gpus.trace(module, sight) if sight else []
+        return own if is_alone and not task.is_module else self.with_gpus.trace(module), as_script
+
+    def _failures(self, module: Module, events: list[Event]) -> tuple[list[Event], set[int]]:
+        """What fails with no device, and the lines of the imports that are sure to be made."""
+        unguarded = {node.lineno for node in module.body if isinstance(node, IMPORTS)}
+        if not any(event.kind in (Kind.INIT, Kind.COUNT) for event in events):
+            return [], unguarded
+        # What is raised on both machines has nothing to do with the device.
+        anyway = {event.chain for event in events if event.kind is Kind.RAISE}
+        certain = [event for event in self.without.trace(module) if event.is_certain]
+        failures = [e for e in certain if e.kind in FAILURES and e.chain not in anyway]
+        return failures, unguarded & {event.chain[0].line for event in certain}
+
+    def _fill(self, summary: Summary, module: Module, task: Task) -> Summary:
+        events, as_script = self._traces(module, task)
+        is_imported = module.place.is_in_package or task.is_module or not task.is_checked
+        failures, unguarded = self._failures(module, events if is_imported else [])
+        events = _without_repeated_imports([_doubted(e, unguarded) for e in events], module.loaded)
+        as_script = _without_repeated_imports(as_script, module.loaded)
+        hits = hits_in(module, lambda test: self._tells(test, module)) if task.is_checked else ()
         return summary._replace(
-            imports=[event.subject for event in events if event.kind is Kind.IMPORT],
+            imports=[event.subject for event in (*events, *as_script) if event.kind is Kind.IMPORT],
             events=events,
             failures=failures,
-            hits=hits_in(module, lambda test: self._tells(test, module)) if is_checked else (),
+            as_script=as_script,
+            hits=hits,
             problems=module.source.problems,
-            defines_cuda_method="def cuda(" in text,
+            defines_cuda_method="def cuda(" in module.source.text,
             has_relative_import=any(getattr(node, "level", 0) for node in module.body),
         )
 

@@ -13,7 +13,7 @@ from ...rules.findings import Finding, Frame, Related
 from ...rules.source import line_at
 from ..events import AS_MAIN, COMPUTED, RESTORED, UNSET, Event, Kind
 from ..program import Program
-from ..tracing.environment import VISIBILITY
+from ..tracing.environment import VISIBILITY, chooses_devices
 from .imports import driver_of
 
 
@@ -32,7 +32,7 @@ class Script:
 
     def findings(self) -> Iterator[Finding]:
         for index, event in enumerate(self.events):
-            if event.kind not in (Kind.SET, Kind.FORK) or event.value == RESTORED:
+            if not (chooses_devices(event) or event.kind is Kind.FORK) or event.value == RESTORED:
                 continue
             before, after = self.events[:index], self.events[index + 1 :]
             if event.kind is Kind.FORK:
@@ -196,10 +196,12 @@ class Script:
 
 def order_findings(program: Program) -> Iterator[tuple[Finding, str]]:
     """Each finding, with the package that is to blame for it."""
+    scripts = (path for path in program.checked if program.summaries[path].as_script)
     writers = program.doing(Kind.SET, Kind.FORK)
     # A module that only sets a variable may be imported too late by a script.
     importers = (path for writer in writers for path in program.importers.get(writer, ()))
-    for path in sorted(filter(program.is_checked, {*writers, *importers})):
-        for finding in Script(program.history(path), program).findings():
+    for path in sorted(filter(program.is_checked, {*scripts, *writers, *importers})):
+        history = program.history(path, program.summaries[path].as_script)
+        for finding in Script(history, program).findings():
             if program.is_checked(finding.frame.path):
                 yield finding, finding.stack[-1].package

@@ -7,6 +7,7 @@ do nothing that matters here. Each is found to be so once, and is not traced aga
 import ast
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from ..events import Kind
 from . import frameworks
@@ -82,7 +83,7 @@ class Definitions(Names):
 
         if is_live(callee) or not isinstance(unwrapped(callee), (Function, Class)):
             return False
-        key = "idle", callee, len(calls), calls[0].is_complete, self.follows_main
+        key = "idle", callee, len(calls), calls[0].is_complete, self.sight
         return self.memory.recall(key, find_out, False)
 
     def _later(self, work: Callable[[], Value], scope: Scope) -> Value:
@@ -90,7 +91,8 @@ class Definitions(Names):
             if scope.is_live:
                 self.memory.distrust()
             mark = len(scope.events)
-            value = work()
+            with nullcontext() if scope.is_live else self.as_an_import():
+                value = work()
             scope.take(mark)
             return value
 

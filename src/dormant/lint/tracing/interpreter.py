@@ -10,6 +10,7 @@ from ..reading.source import UnreadableError
 from . import frameworks, standard
 from .definitions import AnyFunction, Definitions
 from .scope import DEFAULT_DEVICE, Scope
+from .sight import Sight
 from .site import MODELS, Site
 from .statements import Flow
 from .values import (
@@ -96,13 +97,14 @@ class Interpreter(Definitions):
 
     def ask(self, node: ast.expr, module: Module) -> Value:
         """The value of an expression over the module's global names."""
-        self._calls, self.follows_main = 0, False
+        self._calls, self.sight = 0, None
         value = self.evaluate(node, Scope(module))
         self.memory.end_statement()
         return value
 
-    def trace(self, module: Module, follows_main: bool) -> list[Event]:
-        self.follows_main, self.live_classes = follows_main, []
+    def trace(self, module: Module, sight: Sight | None = None) -> list[Event]:
+        """As it is imported or, with a sight, as it is run."""
+        self.sight, self.live_classes = sight, []
         scope = Scope(module)
         scope.is_live = True
         for node in module.body:
@@ -204,7 +206,7 @@ class Interpreter(Definitions):
         module = function.scope.module
         if module.package in FRAMEWORKS and (name := f"{module.name}.{function.name}") in CALLS:
             return self._call_external(name, arguments, scope, line)  # a framework is being checked
-        if self._is_beside_the_point(function, arguments):
+        if self.is_out_of_sight(module.path) or self._is_beside_the_point(function, arguments):
             return UNKNOWN
         try:
             node = function.node
@@ -249,7 +251,7 @@ class Interpreter(Definitions):
 
         given = (*arguments.positional, *(value for _, value in arguments.keywords))
         is_changing = any(isinstance(value, Instance) and value.is_being_made for value in given)
-        key = object() if is_changing else (function, arguments, self.follows_main)
+        key = object() if is_changing else (function, arguments, self.sight)
         return self.memory.recall(key, trace, IN_CIRCLE, identity=function)
 
     def _run_function(

@@ -10,12 +10,14 @@ import os
 import sys
 
 from ...calls import FRAMEWORKS
+from ...rules.findings import INSTALLED
 from ..events import Event, Kind
 from ..reading.finder import Layout, Location
 from ..reading.modules import ANY_NAME, Library, Module
 from . import frameworks, standard
 from .memory import Memory
 from .scope import Scope
+from .sight import OWN_CODE
 from .statements import Statements
 from .values import (
     DECORATED,
@@ -59,6 +61,12 @@ class Names(Statements):
         self.has_gpu = has_gpu
         self.memory = Memory()
 
+    def is_dependency(self, path: str) -> bool:
+        return not self.is_covered(path) and INSTALLED.search(path) is not None
+
+    def is_out_of_sight(self, path: str) -> bool:
+        return self.sight is OWN_CODE and self.is_dependency(path)
+
     def lookup(self, name: str, scope: Scope, line: int) -> Value:
         holder = scope
         while (value := holder.names.get(name)) is None and holder.parent:
@@ -98,18 +106,15 @@ class Names(Statements):
             return value, [event._replace(chain=event.chain[1:]) for event in inner.events]
 
         # Modules can take a name from each other in a circle.
-        value, events = self.memory.recall((owner.location, name, self.follows_main), find, NOTHING)
+        value, events = self.memory.recall((owner.location, name, self.sight), find, NOTHING)
         scope.absorb(line, events)
         return value or UNKNOWN
 
     def _global(self, module: Module, name: str) -> Value | None:
         def bind() -> Value | None:
             scope = Scope.binding(module, name)
-            follows_main, self.follows_main = self.follows_main, False
-            try:
+            with self.as_an_import():
                 self.run(module.binders[name], scope)
-            finally:
-                self.follows_main = follows_main
             return scope.names.get(name)
 
         return self.memory.recall((module, name), bind, None) if name in module.binders else None
@@ -117,7 +122,8 @@ class Names(Statements):
     def _from_stars(self, module: Module, name: str) -> Value | None:
         def search() -> Value | None:
             scope = Scope.binding(module, ANY_NAME)
-            self.run(module.binders[ANY_NAME], scope)
+            with self.as_an_import():
+                self.run(module.binders[ANY_NAME], scope)
             return self._exported(scope.stars, name)
 
         if ANY_NAME not in module.binders:
@@ -149,6 +155,8 @@ class Names(Statements):
         match owner:
             case External(prefix):
                 return self._external_member(f"{prefix}.{name}", scope, line)
+            case Imported(location) if self.is_out_of_sight(location.file):
+                return Method(UNKNOWN, name)
             case Imported():
                 return self._member(owner, name, scope, line)
             case Instance(of, attributes):
@@ -203,7 +211,7 @@ class Names(Statements):
     def _promised(self, module: Module, name: str) -> Traced:
         """A name that a lazy package declares, and the imports that getting it leads to."""
         search = functools.partial(self._search_promises, module, name)
-        return self.memory.recall((module, "promised", name, self.follows_main), search, NOTHING)
+        return self.memory.recall((module, "promised", name, self.sight), search, NOTHING)
 
     def _search_promises(self, module: Module, name: str) -> Traced:
         promises = self.library.promises(module)
@@ -329,8 +337,18 @@ class Names(Statements):
         if location is None:
             scope.emit(line, Kind.MISSING, name)
             return UNKNOWN
+        if self.is_out_of_sight(location.file or "".join(location.folders)):
+            return UNKNOWN
         self._note_import(location, scope, line)
         return Imported(location)
+
+    def absence(self, module: str, scope: Scope) -> str:
+        """The checked code's own optional packages count as present: its users may have them."""
+        name = module.partition(".")[0]
+        if not name or name in NOT_FOLLOWED or not self.is_dependency(scope.module.path):
+            return ""
+        is_installed = self.finder.top_level(name, scope.module.place)
+        return "" if is_installed else f"whether {name} is installed"
 
     def _descend(self, package: Value, path: str, scope: Scope, line: int) -> Value:
         if isinstance(package, External) and path:

@@ -135,8 +135,9 @@ def _run_in_child(parent: Workers, task: Value, site: Site) -> None:
 
 def _start(workers: Workers, site: Site) -> Value:
     """An executor starts its workers when it gets its first task."""
-    is_lazy = workers.kind == "executor"
-    site.emit([Event(Kind.FORK, workers.name, workers.start_method, only_if_first=is_lazy)])
+    if site.interpreter.follows_main:
+        is_lazy = workers.kind == "executor"
+        site.emit([Event(Kind.FORK, workers.name, workers.start_method, only_if_first=is_lazy)])
     _run_in_child(workers, workers.task, site)
     return workers
 

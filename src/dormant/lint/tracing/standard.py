@@ -199,6 +199,13 @@ def _import_module(site: Site) -> Value:
     return either(found)
 
 
+@models("importlib.util.find_spec")
+def _find_spec(site: Site) -> Value:
+    name = site.arguments.get(0, "name")
+    condition = isinstance(name, Const) and site.interpreter.absence(str(name.value), site.scope)
+    return Const(None, condition) if condition else UNKNOWN
+
+
 @models("builtins.__import__")
 def _dunder_import(site: Site) -> Value:
     module = _import_module(site._replace(arguments=Arguments((site.arguments.get(0),))))

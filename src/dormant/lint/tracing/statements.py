@@ -3,7 +3,8 @@
 import ast
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any
 
@@ -14,6 +15,7 @@ from . import environment, frameworks
 from .environment import ENVIRON
 from .expressions import Expressions, dotted, operate, test_at
 from .scope import DEFAULT_DEVICE, Scope
+from .sight import OWN_CODE, Sight
 from .values import (
     FALSE,
     NEVER_RETURNS,
@@ -36,6 +38,8 @@ from .values import (
 )
 
 CATCH_ALL = {"", "BaseException", "Exception"}
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 # torch raises the first on a machine with no driver, and the second in a build with no CUDA.
 DEVICE_ERRORS = ("RuntimeError", "AssertionError", "CUDARuntimeError", "CudaSupportError")
 
@@ -54,6 +58,12 @@ def _class_name(node: ast.expr | None) -> str:
 
 def _caught_by(handler: ast.ExceptHandler) -> set[str]:
     return set(map(_class_name, getattr(handler.type, "elts", [handler.type])))
+
+
+def _imported_by(node: ast.stmt) -> str:
+    if isinstance(node, ast.ImportFrom):
+        return "." * node.level + (node.module or "")
+    return node.names[0].name if isinstance(node, ast.Import) else ""
 
 
 def _escapes(event: Event, caught: set[str]) -> bool:
@@ -88,7 +98,20 @@ def _binds(node: ast.stmt, name: str) -> bool:
 
 
 class Statements(Expressions):
-    follows_main = False  # whether to look under `if __name__ == "__main__":`
+    sight: Sight | None = None  # None while a module is traced as an import
+
+    @property
+    def follows_main(self) -> bool:
+        return self.sight is not None
+
+    @contextmanager
+    def as_an_import(self) -> Iterator[None]:
+        """For what is shared by all traces."""
+        sight, self.sight = self.sight, None
+        try:
+            yield
+        finally:
+            self.sight = sight
 
     def run(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
         only, handlers = scope.only, self._handlers
@@ -97,6 +120,9 @@ class Statements(Expressions):
                 continue
             handler = handlers.get(type(node))
             flow: Flow | None = handler(node, scope) if handler else None
+            if (sight := self.sight) and sight.last_path == scope.module.path:
+                is_past = node.lineno <= sight.last_line <= (node.end_lineno or 0)
+                self.sight = OWN_CODE if is_past and not isinstance(node, DEFINITIONS) else sight
             if flow is not None and flow is not Flow.ON:
                 return flow
         return Flow.ON
@@ -221,13 +247,19 @@ class Statements(Expressions):
             return self.run(other, scope)
         if not known.unless or (known.unless == AS_MAIN and not self.follows_main):
             return self.run(taken, scope)
-        changed = self._on_the_side(other, known.unless, scope)
+        return self._by_default(taken, other, known.unless, scope)
+
+    def _by_default(
+        self, taken: list[ast.stmt], other: list[ast.stmt], condition: str, scope: Scope
+    ) -> Flow:
+        """Run one arm, and the other as it would go under the condition."""
+        changed = self._on_the_side(other, condition, scope)
         flow = self.run(taken, scope)
         for name in changed & scope.names.keys():
-            scope.names[name] = assuming(scope.names[name], known.unless)
+            scope.names[name] = assuming(scope.names[name], condition)
         if flow is Flow.LEFT:
-            scope.unless = scope.unless or known.unless
-        # An import that fails by default is made to work by setting the variable.
+            scope.unless = scope.unless or condition
+        # An import that fails by default is made to work by meeting the condition.
         return Flow.ON if flow is Flow.RAISED else flow
 
     def _on_the_side(self, body: list[ast.stmt], condition: str, scope: Scope) -> set[str]:
@@ -317,7 +349,24 @@ class Statements(Expressions):
         if len(scope.returns) > returned:
             scope.standing += ((test_at(node, scope), 0),)
 
+    @abstractmethod
+    def absence(self, module: str, scope: Scope) -> str:
+        """The condition that a dependency's optional package be installed, if it is not."""
+
+    def _try_absent(self, node: ast.Try, scope: Scope) -> Flow | None:
+        """For a `try` that is sure to fail at one of its imports."""
+        catching = (h for h in node.handlers if _caught_by(h) & {*CATCH_ALL, *IMPORT_ERRORS})
+        handler = next(catching, None)
+        for index, statement in enumerate(node.body if handler else ()):
+            if handler and (condition := self.absence(_imported_by(statement), scope)):
+                self.run(node.body[:index], scope)
+                rest = node.body[index:] + node.orelse
+                return self._by_default(handler.body + node.finalbody, rest, condition, scope)
+        return None
+
     def _on_Try(self, node: ast.Try, scope: Scope) -> Flow:
+        if flow := self._try_absent(node, scope):
+            return flow
         mark = len(scope.events)
         flow = self.run(node.body, scope)
         swallowed = [h for h in node.handlers if not isinstance(h.body[-1], ast.Raise)]
@@ -330,7 +379,10 @@ class Statements(Expressions):
             scope.standing += ((test_at(node, scope), -1),)
             flow = min(flow, self._arms(node, handlers, scope), key=lambda flow: flow.value)
         elif handlers:
+            mark = len(scope.events)
             self._arms(node, [[], *handlers], scope)
+            if not any(map(_imported_by, node.body)) and caught.isdisjoint(IMPORT_ERRORS):
+                self.aside(mark, f"an error in the `try` at line {node.lineno}", scope)
         last = self.run(node.finalbody, scope)
         return flow if last is Flow.ON else last
 
