@@ -25,13 +25,16 @@ from .hardware.system import usable_cores
 from .launch.needs import read_needs
 from .launch.probe import Prober
 from .launch.watch import machine_environment
-from .probe.batch import TOGETHER
+from .probe.plan import TOGETHER, Plan
+from .rules.catalogue import IMPORT_INIT
 from .rules.findings import Report
+from .rules.source import is_ignored
 from .settings import gitignore_spec
 from .simulation.machines import CPU, Machine
 
 DEFAULT_TIMEOUT = 120
 MAX_BATCH = 200  # modules in one recording
+PATIENCE = 2  # guilty modules, before a batch starts anew with what they have shown
 MAX_JOBS = 8  # each holds a copy of torch, and on a real machine perhaps a context
 
 
@@ -57,6 +60,14 @@ def _without_excluded(sources: Mapping[str, str], patterns: Sequence[str], root:
     return [module for module in sources if not (patterns and is_excluded(module))]
 
 
+def _settled_culprits(report: Report) -> Iterator[str]:
+    """Not one that a comment silences on this way there, for another way may be reported."""
+    for finding in (f for f in report.findings if f.rule == IMPORT_INIT.name):
+        way = (frame for frame in finding.stack if frame != finding.frame)
+        if not any(is_ignored(frame, finding.rule) for frame in way):
+            yield f"{finding.frame.module}:{finding.frame.line}"
+
+
 @dataclass
 class _Judge:
     prober: Prober
@@ -65,12 +76,16 @@ class _Judge:
     needs: dict[str, list[str]]
     with_timelines: bool
     spoken_for: set[str] = field(default_factory=set)
+    culprits: set[str] = field(default_factory=set)
 
     def _runs(self, modules: Sequence[str], machine: Machine) -> Iterator[Run]:
         """Each module that a batch fails on gets an interpreter of its own, which can say why."""
         pending = list(modules)
+        patience = PATIENCE if machine is self.machine else MAX_BATCH  # a retry finds no culprits
         while len(pending) > 1 and not self.prober.cancelled.is_set():
-            runs = split_batch(read_run(self.prober.probe_many(pending, self.needs, machine)))
+            plan = Plan(pending, self.needs, sorted(self.culprits), patience)
+            runs = split_batch(read_run(self.prober.probe_many(plan, machine)))
+            patience *= 3
             if not runs:
                 break
             pending = [module for module in pending if module not in runs]
@@ -86,6 +101,7 @@ class _Judge:
             module = str(run.target)
             report = reports[module] = diagnose(run, optional=module not in self.named)
             self.spoken_for.update(speaks_for(run, self.needs))
+            self.culprits.update(_settled_culprits(report))
             if module in self.needs:
                 self.needs[module][:0] = map(TOGETHER.join, harmless_imports(run))
             if self.with_timelines:

@@ -52,7 +52,23 @@ def test_what_a_guilty_package_imports_first_is_shared(project, judge):
     project.write("heavy.py", LOG)
     guilty = f"__import__('heavy')\n{DRIVER}{REPORTED}"
     project.assert_as_marked(judge({"__init__": guilty, "m*": "", "n*": ""}))
-    assert len((project.folder / "log").read_text().split()) <= 2 * (1 + 8)
+    assert len((project.folder / "log").read_text().split()) < 33  # or it would be twice that
+
+
+ASKS = "import torch\nHAS_GPU = torch.cuda.is_available()  # reported: import-init\n"
+
+
+@pytest.mark.field
+def test_a_culprit_that_has_been_reported_is_shared_too(project, judge):
+    files = {
+        "core": LOG + ASKS,
+        "a_quiet*": "from . import core  # dormant: ignore[import-init]",
+        **{f"user_{n}_*": "from .core import HAS_GPU\nassert HAS_GPU in (0, 1)" for n in range(4)},
+        "z_own": f"from . import core\n{ASKS}",
+        "z_needy": "from .core import HAS_GPU\nassert HAS_GPU  # reported: import-needs-device",
+    }
+    assert project.assert_as_marked(judge(files)).problems == ""
+    assert len((project.folder / "log").read_text().split()) < 83  # or it would be twice that
 
 
 def test_what_is_no_module_or_asks_for_an_extra_is_no_failure(project, judge):

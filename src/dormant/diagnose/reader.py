@@ -50,7 +50,7 @@ def _stack(*frames: tuple[Any, ...]) -> Stack:
     if any(tuple(map(type, frame)) != FRAME_TYPES for frame in frames):
         raise ValueError("not a frame")
     stack = [Frame(*frame) for frame in reversed(frames)]
-    if any(frame.module == "_dormant.probe.importing" for frame in stack[:2]):
+    if any(frame.module.startswith("_dormant.probe.") for frame in stack[:2]):
         stack = stack[1:] if stack[0].is_main else stack  # the line that started the probe
     return tuple(frame for frame in stack if frame.package != "_dormant")
 

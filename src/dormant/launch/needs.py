@@ -7,7 +7,7 @@ statement that may change how later imports behave, such as a call or a write to
 import ast
 from collections.abc import Iterator, Mapping
 
-from ..probe.batch import BARRIER
+from ..probe.plan import BARRIER
 from ..rules import source
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -16,6 +16,9 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 def _has_an_effect(statement: ast.stmt) -> bool:
     if isinstance(statement, DEFINITIONS):
         return False
+    asked = getattr(statement, "test", None) or getattr(statement, "value", None)
+    if asked and any(isinstance(node, ast.Call) for node in ast.walk(asked)):
+        return True  # it may be the first to fill a cache, and so the culprit
     if isinstance(statement, ast.Expr):
         return not isinstance(statement.value, ast.Constant)
     if isinstance(statement, (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Delete)):

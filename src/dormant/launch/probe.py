@@ -6,18 +6,19 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import native
 from ..errors import DormantError
+from ..probe.plan import Plan
 from ..simulation.machines import Machine
 from .supervise import start, stop
 from .watch import Watch
 
 PROBE = "from _dormant.probe.importing import main; main()"
-PROBE_MANY = "from _dormant.probe.importing import main_for_many; main_for_many()"
+PROBE_MANY = "from _dormant.probe.batch import main; main()"
 # A line of faulthandler's dump, which lists the innermost frame first.
 DUMPED_FRAME = re.compile(r'^  File "(?!<)(.+)", line (\d+) in ', re.MULTILINE)
 
@@ -77,19 +78,13 @@ class Prober:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         return self._record(folder, PROBE, module, machine, lambda: None)
 
-    def probe_many(
-        self,
-        modules: Sequence[str],
-        needs: Mapping[str, Sequence[str]],
-        machine: Machine,
-    ) -> Path:
-        """One recording of them all. It ends early at an import that hangs."""
+    def probe_many(self, plan: Plan, machine: Machine) -> Path:
+        """One recording of them all. It ends early at an import that hangs, or as the plan says."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        lines = [modules, *([module, *its] for module, its in needs.items())]
-        plan = folder / "plan"
-        plan.write_text("".join(" ".join(line) + "\n" for line in lines), encoding="utf-8")
+        path = str(folder / "plan")
+        plan.write(path)
         # Each process adds a file, and so touches the folder.
-        return self._record(folder, PROBE_MANY, str(plan), machine, lambda: folder.stat().st_mtime)
+        return self._record(folder, PROBE_MANY, path, machine, lambda: folder.stat().st_mtime)
 
     def _record(
         self, folder: Path, code: str, target: str, machine: Machine, step: Callable[[], object]

@@ -1,25 +1,21 @@
 """Probes many modules, and imports what they share only once.
 
 A process imports something that several modules are sure to need, and then forks for each of them.
-It goes on only if that import left the device alone. So whatever touches the device is always run
-afresh, by the module's own process, and no module is given an import that it would not have made.
+It goes on only if that import left the device alone. So each culprit is run for real, by a module's
+own process, and no module is given an import that it would not have made.
 """
 
 import gc
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from ..record import recorder
+from .importing import Probe
+from .plan import BARRIER, TOGETHER, Plan
 
-BARRIER = "|"
-TOGETHER = ","  # joins modules that are tried as one need
 ALWAYS_AHEAD = "torch"  # takes the longest, and nothing that comes before it changes its import
-TELLTALES = (
-    *(b'"effect":"%s"' % effect for effect in (b"initialise", b"context", b"use", b"fork-flag")),
-    *(b'"event":"%s"' % event for event in (b"environ", b"failure")),
-)
+STARTS = [b'"effect":"%s"' % effect for effect in (b"initialise", b"context", b"use", b"fork-flag")]
+TELLTALES = [*STARTS, b'"event":"environ"', b'"event":"failure"']
 
 
 def _package(need: str) -> str:
@@ -41,15 +37,17 @@ def _switches() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if "CUDA" in k or k.startswith("JAX_")}
 
 
+def _has_recorded(telltales: list[bytes]) -> bool:
+    with open(recorder.current.journal.path, "rb") as journal:
+        events = journal.read()
+    return any(telltale in events for telltale in telltales)
+
+
 class Batch:
-    def __init__(
-        self,
-        needs: dict[str, list[str]],
-        probe: "Callable[[str], None]",
-        settle: "Callable[[], str]",
-    ) -> None:
-        """`probe` never returns. `settle` follows each shared import, and names the journal."""
-        self.needs, self.probe, self.settle = needs, probe, settle
+    def __init__(self, path: str) -> None:
+        self.plan = Plan.read(path)
+        self.tally = f"{path}.guilty"  # a byte for each, from whichever process
+        self.probe = Probe()
         self.met: set[str] = set()
         self.unfit: set[str] = set()
 
@@ -70,7 +68,7 @@ class Batch:
             is_fit = (not parent or visit(parent)) and need not in self.unfit
             if is_fit and (not is_barred or _package(need) == ALWAYS_AHEAD):
                 found[need] = None
-            fits = [visit(inner) for inner in self.needs.get(need, ())]
+            fits = [visit(inner) for inner in self.plan.needs.get(need, ())]
             visited[need] = is_fit and all(fits)
             if not visited[need]:
                 found.pop(need, None)
@@ -82,19 +80,28 @@ class Batch:
             return {}
         return found
 
+    def _import(self, need: str) -> None:
+        for module, _, name in (part.partition(":") for part in need.split(TOGETHER)):
+            __import__(module, fromlist=[name] if name else [])
+
+    def _import_past_culprits(self, need: str) -> None:
+        from .known import KnownCulprits
+
+        guard = KnownCulprits(set(self.plan.culprits))
+        guard.engage()
+        self._import(need)
+        guard.release()
+        self.probe.has_asked |= guard.has_answered
+
     def _import_ahead(self, need: str, modules: list[str]) -> bool:
         switches = _switches()
         try:
-            for module, _, name in (part.partition(":") for part in need.split(TOGETHER)):
-                __import__(module, fromlist=[name] if name else [])
+            (self._import_past_culprits if self.plan.culprits else self._import)(need)
         except BaseException:
             return False
-        with open(self.settle(), "rb") as journal:
-            events = journal.read()
+        self.probe.settle()
         threading = sys.modules.get("threading")
-        if any(telltale in events for telltale in TELLTALES) or (
-            threading and threading.active_count() > 1
-        ):
+        if _has_recorded(TELLTALES) or (threading and threading.active_count() > 1):
             return False
         self.met.add(need)
         gc.freeze()  # or each child's collector would copy every page
@@ -109,9 +116,24 @@ class Batch:
         shared = (item for item in users.items() if len(item[1]) > 1)
         return max(shared, key=lambda item: (item[0] == ALWAYS_AHEAD, len(item[1])), default=None)
 
-    def run(self, modules: list[str]) -> None:
+    def _is_out_of_patience(self) -> bool:
+        return os.path.exists(self.tally) and os.path.getsize(self.tally) >= self.plan.patience
+
+    def _judge(self, module: str) -> None:
+        if (child := os.fork()) == 0:
+            try:
+                self.probe.judge(module)
+                if _has_recorded(STARTS):
+                    with open(self.tally, "ab") as tally:
+                        tally.write(b".")
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+
+    def run(self) -> None:
         """Ends the process. A loop, so that imports get no deeper a stack than they would have."""
-        while shared := self._most_shared(modules):
+        modules = self.plan.modules
+        while not self._is_out_of_patience() and (shared := self._most_shared(modules)):
             need, users = shared
             reading, writing = os.pipe()
             if (child := os.fork()) == 0:
@@ -129,14 +151,10 @@ class Batch:
             os.close(reading)
             os.close(writing)
         for module in modules:
-            if (child := os.fork()) == 0:
-                self.probe(module)
-            os.waitpid(child, 0)
+            if not self._is_out_of_patience():
+                self._judge(module)
         os._exit(0)
 
 
-def read_plan(path: str) -> tuple[list[str], dict[str, list[str]]]:
-    """The first line lists the modules to probe. Each other has a module, and then its needs."""
-    with open(path, encoding="utf-8") as plan:
-        modules, *lines = map(str.split, plan)
-    return modules, {module: needs for module, *needs in lines}
+def main() -> None:
+    Batch(sys.argv.pop()).run()

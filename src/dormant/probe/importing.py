@@ -125,12 +125,12 @@ class Probe:
         sys.meta_path.insert(0, self.searches)
         self.opened: list[str] = []
         _watch_ctypes(self.opened)
+        self.has_asked = False  # about devices, and was answered without the driver
 
-    def settle(self) -> str:
+    def settle(self) -> None:
         """Do once what every child that is forked from here would otherwise repeat."""
         self.searches.record_absent()
         _needs_the_driver(self.opened)
-        return recorder.current.journal.path
 
     def judge(self, name: str) -> None:
         try:
@@ -139,7 +139,6 @@ class Probe:
         except BaseException:
             sys.excepthook(*sys.exc_info())
             os._exit(1)
-        os._exit(0)  # threads and exit handlers that the import left behind are not our concern
 
 
 def _import(name: str, probe: Probe) -> None:
@@ -155,7 +154,7 @@ def _import(name: str, probe: Probe) -> None:
         _wait_for_threads()
         origin = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
         origin = origin if isinstance(origin, str) else None
-        loads_driver = _needs_the_driver(probe.opened)
+        loads_driver = probe.has_asked or _needs_the_driver(probe.opened)
         loaded = {
             module: probe.searches.times.get(module)
             for module in (*probe.searches.first, *sys.modules)
@@ -172,11 +171,4 @@ def _import(name: str, probe: Probe) -> None:
 
 def main() -> None:
     Probe().judge(sys.argv.pop())
-
-
-def main_for_many() -> None:
-    from .batch import Batch, read_plan
-
-    modules, needs = read_plan(sys.argv.pop())
-    probe = Probe()
-    Batch(needs, probe.judge, probe.settle).run(modules)
+    os._exit(0)  # threads and exit handlers that the import left behind are not our concern
