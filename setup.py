@@ -107,7 +107,7 @@ class BuildNative(Command):
             if STRICT:
                 raise
             shutil.rmtree(folder, ignore_errors=True)
-            self.warn(f"installing as pure Python, with no simulated machine: {error}")
+            self.warn(f"installing as pure Python, which cannot see native CUDA calls: {error}")
 
 
 class Build(build):

@@ -163,6 +163,8 @@ reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`.
         "Code behind a CUDA test, an early return or a skip marker.",
         'A chooser with a fallback: `"cuda" if torch.cuda.is_available() else "cpu"`.',
         'A comparison with `"cuda"`, or a table of device types that holds it.',
+        "A helper that its file uses only behind a CUDA test, or a `try` that has a fallback.",
+        "A function or a module that uses a CUDA-only library or kernel anyway.",
     ),
     broken="""\
 flag = torch.zeros(1, device="cuda")""",

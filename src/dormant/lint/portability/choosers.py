@@ -50,6 +50,17 @@ def _looks_for_one(nodes: list[ast.AST]) -> bool:
     return "accelerator" in words or {"available", "device"} <= words
 
 
+def _is_last_resort(statement: ast.stmt, file: File) -> bool:
+    """Whether it handles a failure to read the same variable off a tensor."""
+    handler = file.parents[statement]
+    attempts = getattr(file.parents.get(handler), "body", ())
+    return isinstance(handler, ast.ExceptHandler) and any(
+        _targets(attempt) == _targets(statement)
+        and any(getattr(part, "attr", "") == "device" for part in ast.walk(attempt))
+        for attempt in attempts
+    )
+
+
 def is_one_choice(node: ast.AST, file: File) -> bool:
     for parent, child in file.ancestry(node):
         if isinstance(parent, ast.IfExp) and child is node and _is_open(parent, child):
@@ -66,7 +77,7 @@ def is_one_choice(node: ast.AST, file: File) -> bool:
             # On another branch its function gives the same variable, or returns, another name.
             statements = nested_statements(getattr(file.scope_of(parent), "body", ()))
             beside = getattr(file.parents[parent], block_of(file.parents[parent], parent)[0], ())
-            return any(
+            return _is_last_resort(parent, file) or any(
                 _offers_another(other) and _targets(other) == _targets(parent)
                 for other in statements
                 if other not in beside

@@ -29,8 +29,8 @@ CUDA_LIBRARY = re.compile(
 )
 # A file may well import these for one function among many.
 CUDA_MACHINERY = re.compile(
-    rf"^{CUDA_LIBRARY.pattern}|^(?:apex|transformer_engine\w*)\.|cuda\.graph|_cuda\.\w"
-    r"|nvrtc|pynvml|load_inline|nvshmem|(?:NCCL|Nccl)[A-Z][a-z]"
+    rf"^{CUDA_LIBRARY.pattern}|^(?:apex|transformer_engine\w*|triton\.runtime\.driver)\.|cuda\.graph"
+    r"|_cuda\.\w|nvrtc|pynvml|load_inline|nvshmem|(?:NCCL|Nccl)[A-Z][a-z]"
 )
 CUDA_MODULE = re.compile(
     r"_?cuda(?:_?(?:graph|ipc|kernel|op|accelerator|backend|platform)\w*)?"
@@ -41,6 +41,11 @@ CHECKS = {"require", "requires", "assert", "check", "ensure", "skip", "importors
 CONFINERS = re.compile(r"register\w*|impl|op|kernel|requires?|only|skip|run|dispatch")
 PREPARATIONS = ("setup", "__init__")
 EXITS = ("exit", "_exit", "quit", "skip", "skipTest", "xfail", "error", "fail")
+# The message of an error by which code refuses to go on without CUDA.
+NEEDS_CUDA = re.compile(
+    r"(?i)\b(?:requires?|needs?|only|no)\b[\w -]{0,30}\bcuda\b(?![ _-]?(?:graph|\d|>))"
+    r"|\bcuda\b[\w ]{0,12} (?:required|needed|not available|unavailable)"
+)
 FALLBACK_ERRORS = {"", "BaseException", "Exception", "RuntimeError", "AssertionError"}
 
 
@@ -67,7 +72,8 @@ def block_of(parent: ast.AST, child: ast.AST) -> tuple[str, list[ast.stmt]]:
 class Guards:
     def __init__(self, file: File, oracle: Oracle) -> None:
         self.file = file
-        self.outcomes = Questions(file, oracle, self.covers).outcomes
+        questions = Questions(file, oracle, self.covers)
+        self.outcomes, self.is_sham = questions.outcomes, questions.is_sham
         self._is_for_cuda = functools.cache(self._is_definition_for_cuda)
 
     def covers(self, node: ast.AST, hops: int = MAX_HOPS) -> bool:
@@ -129,6 +135,8 @@ class Guards:
             case ast.If(test, body, orelse):
                 if leaves(body) and words_in([test]) & OTHER_ACCELERATORS:
                     return True  # the others have gone their own ways
+                if _says_it_needs_cuda(body[-1]) and not self.outcomes(test):
+                    return isinstance(test, ast.UnaryOp) and not self.is_sham(test)
                 arms = (body, False), (orelse, True)
                 return any(leaves(arm) and rest in self.outcomes(test) for arm, rest in arms) or (
                     leaves(body) and any(map(self.lets_only_cuda_by, orelse))
@@ -185,6 +193,8 @@ class Guards:
         if isinstance(node, ast.ClassDef):
             refuses = any(map(self.lets_only_cuda_by, self._preparations(node)))
             return is_named or refuses or self._is_helper(node, hops)
+        if "triton" in self.file.source and [a.arg for a in node.args.args[:1]] == ["configs"]:
+            return True  # it prunes the configurations of a kernel
         if is_named and (words == ["cuda"] or "graph" in node.name or self._has_twin(node.name)):
             return True
         return any(map(self._uses_machinery, node.body)) or self._is_helper(node, hops)
@@ -214,6 +224,11 @@ class Guards:
         """Whether the file uses it, and only behind a CUDA test."""
         uses = self.file.mentions_of(definition) if hops else []
         return bool(uses) and all(self.covers(use, hops - 1) for use in uses)
+
+
+def _says_it_needs_cuda(node: ast.stmt) -> bool:
+    texts = map(text_of, ast.walk(node)) if isinstance(node, ast.Raise) else ()
+    return any(map(NEEDS_CUDA.search, texts))
 
 
 def _gives_up(body: Sequence[ast.stmt]) -> bool:

@@ -93,13 +93,17 @@ class Questions:
                 return self.outcomes(part, hops)
             case ast.Call(ast.Name("all" | "any" | "bool" | "len" | "int"), [part]):
                 return self.outcomes(part, hops)
+            case ast.Compare(ast.Constant(str(text)), [ast.In() | ast.NotIn() as operator]) if (
+                text.startswith("CUDA ")  # part of an error's message
+            ):
+                return frozenset([isinstance(operator, ast.In)])
             case ast.Compare(left, [operator, *_], [right, *_]):
                 return frozenset(
                     outcome != _is_negative(operator, other, side is right)
                     for side, other in ((left, right), (right, left))
                     for outcome in self.outcomes(side, hops)
                 )
-            case _ if self._is_sham(test, hops):
+            case _ if self.is_sham(test, hops):
                 return NEITHER
             case _ if self._asks(test):
                 return frozenset([DENIALS.isdisjoint(split_words(last_name(test)))])
@@ -119,11 +123,11 @@ class Questions:
         name = last_name(node) or text_of(node)
         return _is_question(name) or any(map(self._asks, ast.iter_child_nodes(node)))
 
-    def _is_sham(self, node: ast.expr, hops: int) -> bool:
+    def is_sham(self, node: ast.expr, hops: int = MAX_HOPS) -> bool:
         """Whether it looks like a test for CUDA, and passes where there is none."""
         match node:
             case ast.Compare(part) | ast.UnaryOp(_, part) | ast.Call(ast.Name("bool"), [part]):
-                return self._is_sham(part, hops)
+                return self.is_sham(part, hops)
             case ast.Call(ast.Name("hasattr"), [_, ast.Constant("cuda")]):
                 return True
         is_call = isinstance(node, ast.Call)
@@ -135,7 +139,7 @@ class Questions:
         values = self._values_of(node) if hops else ()
         # `ask = torch.cuda.is_available` is a real test when it is called.
         return bool(values) and all(
-            self._is_sham(value, hops - 1) and not (is_call and "torch.cuda." in dotted(value))
+            self.is_sham(value, hops - 1) and not (is_call and "torch.cuda." in dotted(value))
             for value in values
         )
 

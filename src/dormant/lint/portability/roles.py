@@ -52,6 +52,11 @@ def whole_value(node: ast.AST, file: File) -> ast.AST:
     return node
 
 
+def _lists_choices(parameter: ast.arg) -> bool:
+    """As `device: Literal["cpu", "cuda"]` does. Its default may have to be one of them."""
+    return last_name(getattr(parameter.annotation, "value", None)) == "Literal"
+
+
 def holder_of(node: ast.AST, file: File) -> tuple[str, ast.expr | None]:
     """The name of the variable or parameter that is given this value, and the variable's node."""
     match file.parents.get(node):
@@ -66,7 +71,8 @@ def holder_of(node: ast.AST, file: File) -> tuple[str, ast.expr | None]:
                 *zip(reversed(positional), reversed(signature.defaults), strict=False),
                 *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
             ]
-            return next((p.arg for p, default in pairs if default is node), ""), None
+            names = (p.arg for p, default in pairs if default is node and not _lists_choices(p))
+            return next(names, ""), None
     return "", None
 
 
