@@ -240,6 +240,8 @@ it. This is a warning.""",
         "A script or a test that is not distributed.",
         "Code behind a CUDA test that is not distributed.",
         "Arguments that are passed on with `*` or `**`.",
+        "What is saved from the CPU, going by its name: a data set, a scheduler, a vocabulary.",
+        "A download, in code that is not distributed. The source cannot tell where it was saved.",
     ),
     broken="""\
 state = torch.load(path)""",

@@ -32,7 +32,9 @@ NEARLY_EVERYWHERE = {"Stream", "stream", "current_stream", "current_device"}
 
 DISTRIBUTED = re.compile(r"torch\.distributed|torch import distributed|LOCAL_RANK|DistributedData")
 TENSOR_WORD = re.compile(r"state|model|module|net|tensor|weight|param|buffer|embed|mean|device")
-BOOKKEEPING = {"dataloader", "sampler", "scheduler", "rng", "statistics"}  # kept on the CPU
+# What is kept on the CPU: bookkeeping, prepared inputs, and weights that torch has quantised.
+ON_THE_CPU = {"dataloader", "sampler", "scheduler", "rng", "statistics"}
+ON_THE_CPU |= {"dataset", "examples", "features", "vocab", "quantized"}
 TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
 
 
@@ -115,6 +117,15 @@ def _holds_no_tensor(save: ast.Call, file: File) -> bool:
     return is_literal and is_own and not any(map(TENSOR_WORD.match, words_in([scope])))
 
 
+def _is_downloaded(call: ast.Call, file: File) -> bool:
+    """Its publisher chose where its tensors are, and the source does not tell."""
+    path = next(iter(call.args), call)
+    steps = (node for node in ast.walk(file.scope_of(call)) if isinstance(node, ast.Assign))
+    values = [step.value for step in steps if last_name(step.targets[0]) == last_name(path)]
+    fetches = [{"download", "url"} & set(split_words(last_name(v))) for v in values or [path]]
+    return all(fetches) and not DISTRIBUTED.search(file.source)
+
+
 def _is_safe_to_load(call: ast.Call, file: File) -> bool:
     """A data set's files are saved from the CPU, and what this process saved has its device."""
     classes = [parent for parent, _ in file.ancestry(call) if isinstance(parent, ast.ClassDef)]
@@ -122,7 +133,7 @@ def _is_safe_to_load(call: ast.Call, file: File) -> bool:
     if "datasets" in file.module.name.split(".") or any(n.endswith("Dataset") for n in names):
         return True
     subject = words_in(call.args[:1]).union(split_words(holder_of(call, file)[0]))
-    if subject & BOOKKEEPING:
+    if subject & ON_THE_CPU or _is_downloaded(call, file):
         return True
     saves = _saves(classes[0], file) if classes else []
     if saves and all(_holds_no_tensor(save, file) for save in saves):

@@ -80,6 +80,10 @@ def _goes_to_cpu(call: ast.Call) -> bool:
     return last_name(call) == "cpu" or "cpu" in words_in([*call.args, *call.keywords])
 
 
+def _follows_a_tensor(call: ast.Call) -> bool:
+    return any(getattr(argument, "attr", "") == "device" for argument in call.args[:1])
+
+
 def _means_the_accelerator(on_cuda: Sequence[ast.AST], elsewhere: Sequence[ast.AST]) -> bool:
     parts = [part for node in on_cuda for part in ast.walk(node)]
     flags = [p for p in parts if isinstance(p, ast.Assign) and isinstance(p.value, ast.Constant)]
@@ -88,6 +92,8 @@ def _means_the_accelerator(on_cuda: Sequence[ast.AST], elsewhere: Sequence[ast.A
         return False
     cuda_calls, other_calls = _calls(on_cuda), _calls(elsewhere)
     if any(_is_move(call) and not _goes_to_cpu(call) for call in other_calls):
+        if not on_cuda and all(map(_follows_a_tensor, filter(_is_move, other_calls))):
+            return False  # it only saves a move, which is harmless to repeat
         others = {last_name(call) for call in other_calls} - MOVES - BYSTANDERS
         # Moving to the CPU and back is a way around a kernel that only CUDA has.
         return not others and not any(map(_goes_to_cpu, other_calls))

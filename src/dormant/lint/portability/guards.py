@@ -25,7 +25,8 @@ from .questions import (
 CUDA_HANDLES = {"CUDAGraph", "cuda_stream", "cudart", "get_device_capability"}
 CUDA_LIBRARY = re.compile(
     r"(?:cuda|pycuda|cupy|cudf|cudnn|cutlass|nvidia|tensorrt\w*|numba\.cuda|flashinfer|flash_attn"
-    r"|nixl|deep_ep|deep_gemm|torch\.distributed\._symmetric_memory)\b"
+    r"|nixl|deep_ep|deep_gemm|cpm_kernels|tinycudann|nvdiffrast|gsplat"
+    r"|torch\.distributed\._symmetric_memory)\b"
 )
 # A file may well import these for one function among many.
 CUDA_MACHINERY = re.compile(
@@ -206,6 +207,11 @@ class Guards:
             return False  # only where there is CUDA, so the rest may well run elsewhere
         if last_name(node) in CUDA_HANDLES or CUDA_MACHINERY.search(self.file.origin(node)):
             return True
+        match node:
+            case ast.Name(name) if name.endswith("_cuda") and name in self.file.module.binders:
+                return not self.outcomes(node)  # an extension that the file compiles, and no flag
+            case ast.keyword("stream", ast.Call(function)):  # handed to NCCL or a kernel
+                return self.file.origin(function) == "torch.cuda.current_stream"
         return any(map(self._uses_machinery, ast.iter_child_nodes(node)))
 
     def _preparations(self, node: ast.ClassDef) -> Iterator[ast.stmt]:

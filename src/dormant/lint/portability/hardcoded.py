@@ -151,7 +151,12 @@ def _amp_fix(node: ast.expr, file: File) -> Fix | None:
 
 def is_used_as_device(call: ast.Call, file: File) -> bool:
     """For a call of `current_device()`, whose result may also serve as a plain number."""
-    return roles.serves_as(DEVICE, call, file) and not isinstance(file.parents[call], ast.BinOp)
+    if not roles.serves_as(DEVICE, call, file) or isinstance(file.parents[call], ast.BinOp):
+        return False
+    target = roles.holder_of(call, file)[1]
+    uses = file.uses_of(target) if isinstance(target, ast.Name) else []
+    callees = [file.origin(_callee(use, file)) for use in uses]
+    return not callees or not all(callee.startswith("torch.cuda.") for callee in callees)
 
 
 def _callee(value: ast.AST, file: File) -> ast.expr | None:

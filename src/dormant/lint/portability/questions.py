@@ -154,16 +154,27 @@ class Questions:
         return frozenset([True] if not found and self._is_flag(test) else found)
 
     def _is_flag(self, node: ast.expr) -> bool:
-        """Whether it is left None or False, except behind a CUDA test. A side stream often is."""
+        """Whether it is None or False wherever there is no CUDA. A side stream often is."""
         if self._is_following_a_flag or not (name := dotted(node)):
             return False
         mentions = self.file.around(last_name(node))
         values = [value for n in mentions for target, value in _pairs(n) if dotted(target) == name]
         raised = [value for value in values if getattr(value, "value", True)]
+        if any(map(self._is_lowered_without_cuda, values)):
+            return True
         self._is_following_a_flag = True
         is_flag = 0 < len(raised) < len(values) and all(map(self.covers, raised))
         self._is_following_a_flag = False
         return is_flag
+
+    def _is_lowered_without_cuda(self, value: ast.expr) -> bool:
+        """As in `if not torch.cuda.is_available(): self.index = -1`."""
+        statement = self.file.parents.get(value, value)
+        choice = self.file.parents.get(statement)
+        if not isinstance(choice, ast.If) or ast.unparse(value) not in ("None", "False", "-1"):
+            return False
+        asks = any(self.file.origin(n) == "torch.cuda.is_available" for n in ast.walk(choice.test))
+        return asks and (statement in choice.orelse) in self.outcomes(choice.test, 0)
 
     def _values_of(self, node: ast.expr) -> list[ast.expr]:
         """Less those of other functions' variables."""

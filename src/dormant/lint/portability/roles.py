@@ -4,7 +4,7 @@ import ast
 import re
 from typing import NamedTuple
 
-from .file import FUNCTIONS, File, last_name, split_words, text_of
+from .file import FUNCTIONS, File, last_name, split_words, text_of, words_in
 from .questions import names_cuda
 
 
@@ -33,6 +33,7 @@ OTHER_USES = re.compile(
     r"|^(?:xgboost|lightgbm|catboost|tvm|warp|paddle|cupy|jax|onnxruntime|ctranslate2"
     r"|faster_whisper|taichi|cv2|mxnet|torch\.cuda)\."
 )
+HAS_A_DEVICE = {"model", "module", "tensor", "weight", "param"}
 
 
 def whole_value(node: ast.AST, file: File) -> ast.AST:
@@ -103,6 +104,8 @@ def is_passed_as(role: Role, node: ast.AST, file: File) -> bool:
             return bool(role.names.fullmatch(name or "")) and not _is_other_use(call, file)
         case ast.Call(_, args) if isinstance(node, ast.expr) and node in args:
             index = args.index(node)
+            if last_name(parent) == "getattr" and words_in(args[:1]) & HAS_A_DEVICE:
+                return False  # a last resort
             if index and last_name(parent) in ("get", "pop", "setdefault", "getattr", "getenv"):
                 return bool(role.names.fullmatch(text_of(args[index - 1])))
             if role.positions.get(last_name(parent)) == index:
