@@ -241,7 +241,7 @@ it. This is a warning.""",
         "Code behind a CUDA test that is not distributed.",
         "Arguments that are passed on with `*` or `**`.",
         "What is saved from the CPU, going by its name: a data set, a scheduler, a vocabulary.",
-        "A download, in code that is not distributed. The source cannot tell where it was saved.",
+        "Published weights, unless distributed. The source cannot tell where they were saved.",
     ),
     broken="""\
 state = torch.load(path)""",

@@ -3,11 +3,12 @@
 import re
 
 from ..reading.modules import Module
-from .apis import cuda_only_apis, unmapped_loads
+from .apis import cuda_only_apis
 from .device_tests import cuda_only_tests
 from .file import File, Hit
 from .guards import Guards
 from .hardcoded import hardcoded_backends, hardcoded_devices
+from .loads import unmapped_loads
 from .questions import Oracle
 
 # Only the statements that hold one of these words are looked at, and only those are parsed.

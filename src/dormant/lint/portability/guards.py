@@ -133,6 +133,8 @@ class Guards:
         match node:
             case ast.Assert(test):
                 return True in self.outcomes(test)
+            case ast.Import(names):
+                return any(CUDA_LIBRARY.match(alias.name) for alias in names)
             case ast.If(test, body, orelse):
                 if leaves(body) and words_in([test]) & OTHER_ACCELERATORS:
                     return True  # the others have gone their own ways
