@@ -21,22 +21,28 @@ from support import DORMANT, release  # noqa: E402
 from dormant.rules.catalogue import PORTABILITY  # noqa: E402
 
 SEED, SIZE, PER_PACKAGE = 1, 100, 10
-# The rules were tuned on other packages. Tuning them on these calls for a new list.
+# The rules have been mended on these. A figure for unseen code calls for a new list.
 PACKAGES = {
-    "allennlp==2.10.1": "allennlp",
-    "anomalib==2.7.0": "anomalib",
-    "axolotl==0.19.0": "axolotl",
-    "espnet==202511": "espnet2",
-    "llmcompressor==0.15.0": "llmcompressor",
-    "mmagic==1.2.0": "mmagic",
-    "nerfstudio==1.1.5": "nerfstudio",
-    "OpenNMT-py==3.5.1": "onmt",
-    "pyiqa==0.1.16": "pyiqa",
-    "recbole==1.2.1": "recbole",
-    "stanza==1.15.1": "stanza",
-    "super-gradients==3.7.1": "super_gradients",
-    "unsloth-zoo==2026.10.9": "unsloth_zoo",
-    "xtuner==0.2.0": "xtuner",
+    "beir==2.2.0": "beir",
+    "colbert-ai==0.2.22": "colbert",
+    "controlnet-aux==0.0.10": "controlnet_aux",
+    "deepke==2.2.7": "deepke",
+    "denoiser==0.1.5": "denoiser",
+    "mmocr==1.0.1": "mmocr",
+    "mmpretrain==1.2.0": "mmpretrain",
+    "mmrazor==1.0.0": "mmrazor",
+    "parlai==1.7.2": "parlai",
+    "pycorrector==1.1.4": "pycorrector",
+    "pyserini==1.6.0": "pyserini",
+    "pytorch-tabular==1.2.0": "pytorch_tabular",
+    "rvc-python==0.1.5": "rvc_python",
+    "salesforce-lavis==1.0.2": "lavis",
+    "scgpt==0.2.4": "scgpt",
+    "segment-geospatial==1.4.2": "samgeo",
+    "so-vits-svc-fork==4.2.30": "so_vits_svc_fork",
+    "supar==1.1.4": "supar",
+    "torch-em==0.10.9": "torch_em",
+    "towhee==1.1.3": "towhee",
 }
 
 Key = tuple[str, ...]  # the package, its version, the path, the line and the rule

@@ -96,11 +96,17 @@ def is_for_an_old_torch(node: ast.AST, file: File) -> bool:
     return False
 
 
+def _counts_devices(choice: ast.If | ast.IfExp) -> bool:
+    """In its own test, or in one that is nested in it."""
+    tests = (node.test for node in ast.walk(choice) if isinstance(node, (ast.If, ast.IfExp)))
+    return bool(words_in(tests) & {"available", "count"})
+
+
 def is_replaced_without_cuda(name: str, scope: ast.AST, guards: Guards) -> bool:
     """As in `if device == "cuda" and not torch.cuda.is_available(): device = "cpu"`."""
     tests = (node for node in ast.walk(scope) if isinstance(node, (ast.If, ast.IfExp)))
     return any(
-        words_in([node.test]) & {"available", "count"}
+        _counts_devices(node)
         and guards.outcomes(node.test)
         and name in map(last_name, ast.walk(node))
         and words_in([node]) & ALTERNATIVES
@@ -110,9 +116,4 @@ def is_replaced_without_cuda(name: str, scope: ast.AST, guards: Guards) -> bool:
 
 def has_to_be_cuda(name: str, scope: ast.AST, guards: Guards) -> bool:
     """As in `assert device.type == "cuda"`, by which the function refuses any other."""
-    return any(
-        name in map(last_name, ast.walk(node.test)) and guards.lets_only_cuda_by(node)
-        for node in getattr(scope, "body", ())
-        if isinstance(node, ast.Assert)
-        or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
-    )
+    return any(name in map(last_name, ast.walk(node.test)) for node in guards.refusals_in(scope))

@@ -131,6 +131,8 @@ class Guards:
 
     def lets_only_cuda_by(self, node: ast.stmt) -> bool:
         match node:
+            case ast.Assert(ast.Constant(False)):
+                return True  # nothing gets by
             case ast.Assert(test):
                 return True in self.outcomes(test)
             case ast.Import(names):
@@ -144,6 +146,10 @@ class Guards:
                 return any(leaves(arm) and rest in self.outcomes(test) for arm, rest in arms) or (
                     leaves(body) and any(map(self.lets_only_cuda_by, orelse))
                 )
+            case ast.Expr(ast.Call(ast.Name(name))) | ast.Assign(_, ast.Call(ast.Name(name))) if (
+                name in self._refusers
+            ):
+                return True
             case ast.Expr(ast.Call() as call) if CHECKS & set(split_words(last_name(call))):
                 return names_cuda(split_words(last_name(call))) or any(
                     CUDA_LIBRARY.match(text_of(argument)) or True in self.outcomes(argument)
@@ -151,6 +157,27 @@ class Guards:
                     if may_test(argument)
                 )
         return False
+
+    def refusals_in(self, scope: ast.AST) -> Iterator[ast.Assert | ast.If]:
+        """Its own statements that raise where there is no CUDA."""
+        for node in getattr(scope, "body", ()):
+            match node:
+                case ast.Assert(test) if True in self.outcomes(test):
+                    yield node
+                case ast.If(test, [*_, ast.Raise()]) if False in self.outcomes(test):
+                    yield node
+
+    @functools.cached_property
+    def _refusers(self) -> set[str]:
+        """The file's functions that return only where there is CUDA."""
+        self._refusers = set()  # finding them may ask about them
+        functions = (node for node in self.file.nodes if isinstance(node, FUNCTIONS))
+        return {
+            function.name
+            for function in functions
+            if any(self.refusals_in(function))
+            if not any(isinstance(n, ast.Return) for s in function.body[:-1] for n in ast.walk(s))
+        }
 
     @functools.cached_property
     def _is_module_for_cuda(self) -> bool:

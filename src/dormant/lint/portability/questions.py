@@ -49,14 +49,24 @@ def may_test(value: ast.expr) -> bool:
 
 
 def _is_negative(operator: ast.cmpop, other: ast.expr, is_mirrored: bool) -> bool:
-    """`!= "cuda"`, `== 0`, `is None`, `count < 2`, and its mirror `2 > count`."""
-    is_nothing = isinstance(other, ast.Constant) and not other.value
+    """`!= "cuda"`, `== 0`, `== -1`, `is None`, `count < 2`, and its mirror `2 > count`."""
+    is_nothing = not other.value if isinstance(other, ast.Constant) else ast.unparse(other) == "-1"
     if isinstance(operator, (ast.Eq, ast.Is)):
         return is_nothing
     if isinstance(operator, (ast.NotEq, ast.IsNot)):
         return not is_nothing
     less = (ast.Gt, ast.GtE) if is_mirrored else (ast.Lt, ast.LtE)
     return isinstance(operator, (ast.NotIn, *less))
+
+
+def _setting_in(node: ast.expr) -> str:
+    """`no_cuda` for `args.no_cuda`, `options["no_cuda"]` and `options.get("no_cuda")`."""
+    match node:
+        case ast.Subscript(_, key) | ast.Call(ast.Attribute(_, "get"), [key, *_]):
+            return text_of(key)
+        case ast.Call(ast.Name("getattr"), [_, key, *_]):
+            return text_of(key)
+    return last_name(node)
 
 
 def _pairs(node: ast.AST) -> Iterable[tuple[ast.expr, ast.expr]]:
@@ -106,7 +116,7 @@ class Questions:
             case _ if self.is_sham(test, hops):
                 return NEITHER
             case _ if self._asks(test):
-                return frozenset([DENIALS.isdisjoint(split_words(last_name(test)))])
+                return frozenset([DENIALS.isdisjoint(split_words(_setting_in(test)))])
             case ast.Name() | ast.Attribute() | ast.Call() | ast.Subscript() if hops:
                 return self._behind(test, hops - 1)
         return NEITHER
