@@ -242,3 +242,22 @@ def test_a_script_is_followed_into_dependencies_only_while_that_can_matter(proje
     assert "unreadable" not in result.limits
     project.write("pkg/a.py", "import plain")
     assert "unreadable" in check().limits
+
+
+def test_what_only_an_unexpected_error_leads_to_is_a_warning(project, check):
+    source = """
+        import torch
+
+        def architecture():
+            try:
+                return read_it()
+            except Exception:
+                return torch.cuda.get_device_name()
+
+        if torch.cuda.device_count():
+            ARCHITECTURE = architecture()
+    """
+    project.write("pkg/__init__.py", source)
+    result = check()
+    assert (result.status, result.places) == (0, [("import-init", "pkg/__init__.py", 10)])
+    assert "depending on an error" in result.findings[0]["message"]

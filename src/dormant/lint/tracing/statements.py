@@ -375,14 +375,14 @@ class Statements(Expressions):
         if flow is Flow.ON:
             flow = self.run(node.orelse, scope)
         handlers = [handler.body for handler in node.handlers]
+        mark, is_expected = len(scope.events), flow is Flow.RAISED
         if handlers and flow is not Flow.ON:
             scope.standing += ((test_at(node, scope), -1),)
             flow = min(flow, self._arms(node, handlers, scope), key=lambda flow: flow.value)
         elif handlers:
-            mark = len(scope.events)
             self._arms(node, [[], *handlers], scope)
-            if not any(map(_imported_by, node.body)) and caught.isdisjoint(IMPORT_ERRORS):
-                self.aside(mark, f"an error in the `try` at line {node.lineno}", scope)
+        if not (is_expected or any(map(_imported_by, node.body)) or caught & IMPORT_ERRORS):
+            self.aside(mark, f"an error in the `try` at line {node.lineno}", scope)
         last = self.run(node.finalbody, scope)
         return flow if last is Flow.ON else last
 
