@@ -16,9 +16,9 @@ from typing import Any, TextIO
 from ..errors import DormantError
 from ..hardware import torch_build
 from ..hardware.queries import accelerator_type
-from ..hardware.slips import VARIABLES, find_slips
+from ..hardware.slips import find_slips
 from ..hardware.vendor import Vendor
-from ..hardware.vendors import present
+from ..hardware.vendors import VARIABLES, present
 from ..reports.terminal import is_styled, printable
 from ..simulation.activate import simulate
 from ..simulation.machines import parse_machine

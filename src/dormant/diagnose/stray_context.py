@@ -7,6 +7,7 @@ from ..ranks import local_rank
 from ..rules import stacks
 from ..rules.catalogue import STRAY_CONTEXT
 from ..rules.findings import Finding
+from ..rules.sentences import device_noun
 from .blame import Blame
 from .recording import Event, Process
 from .spelling import may_map_locations, names_its_device
@@ -134,7 +135,7 @@ def _finding(blame: Blame, context: Event, worker: Worker) -> Finding:
     rank = local_rank(context.environ)
     who = "a worker" if rank is None else f"local rank {rank}"
     own = ",".join(map(str, sorted(worker.named)))
-    unit = "GPU" if worker.backend == "cuda" else worker.backend.upper()
+    unit = device_noun(worker.backend)
     select = f"torch.{worker.backend}.set_device"
     message = f"{who} gets a context on {unit} {worker.physical(context)}, "
     is_loading = _follows_saved_tensors(context)

@@ -9,6 +9,7 @@ from ..calls import QUERY
 from ..ranks import RANK_VARIABLES
 from ..rules.catalogue import STRAY_CONTEXT
 from ..rules.findings import Finding, Place, origin_of
+from ..rules.sentences import device_noun
 from ..rules.timeline import Context, Kind, Lane, Mark, Stage, Timeline, Trail
 from .blame import Blame, call_name
 from .failures import error_text
@@ -118,7 +119,7 @@ class Lanes:
     def _describe(self, event: Event, before: Stage, after: Stage) -> tuple[Kind, str, str] | None:
         """A kind, a label and details, if the event is worth a mark."""
         if event.kind == "context":
-            noun = "GPU" if event.backend == "cuda" else event.backend.upper()
+            noun = device_noun(event.backend)
             return "context", f"context on {noun} {self._device(event)}", ""
         if event.kind == "environ" and event.name not in RANK_VARIABLES:
             value = event.fields.get("value")

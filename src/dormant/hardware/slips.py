@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
-from .vendors import BUILT_IN
+from .vendors import VARIABLES
 
-VARIABLES = list(dict.fromkeys(name for vendor in BUILT_IN for name in vendor.variables))
 LISTS = [name for name in VARIABLES if re.search("VISIBLE|MASK", name)]
 TAKES_RANGES = {"NEURON_RT_VISIBLE_CORES"}
 # Read by container runtimes, and no misspelling of anything.

@@ -25,6 +25,7 @@ BUILT_IN: tuple[Vendor, ...] = (
     *(Ascend(), NVIDIA, Amd(), Gaudi(), Cambricon(), MooreThreads(), Neuron(), Tpu()),
     *(Intel(), Apple()),
 )
+VARIABLES = tuple(dict.fromkeys(name for vendor in BUILT_IN for name in vendor.variables))
 
 _plugins: list[Vendor] | None = None
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from .. import native
 from ..errors import DormantError
 from ..hardware.device import Device
-from ..hardware.vendors import BUILT_IN, NVIDIA, present
+from ..hardware.vendors import NVIDIA, VARIABLES, present
 from ..ranks import RANK_VARIABLES
 from ..record.journal import FORMAT_VERSION, Journal, break_seal, host_name, start_ticks
 from ..simulation.machines import Machine
 
 # Nothing else of the environment is ever recorded.
-WATCHED = (*dict.fromkeys(name for v in BUILT_IN for name in v.variables), *RANK_VARIABLES)
+WATCHED = (*VARIABLES, *RANK_VARIABLES)
 COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")  # PEP 538
 
 

@@ -16,6 +16,7 @@ from . import source
 from .findings import INSTALLED, Finding, Report
 
 VERSION = 1
+MAX_COUNT = 10_000_000  # of one finding in one file
 PROJECT_MARKS = ("pyproject.toml", ".git")
 
 
@@ -133,7 +134,7 @@ def _section(rows: Any, path: Path) -> Counter[Entry]:
                 "code": str(code),
                 "function": str(function),
                 "count": int(count),
-            } if 0 < count <= source.MAX_BYTES:
+            } if 0 < count <= MAX_COUNT:
                 section[Entry(file, rule, _spaced(code), function)] += count
             case {"line": _, "stack": _}:
                 raise DormantError(

@@ -23,3 +23,8 @@ GUARD_IT = (
 _SPAWN = 'multiprocessing.get_context("spawn")'
 FORK_FIRST = f"Make this call after the fork, or start the child with {_SPAWN}."
 SPAWN_INSTEAD = f'The "fork" start method cannot work here. Start the child with {_SPAWN}.'
+
+
+def device_noun(backend: str) -> str:
+    """As in "GPU 0" and "NPU 0"."""
+    return "GPU" if backend == "cuda" else backend.upper()

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from ...rules.catalogue import STRAY_CONTEXT
 from ...rules.findings import Place
+from ...rules.sentences import device_noun
 from ...rules.timeline import Lane, Mark, Timeline
 
 
@@ -47,5 +48,5 @@ def grids(timeline: Timeline, numbers: Mapping[Place, int]) -> list[Grid]:
         rows = {d: [_cell(lane, d, strays) for lane in lanes] for d in sorted(devices)}
         spans = [(host, len(list(same))) for host, same in groupby(lane.host for lane in lanes)]
         if len(lanes) > 1 or any(context.mark in strays for context in lanes[0].contexts):
-            found.append(Grid("GPU" if backend == "cuda" else backend.upper(), lanes, spans, rows))
+            found.append(Grid(device_noun(backend), lanes, spans, rows))
     return found

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ....hardware.cuda_driver import CAPABILITY_ATTRIBUTES
 from ....intercept.wrap import disguise
 from ..notes import refusal
 from . import runtime
@@ -20,8 +21,6 @@ FORWARDED = (
     *("driverGetVersion", "getDeviceCount", "getDevice", "setDevice", "deviceGetAttribute"),
     *("deviceCanAccessPeer", "deviceSynchronize", "memGetInfo", "malloc", "free"),
 )
-
-CAPABILITY_ATTRIBUTES = (75, 76)  # CuPy has no names for these
 
 # The keys of getDeviceProperties(), and the attribute behind each.
 PROPERTIES = {
