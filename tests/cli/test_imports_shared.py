@@ -29,6 +29,19 @@ def test_what_is_clean_is_not_imported_again_for_each_module(project, judge):
     assert len((project.folder / "log").read_text().split()) <= 8  # at most once for each batch
 
 
+def test_lazy_packages_and_loggers_do_not_stand_in_the_way(project, judge):
+    project.write("heavy.py", LOG)
+    lazy = "import sys\nparts = {}\nparts['model'] = []\nsys.modules[__name__].parts = parts"
+    files = {}
+    for number in range(40):
+        files[f"m{number}/__init__"] = lazy
+        files[f"m{number}/config"] = "import logging\nlogger = logging.getLogger(__name__)"
+        files[f"m{number}/model"] = "from . import config\nimport heavy"
+    result = judge(files)
+    assert (result.status, result.findings) == (0, [])
+    assert len((project.folder / "log").read_text().split()) <= 8
+
+
 def test_each_module_has_the_whole_chain_and_a_cache_of_its_own(project, judge):
     cached = f"{DRIVER}import functools\n@functools.cache\ndef has_gpu(): {START}"
     user = "from .ask import has_gpu\nhas_gpu()  # reported: import-init"

@@ -11,7 +11,7 @@ import sys
 
 from ..record import recorder
 from .importing import Probe
-from .plan import BARRIER, TOGETHER, Plan
+from .plan import BARRIER, QUESTION, TOGETHER, Plan
 
 ALWAYS_AHEAD = "torch"  # takes the longest, and nothing that comes before it changes its import
 STARTS = [b'"effect":"%s"' % effect for effect in (b"initialise", b"context", b"use", b"fork-flag")]
@@ -57,18 +57,21 @@ class Batch:
         visited: dict[str, bool] = {}
         is_barred = False
 
-        def visit(need: str) -> bool:
+        def visit(need: str, owner: str = "") -> bool:
             """Whether it is fit, as far as is known."""
             nonlocal is_barred
-            is_barred = is_barred or need == BARRIER
-            if need in visited or need == BARRIER or need in self.met or _is_met(need):
+            if need in (BARRIER, QUESTION):
+                # Another module's question is judged when that module is.
+                is_barred |= need == BARRIER or f"{owner}.".startswith(f"{module}.")
+                return True
+            if need in visited or need in self.met or _is_met(need):
                 return visited.get(need, True)
             visited[need] = True
             parent = "" if TOGETHER in need else need.rpartition(":" if ":" in need else ".")[0]
             is_fit = (not parent or visit(parent)) and need not in self.unfit
             if is_fit and (not is_barred or _package(need) == ALWAYS_AHEAD):
                 found[need] = None
-            fits = [visit(inner) for inner in self.plan.needs.get(need, ())]
+            fits = [visit(inner, need) for inner in self.plan.needs.get(need, ())]
             visited[need] = is_fit and all(fits)
             if not visited[need]:
                 found.pop(need, None)

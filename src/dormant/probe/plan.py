@@ -1,6 +1,7 @@
 """What a batch is to do. The launcher writes it, and the probe reads it with no `json`."""
 
-BARRIER = "|"
+BARRIER = "|"  # a statement that may change how later imports behave
+QUESTION = "?"  # one that only asks. It may be the first to fill a cache, and so the culprit
 TOGETHER = ","  # joins modules that are tried as one need
 
 
