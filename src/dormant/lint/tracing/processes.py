@@ -129,7 +129,8 @@ def _run_in_child(parent: Workers, task: Value, site: Site) -> None:
     if site.interpreter.follows_main:
         mark = len(site.scope.events)
         site.call(task, NO_ARGUMENTS if isinstance(task, Partial) else ANY_ARGUMENTS)
-        inside = [e._replace(chain=e.chain[1:]) for e in site.scope.take(mark)]
+        # A task that is a framework's own function has no line but this one.
+        inside = [e._replace(chain=e.chain[1:] or e.chain) for e in site.scope.take(mark)]
         site.emit(frameworks.in_child(parent.name, inside))
 
 
