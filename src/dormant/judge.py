@@ -13,6 +13,7 @@ from .diagnose import diagnose
 from .diagnose.probe import (
     harmless_imports,
     judge_retry,
+    ran_nothing,
     speaks_for,
     split_batch,
     touched_the_device,
@@ -36,10 +37,17 @@ DEFAULT_TIMEOUT = 120
 MAX_BATCH = 200  # modules in one recording
 PATIENCE = 2  # guilty modules, before a batch starts anew with what they have shown
 MAX_JOBS = 8  # each holds a copy of torch, and on a real machine perhaps a context
+ONLY_A_FOLDER = (
+    "{} is a folder with no __init__.py, so importing it ran nothing. Install the package, name a "
+    "module in it, or add --recursive"
+)
 
 
 def _check_name(module: str) -> None:
-    if not all(part.isidentifier() for part in module.split(".")):
+    if not isinstance(module, str):
+        raise TypeError(f"expected the name of a module, not {module!r}")
+    is_a_file = module.endswith(".py") and os.path.isfile(module)
+    if is_a_file or not all(part.isidentifier() for part in module.split(".")):
         guess = module.removesuffix(".py").strip("./").replace("/", ".").replace("-", "_")
         valid = all(part.isidentifier() for part in guess.split("."))
         hint = f" Did you mean {guess!r}?" if valid else ""
@@ -100,6 +108,9 @@ class _Judge:
         for run in self._runs(modules, self.machine):
             module = str(run.target)
             report = reports[module] = diagnose(run, optional=module not in self.named)
+            below = (name for name in self.needs if name.startswith(f"{module}."))
+            if module in self.named and ran_nothing(run) and not any(below):
+                report.problems.append(ONLY_A_FOLDER.format(module))
             self.spoken_for.update(speaks_for(run, self.needs))
             self.culprits.update(_settled_culprits(report))
             if module in self.needs:

@@ -120,3 +120,16 @@ def test_only_the_want_of_a_package_excuses_a_submodule(project, message, status
     project.write("pkg/__init__.py", "")
     project.write("pkg/part.py", f"raise ImportError({message!r})")
     assert project.imports("pkg", "--recursive", machine="cpu").status == status
+
+
+@pytest.mark.parametrize("flags", [[], ["--recursive"]])
+def test_an_empty_folder_is_no_clean_package(project, flags):
+    (project.folder / "mylib/__pycache__").mkdir(parents=True)
+    result = project.imports("mylib", *flags)
+    assert result.status == 3
+    assert "mylib is a folder with no __init__.py" in result.problems
+
+
+def test_a_namespace_package_is_judged_by_its_modules(project):
+    project.write("acme/ops.py", "")
+    assert project.imports("acme", "--recursive").status == 0

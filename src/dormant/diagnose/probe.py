@@ -72,6 +72,12 @@ def harmless_imports(run: Run) -> list[list[str]]:
     return list(groups.values())
 
 
+def ran_nothing(run: Run) -> bool:
+    """Any folder can be imported, as a namespace package."""
+    end = _event(run, "imported")
+    return bool(end and end.fields.get("is_folder"))
+
+
 def touched_the_device(run: Run) -> bool:
     end = _event(run, "imported")
     calls = (call for call in run.events("call") if end is None or call.time < end.time)

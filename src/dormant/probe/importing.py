@@ -152,7 +152,9 @@ def _import(name: str, probe: Probe) -> None:
         journal.write("imported", error=summary, missing=missing, stack=stack)
     else:
         _wait_for_threads()
-        origin = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        origin = getattr(spec, "origin", None)
+        is_folder = type(getattr(spec, "loader", None)).__name__.endswith("NamespaceLoader")
         origin = origin if isinstance(origin, str) else None
         loads_driver = probe.has_asked or _needs_the_driver(probe.opened)
         loaded = {
@@ -162,7 +164,7 @@ def _import(name: str, probe: Probe) -> None:
             and (module in probe.searches.first or module.startswith(f"{name}."))
         }
         fields = {"origin": origin, "loads_driver": loads_driver, "loaded": loaded}
-        journal.write("imported", **fields, stack=())
+        journal.write("imported", **fields, is_folder=is_folder, stack=())
         probe.searches.record_absent()
         from .symptoms import try_symptoms
 
