@@ -64,7 +64,8 @@ def unknown(what: str, name: object, known: "Iterable[str]") -> UnknownNameError
     from difflib import get_close_matches
 
     known = list(known)
-    guess = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), known, 1))
+    meant = get_close_matches("cuda" if name == "gpu" else str(name), known, 1)  # and not "xpu"
+    guess = "".join(f" Did you mean {close!r}?" for close in meant)
     return UnknownNameError(f"unknown {what} {name!r}.{guess} Known: {', '.join(known)}.")
 
 

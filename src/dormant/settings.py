@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,18 +39,46 @@ TYPES = {
 }
 
 
-def _parse(path: Path) -> Any:
+def _parse(path: Path, word: str) -> dict[str, Any]:
+    """Empty unless the file has the word, which saves importing the parser."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        if "dormant" not in text:
-            return None
+        if word not in text:
+            return {}
         if sys.version_info >= (3, 11):
             import tomllib
         else:
             import tomli as tomllib
-        return tomllib.loads(text).get("tool", {}).get("dormant")
-    except (OSError, ValueError, AttributeError) as error:
+        return dict(tomllib.loads(text))
+    except (OSError, ValueError) as error:
         raise DormantError(f"cannot read {path}: {error}") from error
+
+
+def _value(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def _pyprojects(near: Path | None) -> Iterator[Path]:
+    here = Path.cwd()
+    folders = (folder for start in (near or here, here) for folder in (start, *start.parents))
+    return filter(os.path.isfile, (folder / "pyproject.toml" for folder in dict.fromkeys(folders)))
+
+
+def shipped_paths(near: Path) -> list[str]:
+    """Where the modules that the project distributes may lie, by its name and its py-modules."""
+    for path in _pyprojects(near):
+        try:
+            project = _parse(path, "name")
+        except DormantError:  # it has no settings of ours, or find_settings would have said so
+            break
+        listed = _value(project, "tool", "setuptools", "py-modules")
+        names = [_value(project, "project", "name"), *(listed if _is_texts(listed) else ())]
+        modules = [name.replace("-", "_") for name in names if isinstance(name, str)]
+        stems = [str(path.parent / top / module) for top in ("", "src") for module in modules]
+        return [stem + end for stem in stems for end in (".py", os.sep)]
+    return []
 
 
 def find_settings(near: Path | None = None) -> tuple[Path, dict[str, Any]]:
@@ -58,12 +86,10 @@ def find_settings(near: Path | None = None) -> tuple[Path, dict[str, Any]]:
 
     Those above `near` come before those above the working folder.
     """
-    here = Path.cwd()
-    folders = (folder for start in (near or here, here) for folder in (start, *start.parents))
-    for path in (folder / "pyproject.toml" for folder in dict.fromkeys(folders)):
-        if os.path.isfile(path) and (table := _parse(path)) is not None:
+    for path in _pyprojects(near):
+        if (table := _value(_parse(path, "dormant"), "tool", "dormant")) is not None:
             return path.parent, _checked(table, path)
-    return here, {}
+    return Path.cwd(), {}
 
 
 def _checked(table: Any, path: Path) -> dict[str, Any]:

@@ -119,3 +119,30 @@ def test_importing_dormant_loads_nothing_else():
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "dormant\n"
     assert all(hasattr(dormant, name) for name in dormant.__all__)
+
+
+def test_the_suffix_of_the_output_chooses_the_format(project):
+    project.dormant("check", "--output", "report.html")
+    assert (project.folder / "report.html").read_text().lower().startswith("<!doctype html")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["check", "--output", "cuda_api.py"], "it is source code"),
+        (["imports", "cuda_api", "--select", "unmapped-load"], "only `dormant check` can find"),
+        (["imports", "cuda_api.py"], "Did you mean 'cuda_api'?"),
+    ],
+)
+def test_a_slip_is_refused(project, arguments, complaint):
+    done = project.dormant(*arguments)
+    assert done.returncode == 2
+    assert complaint in done.stderr
+
+
+def test_a_report_says_when_its_source_has_changed(project):
+    path = project.program("driver.cuInit(0)\nos.environ[VARIABLE] = '1'\ndriver.cuInit(0)")
+    project.run(flags=["--record", "recording"])
+    assert "has changed" not in project.judge("report", "recording").limits
+    path.write_text(f"\n{path.read_text()}")
+    assert "main.py has changed" in project.judge("report", "recording").limits

@@ -104,6 +104,9 @@ def test_what_was_not_followed_is_named(project, check):
         ("# dormant: ignore [import-init]", 0),
         ("# dormant: ignore [hardcoded-device]", 1),
         ("# dormant: ignore(hardcoded-device)", 1),
+        ("# dormant: ignore hardcoded-device", 1),
+        ("# dormant: ignore=hardcoded-device", 1),
+        ("# dormant: ignore, as it is meant", 0),
         (", '# dormant: ignore'", 1),
     ],
 )
@@ -261,3 +264,18 @@ def test_what_only_an_unexpected_error_leads_to_is_a_warning(project, check):
     result = check()
     assert (result.status, result.places) == (0, [("import-init", "pkg/__init__.py", 10)])
     assert "depending on an error" in result.findings[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("table", "path"),
+    [
+        ('[project]\nname = "my-lib"', "my_lib.py"),
+        ('[project]\nname = "acme"', "src/acme/ops/kernels.py"),
+        ('[project]\nname = "tools"\n[tool.setuptools]\npy-modules = ["one"]', "one.py"),
+    ],
+)
+def test_what_the_project_distributes_is_no_script(project, check, table, path):
+    project.write("pyproject.toml", table)
+    project.write(path, GUILTY)
+    project.write("train.py", GUILTY)
+    assert check().places == [("import-init", path, 2)]

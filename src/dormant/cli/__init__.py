@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `configure(parser)` and `main(arguments)`."""
 
 import argparse
+import errno
 import os
 import re
 import sys
@@ -101,7 +102,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has gone, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return USAGE_OR_FAULT
-    except Exception:  # left alone, Python would exit with 1, which means a finding
+    except Exception as error:  # left alone, Python would exit with 1, which means a finding
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            _complain("the disk is full, and there is no verdict")
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return USAGE_OR_FAULT
         import traceback
 
         traceback.print_exc()

@@ -22,6 +22,7 @@ from ..reports.words import plural
 from ..rules import source
 from ..rules.catalogue import PORTABILITY, STRAY_CONTEXT
 from ..rules.findings import Report
+from ..settings import shipped_paths
 from .options import Options, add_report_options, announce, names
 
 
@@ -57,7 +58,8 @@ class Check:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         paths = arguments.paths or ["."]
-        self.options = Options(arguments, Path(os.path.commonpath(map(os.path.abspath, paths))))
+        near = Path(os.path.commonpath(map(os.path.abspath, paths)))
+        self.options = Options(arguments, near)
         self.helper_module = self.options.settings.get("helper-module")
         self.gaps = Report("")
         root = str(self.options.root)
@@ -68,7 +70,8 @@ class Check:
         if self.options.policy.rules == {STRAY_CONTEXT.name}:
             raise DormantError(f"only `dormant run` can find a {STRAY_CONTEXT.name}")
         libraries = library_path(self.options.python(), may_run=bool(arguments.python))
-        self.layout = layout_of(root, paths, self.files, libraries)
+        layout = layout_of(root, paths, self.files, libraries)
+        self.layout = layout._replace(shipped=tuple(filter(os.path.exists, shipped_paths(near))))
 
     def run(self) -> tuple[list[Found], Report]:
         found, gaps = check(self.files, self.layout, not self.arguments.no_cache)

@@ -11,6 +11,7 @@ from ..errors import DormantError
 from ..project_python import project_python
 from ..reports import FORMATS, words, write_report
 from ..reports.terminal import printable
+from ..rules.catalogue import ONLY_IN_SOURCE
 from ..rules.findings import Report
 from ..rules.policy import Policy
 from ..settings import find_settings
@@ -49,7 +50,7 @@ def add_machine_options(parser: argparse.ArgumentParser) -> None:
 def add_report_options(parser: argparse.ArgumentParser, stream: str = "stdout") -> None:
     group = parser.add_argument_group("report")
     many: dict[str, Any] = {"type": names, "action": "extend"}
-    group.add_argument("--format", choices=FORMATS, default="text")
+    group.add_argument("--format", choices=FORMATS, help="default: by the output's suffix, or text")
     group.add_argument("--output", metavar="FILE", type=Path, help=f"default: {stream}")
     group.add_argument("--select", metavar="RULES", help="report only these rules", **many)
     group.add_argument("--ignore", metavar="RULES", help="do not report these rules", **many)
@@ -71,6 +72,8 @@ def add_report_options(parser: argparse.ArgumentParser, stream: str = "stdout") 
 def _check_writable(path: Path) -> None:
     if path.is_dir():
         raise DormantError(f"cannot write {path}: it is a folder")
+    if path.suffix in (".py", ".ipynb") and path.exists():
+        raise DormantError(f"cannot write {path}: it is source code")
     if not path.parent.is_dir():
         raise DormantError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
@@ -87,6 +90,9 @@ class Options:
     def __init__(self, arguments: argparse.Namespace, near: Path | None = None) -> None:
         self.arguments = arguments
         self.root, self.settings = find_settings(near)
+        if arguments.format is None:
+            suffix = arguments.output.suffix[1:].lower() if arguments.output else ""
+            arguments.format = suffix if suffix in ("html", "json", "sarif") else "text"
         self.draws_timelines = arguments.format == "html"
         self._check_files()
         self.policy = Policy.of(
@@ -99,6 +105,8 @@ class Options:
             root=self.root,
             baseline=arguments.baseline,
         )
+        if arguments.command_name != "check" and self.policy.rules <= ONLY_IN_SOURCE:
+            raise DormantError(f"only `dormant check` can find {min(self.policy.rules)}")
 
     def _check_files(self) -> None:
         output, written = self.arguments.output, self.arguments.write_baseline

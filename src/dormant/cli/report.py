@@ -7,7 +7,7 @@ example:
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..diagnose import diagnose
@@ -34,6 +34,24 @@ def report_on(runs: Sequence[Run], options: Options) -> Report:
     return report
 
 
+def _edited_since(folders: Sequence[Path], report: Report) -> Iterator[str]:
+    """A recording has line numbers and no source."""
+    files = (file for folder in folders for file in (folder, *folder.rglob("*.jsonl")))
+    recorded = max(map(_modified, files))
+    for path in dict.fromkeys(finding.frame.path for finding in report.findings):
+        if _modified(Path(path)) > recorded:
+            yield f"{path} has changed since it was recorded, so its lines may have moved"
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except (OSError, ValueError):
+        return 0
+
+
 def main(arguments: argparse.Namespace) -> int:
     options = Options(arguments)
-    return options.deliver(report_on(read_folders(arguments.folders), options), sys.stdout)
+    report = report_on(read_folders(arguments.folders), options)
+    report.limits += _edited_since(arguments.folders, report)
+    return options.deliver(report, sys.stdout)

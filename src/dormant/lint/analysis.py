@@ -18,7 +18,7 @@ from .workers import Workers
 
 
 def _gather(
-    files: Sequence[str], known: Mapping[Task, Summary], workers: Workers
+    files: Sequence[str], known: Mapping[Task, Summary], workers: Workers, shipped: tuple[str, ...]
 ) -> tuple[Program, dict[Task, Summary]]:
     """Each wave has what the last one imports, or else the files that have proved no scripts."""
     by_task: dict[Task, Summary] = {}
@@ -31,7 +31,7 @@ def _gather(
         reached = {p for t in wave for p in (*by_task[t].parents, *by_task[t].imports)}
         if wave := [Task(path, False) for path in sorted(reached - by_path.keys())]:
             continue
-        program = Program(files, by_path)
+        program = Program(files, by_path, shipped)
         alone = (Task(path, True, True) for path in files if not by_path[path].place.is_in_package)
         wave = [t for t in alone if t not in by_task and program.needs_dependencies(t.path)]
         if not wave:
@@ -80,7 +80,7 @@ def analyse(
 ) -> Entry:
     """`known` holds the summaries that are still right, and `consulted` what they rest on."""
     with closing(Workers(layout)) as workers:
-        program, summaries = _gather(files, known, workers)
+        program, summaries = _gather(files, known, workers, layout.shipped)
     gaps = _gaps(program)
     blamed = [*import_findings(program, gaps), *order_findings(program)]
     found = [

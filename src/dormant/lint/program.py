@@ -16,8 +16,11 @@ PASSIVE = (Kind.IMPORT, Kind.MISSING, Kind.COMPUTED_IMPORT, Kind.UNFOLLOWED, Kin
 
 
 class Program:
-    def __init__(self, checked: Sequence[str], summaries: Mapping[str, Summary]) -> None:
+    def __init__(
+        self, checked: Sequence[str], summaries: Mapping[str, Summary], shipped: tuple[str, ...]
+    ) -> None:
         self.checked = checked
+        self.shipped = shipped
         self.is_checked = frozenset(checked).__contains__
         self.summaries = summaries
         self.importers: dict[str, list[str]] = {}
@@ -88,6 +91,8 @@ class Program:
         place = self.summaries[path].place
         if is_notebook(path) or os.path.basename(path) == "__main__.py":
             return True
+        if os.path.abspath(path).startswith(self.shipped):
+            return False
         importers = set(self.importers.get(path, ())) - {path}
         if place.is_in_package or importers or self.summaries[path].has_relative_import:
             return False

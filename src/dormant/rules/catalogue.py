@@ -250,10 +250,8 @@ state = torch.load(path, map_location="cpu")""",
 )
 
 # The rules that the setting `cuda-only` turns off.
-PORTABILITY = frozenset(
-    rule.name
-    for rule in (HARDCODED_DEVICE, HARDCODED_BACKEND, CUDA_ONLY_API, CUDA_ONLY_TEST, UNMAPPED_LOAD)
-)
+ONLY_IN_SOURCE = frozenset(rule.name for rule in (CUDA_ONLY_API, CUDA_ONLY_TEST, UNMAPPED_LOAD))
+PORTABILITY = ONLY_IN_SOURCE | {HARDCODED_DEVICE.name, HARDCODED_BACKEND.name}
 
 RULES = {
     rule.name: rule

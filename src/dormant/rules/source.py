@@ -13,7 +13,8 @@ from .findings import Frame
 
 MAX_BYTES = 16 << 20
 MAX_NOTEBOOK_BYTES = 256 << 20  # most of a notebook is its outputs
-IGNORE = re.compile(r"#\s*dormant:\s*ignore(?: *\[([^\]]*)\]|(?![\w-]| *[\[(]))")
+# With no list it silences every rule, so a slip such as `ignore: some-rule` must not match.
+IGNORE = re.compile(r"#\s*dormant:\s*ignore(?: *\[([^\]]*)\]|(?![\w-]|[ :=]*(?:[\[(]|\w+-\w)))")
 
 
 def _is_readable(path: str, limit: int) -> bool:
