@@ -34,7 +34,7 @@ from .settings import gitignore_spec
 from .simulation.machines import CPU, Machine
 
 DEFAULT_TIMEOUT = 120
-MAX_BATCH = 200  # modules in one recording
+MAX_BATCH = 400  # modules in one recording
 PATIENCE = 2  # guilty modules, before a batch starts anew with what they have shown
 MAX_JOBS = 8  # each holds a copy of torch, and on a real machine perhaps a context
 ONLY_A_FOLDER = (

@@ -14,6 +14,7 @@ from .importing import Probe
 from .plan import BARRIER, QUESTION, TOGETHER, Plan
 
 ALWAYS_AHEAD = "torch"  # takes the longest, and nothing that comes before it changes its import
+FEW = 3
 STARTS = [b'"effect":"%s"' % effect for effect in (b"initialise", b"context", b"use", b"fork-flag")]
 TELLTALES = [*STARTS, b'"event":"environ"', b'"event":"failure"']
 
@@ -31,6 +32,11 @@ def _is_met(need: str) -> bool:
     return module in sys.modules and (
         not name or name in getattr(sys.modules[module], "__dict__", ())
     )
+
+
+def _is_worth_a_fork(need: str, users: list[str]) -> bool:
+    """What takes long is mostly a dependency, and seldom a module that a few siblings share."""
+    return len(users) > (FEW if _package(need) == _package(users[0]) else 1)
 
 
 def _switches() -> dict[str, str]:
@@ -116,7 +122,7 @@ class Batch:
         for module in modules:
             for need in self._ahead_of(module):
                 users.setdefault(need, []).append(module)
-        shared = (item for item in users.items() if len(item[1]) > 1)
+        shared = (item for item in users.items() if _is_worth_a_fork(*item))
         return max(shared, key=lambda item: (item[0] == ALWAYS_AHEAD, len(item[1])), default=None)
 
     def _is_out_of_patience(self) -> bool:
