@@ -14,6 +14,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache"
 DORMANT = [sys.executable, "-m", "dormant"]
@@ -246,3 +248,9 @@ def cpu_only_python():
         return python_with("torch==2.13.0+cpu")
     except subprocess.CalledProcessError:
         return None
+
+
+def quickly(kept, cases):
+    """The cases for `parametrize`. All but those that are kept wait for `make test-field`."""
+    assert set(kept) <= set(cases)
+    return [pytest.param(case, marks=() if case in kept else pytest.mark.field) for case in cases]

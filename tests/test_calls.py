@@ -73,6 +73,7 @@ def test_every_row(project):
     assert measured == {row.name: row.effect for row in CUDA_ROWS}
 
 
+@pytest.mark.field
 def test_which_rows_need_a_device(project):
     starting = [row.name for row in CUDA_ROWS if row.effect in (INITIALISE, CONTEXT)]
     code = {name: example(name) for name in starting if not name.endswith(".__import__")}

@@ -36,6 +36,7 @@ def test_check_finds_what_a_run_does(project, rule, version):
     assert result.places == marked_places(project.folder), result
 
 
+@pytest.mark.field
 def test_a_config_and_then_workers(project):
     shutil.copy(EXAMPLES / "device-pool/serve.py", project.folder)
     result = project.assert_as_marked(project.run("python", "serve.py"))

@@ -1,5 +1,5 @@
 import pytest
-from support import CUDA_API
+from support import CUDA_API, quickly
 
 COUNT = "import dormant\ndef test_count(): assert dormant.device_count() == {}"
 GUILTY = "from cuda_api import *\ndriver.cuInit(0)"
@@ -52,6 +52,7 @@ def test_listed_modules_become_tests(suite, workers):
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.field
 def test_the_marker_beats_the_option_which_beats_the_setting(suite, workers):
     suite.makeini("[pytest]\ndormant_machine = 3xt4")
     suite.makeconftest("import dormant; assert dormant.device_count()")
@@ -117,7 +118,7 @@ def test_a_marked_test_has_a_fresh_process_and_ordinary_outcomes(suite):
     result.stdout.fnmatch_lines(lines)
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", quickly(["0"], ["0", "2"]))
 def test_a_start_during_collection_is_reported_with_its_line(suite, workers):
     suite.makepyfile(
         test_kernels="""

@@ -1,5 +1,6 @@
 """Real culprits in released packages, and the releases that fixed them."""
 
+import pytest
 from support import python_path, release
 
 
@@ -10,12 +11,14 @@ def culprits(result, package):
     }
 
 
+@pytest.mark.field
 def test_torchao_0_5(project):
     result = project.imports("torchao.dtypes.nf4tensor", env=python_path(release("torchao==0.5.0")))
     assert culprits(result, "torchao") == {("import-init", "float8/float8_utils.py", 21)}
     assert result.status == 1
 
 
+@pytest.mark.field
 def test_torchao_0_15_shows_every_culprit_in_one_run(project):
     result = project.imports("torchao", env=python_path(release("torchao==0.15.0")))
     assert culprits(result, "torchao") >= {
@@ -25,6 +28,7 @@ def test_torchao_0_15_shows_every_culprit_in_one_run(project):
     }
 
 
+@pytest.mark.field
 def test_kornia_before_and_after_its_fix(project):
     before = project.imports("kornia", env=python_path(release("kornia==0.6.8")))
     assert culprits(before, "kornia") == {("import-init", "feature/adalam/adalam.py", 92)}
@@ -32,6 +36,7 @@ def test_kornia_before_and_after_its_fix(project):
     assert (after.status, after.findings) == (0, [])
 
 
+@pytest.mark.field
 def test_accelerate_before_and_after_its_fix(project):
     others = release("huggingface_hub<1", "psutil", "pyyaml", "safetensors", deps=True)
 
@@ -47,6 +52,7 @@ def test_accelerate_before_and_after_its_fix(project):
     assert (after.status, after.findings) == (0, [])
 
 
+@pytest.mark.field
 def test_dynamo_no_longer_caches_the_count(project):
     result = project.check(
         """

@@ -31,6 +31,7 @@ def report_as_marked(project, *folders):
     return result
 
 
+@pytest.mark.field
 def test_two_torchrun_agents(project):
     project.program("""
         import torch, torch.distributed as distributed
@@ -76,6 +77,7 @@ def test_hosts_share_a_folder_and_process_numbers(project):
     assert "gpu-a.rack1" not in text
 
 
+@pytest.mark.field
 def test_64_ranks_make_one_finding(project):
     project.program("""
         driver.cuInit(0)  # reported: late-visibility

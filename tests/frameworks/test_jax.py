@@ -13,6 +13,7 @@ def jax():
 
 
 @pytest.mark.parametrize("machine", ["2xh100", "cpu"])
+@pytest.mark.field
 def test_every_statement_that_needs_the_backend_is_reported(project, jax, machine):
     result = project.check_import(
         """
@@ -41,6 +42,7 @@ def test_every_statement_that_needs_the_backend_is_reported(project, jax, machin
     assert "defer_init" not in first["help"]
 
 
+@pytest.mark.field
 def test_code_that_keeps_jax_on_the_cpu_is_clean(project, jax):
     source = """
         import jax
@@ -50,6 +52,7 @@ def test_code_that_keeps_jax_on_the_cpu_is_clean(project, jax):
     project.check_import(source, env=jax)
 
 
+@pytest.mark.field
 def test_a_job_that_keeps_jax_on_the_cpu_hides_nothing(project, jax):
     source = "import jax\njax.devices()  # reported: import-init"
     project.check_import(source, env={**jax, "JAX_PLATFORMS": "cpu"})

@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 from support import python_path, release
 
 KERNEL = """
@@ -23,6 +24,7 @@ def test_questions_are_answered_and_each_is_a_culprit(project):
     assert any("triton.runtime.driver.active starts" in f["message"] for f in result.findings)
 
 
+@pytest.mark.field
 def test_a_launch_is_refused_by_name(project):
     project.program(f"{KERNEL}\n    fill[(1,)]()")
     result = project.run()
@@ -47,6 +49,7 @@ def test_forbid_init_stops_it_and_leaves_no_trace(project):
     assert project.execute(sys.executable, "main.py").stdout == "6 True\n"
 
 
+@pytest.mark.field
 def test_flash_linear_attention_imports(project):
     fla = python_path(release("fla-core==0.6.2", "einops==0.8.2"))
     source = "import fla.utils as u; print(u.device_platform, u.get_multiprocessor_count(0))"

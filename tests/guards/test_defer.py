@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from support import python_path, release
+from support import python_path, quickly, release
 
 from dormant.simulation.machines import PROFILES
 
@@ -34,7 +34,7 @@ QUESTIONS = """
 """
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", quickly(["h100"], PROFILES))
 def test_every_answer_is_the_drivers_own(project, profile):
     project.write("questions.py", QUESTIONS)
     done = project.simulate(
@@ -52,11 +52,13 @@ def test_every_answer_is_the_drivers_own(project, profile):
 
 
 @pytest.mark.parametrize(
-    "package", ["torchao==0.5.0", "torchao==0.15.0", "torchao==0.18.0", "kornia==0.6.8"]
+    "package",
+    quickly(
+        ["torchao==0.5.0"],
+        ["torchao==0.5.0", "torchao==0.15.0", "torchao==0.18.0", "kornia==0.6.8"],
+    ),
 )
-@pytest.mark.parametrize(
-    "profile", [pytest.param(p, marks=() if p == "h100" else pytest.mark.field) for p in PROFILES]
-)
+@pytest.mark.parametrize("profile", quickly(["h100"], PROFILES))
 def test_guilty_releases_are_cured(project, package, profile):
     source = f"""
         with dormant.defer_init():
@@ -148,6 +150,7 @@ def test_the_recorder_agrees_that_it_is_cured(project):
     project.check(source + CURED, flags=["--strict"])
 
 
+@pytest.mark.field
 def test_the_flag_needs_no_edit_and_leaves_the_programs_own_calls_alone(project):
     project.write("guilty.py", "import torch\nHAS_GPU = torch.cuda.is_available()")
     source = """
@@ -163,6 +166,7 @@ def test_the_flag_needs_no_edit_and_leaves_the_programs_own_calls_alone(project)
     assert project.imports("guilty", "--defer-init").status == 0
 
 
+@pytest.mark.field
 def test_the_build_summary_is_the_true_one(project):
     project.simulate("""
         import torch

@@ -60,6 +60,7 @@ def test_a_native_start_and_a_pool(cell):
 
 
 @pytest.mark.parametrize("opening", ["\n\n", "%%time\nx = 1\n"])
+@pytest.mark.field
 def test_a_start_with_every_device_hidden_and_its_line_in_the_cell(cell, opening):
     cell("import torch\n%env CUDA_VISIBLE_DEVICES=")
     assert "dormant:" not in cell(f"{opening}torch.cuda.is_available()")

@@ -43,6 +43,7 @@ def test_visibility_comes_before_any_import_and_composes_with_a_mask(project):
     assert project.simulate(source, "4xt4", env=env).stdout == "3\n"
 
 
+@pytest.mark.field
 def test_without_isolation_the_current_device_is_set(project):
     result = project.check("""
         import dormant
@@ -120,6 +121,7 @@ def test_with_no_accelerator_it_runs_on_the_cpu(project):
     assert project.simulate(source, "cpu").stdout == "[(), ()] [1, 2, 3]\n"
 
 
+@pytest.mark.field
 def test_a_task_can_start_processes_of_its_own(project):
     done = project.simulate("""
         def work():

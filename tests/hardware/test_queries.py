@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from support import quickly
 
 import dormant
 
@@ -35,7 +36,10 @@ def in_place_of(project, name, source):
     return {"LD_PRELOAD": library}
 
 
-@pytest.mark.parametrize("trouble", ["none", "mixed", "no NVML", "failing NVML", "WSL", "MIG"])
+@pytest.mark.parametrize(
+    "trouble",
+    quickly(["none", "no NVML"], ["none", "mixed", "no NVML", "failing NVML", "WSL", "MIG"]),
+)
 def test_no_question_starts_the_driver(project, trouble):
     env = {}
     if "NVML" in trouble:

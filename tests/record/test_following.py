@@ -159,6 +159,7 @@ def test_the_gils_owner_may_wait_for_a_lock_that_the_caller_holds(project):
 
 
 @pytest.mark.parametrize("native_libraries", [True, False])
+@pytest.mark.field
 def test_an_awkward_or_pure_python_install(project, native_libraries):
     leave_out = shutil.ignore_patterns(*([] if native_libraries else ["lib"]))
     shutil.copytree(native.PACKAGE, project.folder / "my tools" / "dormant", ignore=leave_out)

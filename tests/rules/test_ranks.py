@@ -39,6 +39,7 @@ def test_a_barrier_before_set_device(project, machine):
     project.check(two_ranks(body), machine=machine)
 
 
+@pytest.mark.field
 def test_a_barrier_that_knows_its_device(project):
     body = """
         connect(rank)
@@ -50,6 +51,7 @@ def test_a_barrier_that_knows_its_device(project):
 
 
 @pytest.mark.parametrize("machine", ["2xh100", "2xascend"])
+@pytest.mark.field
 def test_resuming_with_no_map_location(project, machine):
     body = """
         module.set_device(rank)
@@ -64,6 +66,7 @@ def test_resuming_with_no_map_location(project, machine):
     assert "map_location" in finding["help"]
 
 
+@pytest.mark.field
 def test_each_rank_resuming_its_own_checkpoint(project):
     body = """
         os.environ.update(LOCAL_RANK=str(rank), WORLD_SIZE="2")
@@ -75,6 +78,7 @@ def test_each_rank_resuming_its_own_checkpoint(project):
     project.check(two_ranks(body))
 
 
+@pytest.mark.field
 def test_two_ranks_on_one_gpu(project):
     body = """
         os.environ[VARIABLE] = "1"

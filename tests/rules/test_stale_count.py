@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_caches_and_their_look_alikes(project):
     project.check("""
         import functools, torch
@@ -36,6 +39,8 @@ def test_caches_and_their_look_alikes(project):
 
 def test_imports_narrows_the_mask_and_recounts(project):
     result = project.check_import("""
+
+import pytest
         import functools, torch
 
         @functools.cache
@@ -49,6 +54,7 @@ def test_imports_narrows_the_mask_and_recounts(project):
     assert finding["related"] == []
 
 
+@pytest.mark.field
 def test_workers_default_arguments_and_properties(project):
     result = project.check(
         """
@@ -80,6 +86,7 @@ def test_workers_default_arguments_and_properties(project):
     assert "in place of the Tesla T4" in result.findings[1]["message"]
 
 
+@pytest.mark.field
 def test_a_count_in_a_variable_is_a_stated_limit(project):
     result = project.check(
         "import torch; n = torch.cuda.device_count(); os.environ[VARIABLE] = '0'"

@@ -114,6 +114,7 @@ def test_torch_ranks(project):
     """)
 
 
+@pytest.mark.field
 def test_the_default_device_is_told_from_a_named_one(project):
     project.check("""
         import torch
@@ -154,6 +155,7 @@ def test_the_default_device_is_told_from_a_named_one(project):
     """)
 
 
+@pytest.mark.field
 def test_model_parallel_ranks_that_name_their_devices_in_variables(project):
     source = """
         import torch

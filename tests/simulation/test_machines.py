@@ -102,6 +102,7 @@ def test_cpu_has_a_driver_that_finds_nothing(project):
     ("before", "cause"),
     [("import torch", "before importing torch"), ("dormant.simulate('t4')", "already on t4")],
 )
+@pytest.mark.field
 def test_simulating_too_late_is_an_error(project, before, cause):
     done = project.execute(sys.executable, "-c", f"import dormant; {before}; dormant.simulate()")
     assert done.returncode == 1

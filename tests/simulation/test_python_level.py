@@ -4,7 +4,7 @@ import shutil
 import sys
 
 import pytest
-from support import ROOT, python_path
+from support import ROOT, python_path, quickly
 
 LATE = """
     import torch, dormant
@@ -39,7 +39,10 @@ FORK = """
 """
 
 
-@pytest.fixture(params=["ascend", "cpu-only wheel", "cpu-only wheel, no native libraries"])
+MODES = ["ascend", "cpu-only wheel, no native libraries", "cpu-only wheel"]
+
+
+@pytest.fixture(params=quickly(MODES[:2], MODES))
 def run(request, project):
     """Checks a program, in which {variable} is the vendor's."""
     machine, variable, python = "2xascend", "ASCEND_RT_VISIBLE_DEVICES", sys.executable
@@ -103,6 +106,7 @@ def test_ordinary_gpu_code_on_the_cpu_only_wheel(project, cpu_only_python):
     assert result.stdout == "[[2.0, 2.0]] (9, 0) 13.0\n"
 
 
+@pytest.mark.field
 def test_the_ascend_stand_in_looks_installed(project):
     done = project.simulate(
         """

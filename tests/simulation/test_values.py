@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support import ROOT, python_path, release, torchrun
+from support import ROOT, python_path, quickly, release, torchrun
 
 PROGRAMS = ROOT / "tests/simulation/programs"
 MACHINES = ["2xh100", "2xascend"]
@@ -16,7 +16,7 @@ def assert_all_passed(path, at_least):
     assert not any(results.values()), "\n".join(filter(None, results.values()))
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("machine", quickly([*MACHINES][:1], MACHINES))
 def test_values(project, machine):
     result = project.run(sys.executable, PROGRAMS / "values.py", machine=machine)
     assert (result.status, result.findings) == (0, []), result
@@ -25,7 +25,7 @@ def test_values(project, machine):
     assert "torch.compile fell back to eager" in result.limits
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("machine", quickly([*MACHINES][:1], MACHINES))
 def test_ranks(project, machine):
     result = project.run(*torchrun(PROGRAMS / "ranks.py"), machine=machine)
     assert (result.status, result.findings) == (0, []), result
@@ -52,6 +52,7 @@ def test_torchs_operator_database(project, machine, samples, step):
     assert len(others) <= 0.05 * len(verdicts)
 
 
+@pytest.mark.field
 def test_expandable_segments(project):
     result = project.check(
         """

@@ -73,7 +73,7 @@ def _check_writable(path: Path) -> None:
     if path.is_dir():
         raise DormantError(f"cannot write {path}: it is a folder")
     if path.suffix in (".py", ".ipynb") and path.exists():
-        raise DormantError(f"cannot write {path}: it is source code")
+        raise DormantError(f"will not overwrite {path}: it is source code")
     if not path.parent.is_dir():
         raise DormantError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
