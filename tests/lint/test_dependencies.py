@@ -279,3 +279,40 @@ def test_what_the_project_distributes_is_no_script(project, check, table, path):
     project.write(path, GUILTY)
     project.write("train.py", GUILTY)
     assert check().places == [("import-init", path, 2)]
+
+
+def test_a_switch_that_is_set_for_a_block_goes_back_to_what_it_was(project, check):
+    source = """
+        import os, torch
+        from unittest import mock
+
+        with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+            torch.cuda.is_available()
+        torch.cuda.is_available()
+        os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+        with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+            torch.cuda.is_available()
+        torch.cuda.is_available()
+    """
+    project.write("pkg/__init__.py", source)
+    assert check().places == [("import-init", "pkg/__init__.py", 6)]
+
+
+def test_a_singleton_is_blamed_where_it_is_first_made(project, check):
+    source = """
+        import torch
+
+        class State:
+            def __init__(self):
+                if not is_ready():
+                    torch.cuda.is_available()
+
+        def log(message):
+            State()
+
+        STATE = State()
+        log("ready")
+        OTHER = State()
+    """
+    project.write("pkg/__init__.py", source)
+    assert [line for _, _, line in check().places] == [11, 13]

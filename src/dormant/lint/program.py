@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..calls.spellings import SWITCHES
-from .events import AS_MAIN, Event, Kind
+from .events import AS_MAIN, RESTORED, Event, Kind
 from .reading.source import UnreadableError, is_notebook, read_bytes
 from .summary import Summary
 from .tracing import environment, frameworks
@@ -116,13 +116,22 @@ class Program:
 def switched(events: Iterable[Event], variables: dict[str, str] | None = None) -> Iterator[Event]:
     """Without what earlier events have made idle, as the NVML switch does `is_available()`."""
     variables, seen = dict(variables or {}), set()
+    before: dict[str, list[str | None]] = {}
     for event in events:
         if event.only_if_first and event[:2] in seen:
             continue
         if event.kind in (Kind.SET, Kind.FORK) and event.condition in ("", AS_MAIN):
             seen.add(event[:2])
         if event.kind is Kind.SET and event.condition in ("", AS_MAIN):
-            variables[event.subject] = event.value
+            earlier = before.setdefault(event.subject, [])
+            if event.value != RESTORED or not earlier:
+                earlier.append(variables.get(event.subject))
+                variables[event.subject] = event.value
+            elif (value := earlier.pop()) is not None:
+                variables[event.subject] = value
+            else:
+                del variables[event.subject]
+                seen.discard(event[:2])
         elif event.kind is Kind.INIT and environment.is_switched_off(event.subject, variables):
             event = event._replace(kind=Kind.COUNT)
         elif event.inside:

@@ -1,13 +1,13 @@
 """The rules import-init and import-needs-device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ...calls import FORK_FLAG, RUNTIMES
 from ...hardware.vendors import BUILT_IN
 from ...rules import sentences
 from ...rules.catalogue import IMPORT_INIT, IMPORT_NEEDS_DEVICE
-from ...rules.findings import Finding, Frame, Related, Report
+from ...rules.findings import Finding, Frame, Related, Report, Stack
 from ..events import AS_MAIN, Event, Kind
 from ..program import Program, switched
 from ..reading.source import is_notebook
@@ -103,6 +103,18 @@ def _events_of(path: str, program: Program) -> Iterator[Event]:
             yield from (inner for inner in inside if inner.kind is Kind.SET)
 
 
+def _once(events: Iterable[Event]) -> Iterator[Event]:
+    """A singleton starts the driver when it is first made, and not each time that it is used."""
+    routes: dict[Stack, Stack] = {}
+    for event in events:
+        depths = [depth for depth, frame in enumerate(event.chain) if frame.function == "__init__"]
+        if event.kind is Kind.INIT and depths and event.branches and not event.condition:
+            route, making = event.chain[1 : depths[-1]], event.chain[depths[-1] :]
+            if routes.setdefault(making, route) != route and event.chain[1].function != "__init__":
+                continue
+        yield event
+
+
 def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding, str]]:
     """Each finding, with the package that is to blame for it."""
     suspects = program.leading_to(program.doing(Kind.INIT, Kind.COUNT))
@@ -116,7 +128,7 @@ def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding,
             continue
         seen = set()
         at_import = (event for event in events if event.condition != AS_MAIN)
-        for event in switched(at_import, _variables_before(path, program)):
+        for event in _once(switched(at_import, _variables_before(path, program))):
             finding = _finding(event)
             if finding is None:
                 continue
