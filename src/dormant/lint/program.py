@@ -113,24 +113,44 @@ class Program:
         return names
 
 
+class _Environment:
+    """The variables, as one write after another leaves them."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.variables = dict(variables)
+        self._writes: list[tuple[Event, str | None]] = []  # each with the value before it
+
+    def write(self, event: Event) -> None:
+        name = event.subject
+        value = self._before_the_block(event) if event.value == RESTORED else event.value
+        if event.value != RESTORED:
+            self._writes.append((event, self.variables.get(name)))
+        if value is None:
+            self.variables.pop(name, None)
+        else:
+            self.variables[name] = value
+
+    def _before_the_block(self, end: Event) -> str | None:
+        """The context's own code writes too, from under the same line."""
+        for index, (write, before) in enumerate(self._writes):
+            if write.subject == end.subject and write.chain[: len(end.chain)] == end.chain:
+                self._writes[index:] = [w for w in self._writes[index:] if w[0][:2] != end[:2]]
+                return before
+        return self.variables.get(end.subject)  # the write was in doubt, and did not count
+
+
 def switched(events: Iterable[Event], variables: dict[str, str] | None = None) -> Iterator[Event]:
     """Without what earlier events have made idle, as the NVML switch does `is_available()`."""
-    variables, seen = dict(variables or {}), set()
-    before: dict[str, list[str | None]] = {}
+    state, seen = _Environment(variables or {}), set()
+    variables = state.variables
     for event in events:
         if event.only_if_first and event[:2] in seen:
             continue
         if event.kind in (Kind.SET, Kind.FORK) and event.condition in ("", AS_MAIN):
             seen.add(event[:2])
         if event.kind is Kind.SET and event.condition in ("", AS_MAIN):
-            earlier = before.setdefault(event.subject, [])
-            if event.value != RESTORED or not earlier:
-                earlier.append(variables.get(event.subject))
-                variables[event.subject] = event.value
-            elif (value := earlier.pop()) is not None:
-                variables[event.subject] = value
-            else:
-                del variables[event.subject]
+            state.write(event)
+            if event.value == RESTORED and event.subject not in variables:
                 seen.discard(event[:2])
         elif event.kind is Kind.INIT and environment.is_switched_off(event.subject, variables):
             event = event._replace(kind=Kind.COUNT)
