@@ -58,6 +58,8 @@ FRAMEWORKS = {
 
 def example(row):
     name = row.name
+    if name.endswith(".list_devices"):  # the list is lazy, and is of no use until it is read
+        return f"len({name}())"
     for wildcard, member in WILDCARDS.items():
         name = name.replace(wildcard, member)
     return f"{name}({ARGUMENTS.get(name.rpartition('.')[2], '')})"

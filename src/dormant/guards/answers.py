@@ -12,6 +12,7 @@ from ..hardware import cuda_driver, torch_build
 from ..hardware.choice import vendor_of
 from ..hardware.device import Device
 from ..hardware.vendors import NVIDIA
+from ..record.journal import stack_from
 from .guard import NO_ANSWER
 
 PROPERTIES = """(lambda p: {
@@ -113,6 +114,8 @@ def _as_a_child_says(expression: str) -> Any:
 
 
 def _current_device() -> object:
+    if any(frame[3] == "torch.cuda.memory" for frame in stack_from(sys._getframe())):
+        return NO_ANSWER  # it counts on this call to set up the allocator
     return 0 if _count() else NO_ANSWER  # choosing another would have started the driver
 
 
