@@ -97,6 +97,7 @@ def test_which_rows_are_deferred(project):
     code = {
         row.name: example(row.name) for row in CUDA_ROWS if row.effect in (INITIALISE, FORK_FLAG)
     }
+    del code["torch.nn.DataParallel"]  # it needs the device only where there is just one
     done = project.simulate(f"""
         import dormant, torch, torch.utils._triton, warnings
         warnings.simplefilter("ignore")

@@ -34,7 +34,7 @@ DEFERRABLE = (
     *("torch.cuda.is_bf16_supported", "torch.cuda.is_tf32_supported", "torch.cuda.get_arch_list"),
     *("torch.cuda.get_gencode_flags", "torch.accelerator.is_available", "torch.__config__.show"),
     *("torch.accelerator.current_device_index", "torch.autocast", "torch.amp.", "torch.cuda.amp."),
-    *("torch.utils.", "torch.sparse."),
+    *("torch.utils.", "torch.sparse.", "torch.backends.cudnn.version"),
 )
 
 # These do nothing unless their first argument names an accelerator.
