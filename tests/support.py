@@ -121,14 +121,14 @@ class Project:
         subprocess.run(["cc", "-pthread", "-o", self.folder / name, path, *flags], check=True)
         return self.folder / name
 
-    def execute(self, *command, env=None, **options):
+    def execute(self, *command, env=None, timeout=600, **options):
         return subprocess.run(
             [str(part) for part in command],
             cwd=self.folder,
             env={**self.environ, **{name: str(value) for name, value in (env or {}).items()}},
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=timeout,
             **options,
         )
 

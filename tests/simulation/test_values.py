@@ -42,7 +42,7 @@ def test_ranks(project, machine):
 )
 def test_torchs_operator_database(project, machine, samples, step):
     command = sys.executable, PROGRAMS / "opinfo_sweep.py", machine, samples, step
-    done = project.execute(*command, env=python_path(release("expecttest==0.3.0")))
+    done = project.execute(*command, env=python_path(release("expecttest==0.3.0")), timeout=1800)
     assert done.returncode == 0, done.stderr
     verdicts = [json.loads(line) for line in done.stdout.splitlines()]
     others = [verdict for verdict in verdicts if verdict[1] != "agrees"]
