@@ -39,8 +39,6 @@ def test_caches_and_their_look_alikes(project):
 
 def test_imports_narrows_the_mask_and_recounts(project):
     result = project.check_import("""
-
-import pytest
         import functools, torch
 
         @functools.cache
