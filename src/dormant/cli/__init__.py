@@ -52,6 +52,11 @@ def _complain(message: str) -> None:
     print("dormant:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
+def _discard_output() -> None:
+    """Or Python would fail once more as it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def make_parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = Parser(
         prog="dormant",
@@ -100,12 +105,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # the reader has gone, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return USAGE_OR_FAULT
     except Exception as error:  # left alone, Python would exit with 1, which means a finding
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             _complain("the disk is full, and there is no verdict")
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _discard_output()
             return USAGE_OR_FAULT
         import traceback
 

@@ -39,13 +39,18 @@ def _saves(scope: ast.AST, file: File) -> list[ast.Call]:
     return [save for save in saves if any(parent is scope for parent, _ in file.ancestry(save))]
 
 
+def _values_of(node: ast.expr, scope: ast.AST) -> list[ast.expr]:
+    """What the scope assigns to it, or else itself."""
+    assignments = (part for part in ast.walk(scope) if isinstance(part, ast.Assign))
+    return [a.value for a in assignments if last_name(a.targets[0]) == last_name(node)] or [node]
+
+
 def _holds_no_tensor(save: ast.Call, file: File) -> bool:
     """Whether it saves a dictionary that is spelled out, as of a scheduler's counters."""
-    scope, saved = file.scope_of(save), save.args[0]
-    assignments = (node for node in ast.walk(scope) if isinstance(node, ast.Assign))
-    values = [n.value for n in assignments if last_name(n.targets[0]) == last_name(saved)]
-    is_literal = all(isinstance(value, (ast.Dict, ast.DictComp)) for value in values or [saved])
-    parts = (part for value in values or [saved] for part in ast.walk(value))
+    scope = file.scope_of(save)
+    values = _values_of(save.args[0], scope)
+    is_literal = all(isinstance(value, (ast.Dict, ast.DictComp)) for value in values)
+    parts = (part for value in values for part in ast.walk(value))
     is_own = all(n.id == "self" for n in parts if isinstance(n, ast.Name))
     return is_literal and is_own and not any(map(TENSOR_WORD.match, words_in([scope])))
 
@@ -63,9 +68,7 @@ def _is_published(path: ast.expr, file: File) -> bool:
     calls = (node for node in ast.walk(scope) if isinstance(node, ast.Call))
     if any(re.search("download|url", last_name(call)) for call in calls):
         return True
-    steps = (node for node in ast.walk(scope) if isinstance(node, ast.Assign))
-    values = [step.value for step in steps if last_name(step.targets[0]) == last_name(path)]
-    is_fixed = all(map(text_of, values or [path]))
+    is_fixed = all(map(text_of, _values_of(path, scope)))
     return is_fixed and "pretrained" in words_in([scope]).union(split_words(scope.name))
 
 
