@@ -136,7 +136,7 @@ class _Environment:
             if write.subject == end.subject and write.chain[: len(end.chain)] == end.chain:
                 self._writes[index:] = [w for w in self._writes[index:] if w[0][:2] != end[:2]]
                 return before
-        return self.variables.get(end.subject)  # the write was in doubt, and did not count
+        return self.variables.get(end.subject)  # no block: a clear(), whose copy is put back
 
 
 def switched(events: Iterable[Event], variables: dict[str, str] | None = None) -> Iterator[Event]:
