@@ -161,8 +161,8 @@ def assert_same_tree(text):
     outline = Outline(text)
 
     class Restore(ast.NodeTransformer):
-        def visit_FunctionDef(self, node):
-            return outline.whole(node)
+        def visit(self, node):
+            return self.generic_visit(outline.opened(node))
 
     restored, whole = Restore().visit(outline.tree), ast.parse(text)
     assert ast.dump(restored) == ast.dump(whole)
@@ -180,12 +180,17 @@ def test_no_layout_misleads_an_outline():
     bodies += ["x = 1 + \\\nf()", '# """\n    pass', "pass\n# note\n    pass", "x = '''\n)'''"]
     tops = ["f()", 'x = """\ndef g():\n    pass\n"""', "x = '''\ndef g():\n    '''", '# """']
     signatures = ["()", "(a=f())", "(\n    a,\n) -> f()", "(a=')')", "(a):  # (\n    pass\n#"]
+    tops += ["pass", "x = '\"\"\"'; y = '''\nclass C:\n'''", 'x = """\\"""\ndef g(): \\\\"""']
+    decorators = ["", "", "@d\n", "@d(\n1)\n", '@d("""\ndef g():\n""")\n# note\n\n@e\n']
     generator = random.Random(0)
+
+    def function(indent=""):
+        head = f"{generator.choice(decorators)}def f{generator.choice(signatures)}:"
+        return f"{head}\n    {generator.choice(bodies)}".replace("\n", f"\n{indent}")
+
+    def a_class():
+        return f"{generator.choice(decorators)}class C:\n  {function('  ')}\n  {function('  ')}"
+
     for _ in range(500):
-        parts = [
-            f"def f{generator.choice(signatures)}:\n    {generator.choice(bodies)}"
-            if generator.random() < 0.6
-            else generator.choice(tops)
-            for _ in range(6)
-        ]
-        assert_same_tree("\n" + "\n".join(parts) + "\n")
+        makers = generator.choices([function, a_class, lambda: generator.choice(tops)], k=6)
+        assert_same_tree("\n" + "\n".join(make() for make in makers) + "\n")

@@ -88,9 +88,14 @@ class Summariser:
         empty = Summary(before, self.finder.place(task.path), self.finder.parents(task.path))
         source = Source(task.path, "")
         try:
-            source = read(task.path)
+            module = self.library.loaded(task.path)
+            source = module.source if module else read(task.path)
             is_doubtful |= task.is_checked and ("\t" in source.text or _has_long_line(source.text))
-            module = Module(source, self.finder, parse(source.text) if is_doubtful else None)
+            if is_doubtful:
+                module = Module(source, self.finder, parse(source.text))
+            elif module is None:
+                module = Module(source, self.finder)
+                self.library.offer(module, before)
             return self._fill(empty, module, task)
         except UnreadableError as error:
             where = f"{task.path}:{error.line}" if error.line and not source.cells else task.path

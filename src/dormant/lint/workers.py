@@ -7,12 +7,13 @@ from concurrent.futures import ProcessPoolExecutor
 
 from ..hardware.system import usable_cores
 from .reading.finder import Layout
+from .reading.screen import WORTHWHILE
 from .reading.stamps import Stamps, combine
 from .summary import Summariser, Summary, Task
 
 FILES_PER_WORKER = 60  # with fewer, a worker costs more than it saves
 MAX_WORKERS = 8  # each one reads the shared modules for itself
-MAX_BATCH = 150
+MIN_BATCH, MAX_BATCH = 4, 200
 
 _summariser: Summariser
 
@@ -26,6 +27,17 @@ def _start(layout: Layout) -> None:
 
 def _work(tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
     return _summariser.summarise_all(tasks)
+
+
+def _batches(tasks: Sequence[Task], workers: int) -> Iterator[Sequence[Task]]:
+    """They shrink towards the end, so that no worker is left waiting long for another."""
+    start = 0
+    while left := len(tasks) - start:
+        least = WORTHWHILE if tasks[start].is_checked else MIN_BATCH
+        size = min(MAX_BATCH, max(least, left // (2 * workers - 1)))
+        size = left if left - size < least else size
+        yield tasks[start : start + size]
+        start += size
 
 
 class Workers:
@@ -51,8 +63,7 @@ class Workers:
 
     def summarise(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Summary]]:
         self._open(len(tasks))
-        size = max(1, min(MAX_BATCH, -(-len(tasks) // self._size)))
-        batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
+        batches = list(_batches(tasks, self._size))
         results = (
             self._pool.map(_work, batches) if self._pool else map(self._here.summarise_all, batches)
         )

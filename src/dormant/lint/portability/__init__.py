@@ -13,7 +13,7 @@ from .questions import Oracle
 
 # Only the statements that hold one of these words are looked at, and only those are parsed.
 WORDS = ("cuda", "nccl", "NCCL")
-TORCH_LOAD = re.compile(r"torch\.load\b|\btorch as |from torch import [^\n]*\bload\b")
+TORCH_LOAD = re.compile(r"torch(?:\.load\b| as | import [^\n]*\bload\b)")
 
 
 def hits_in(module: Module, oracle: Oracle) -> list[Hit]:

@@ -4,6 +4,7 @@ import ast
 import bisect
 import functools
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,15 +12,15 @@ from ...rules.catalogue import Rule
 from ...rules.findings import Finding
 from ..fixing.edits import Edit, Fix, Position
 from ..reading.modules import Module
-from ..reading.outline import nested_statements
+from ..reading.outline import Definition, nested_statements
 from ..tracing.expressions import dotted
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, ast.Module)
 # Their bodies are compiled, and cannot call an ordinary function.
 COMPILERS = re.compile(r"(?:^|\.)(?:jit|script|script_method|export)$")
 TRACERS = re.compile(r"(?:^|[._])compile$")
+PAST_THE_END = sys.maxsize
 
 
 class Hit(NamedTuple):
@@ -54,6 +55,8 @@ class File:
         self.source = module.source.text
         self.tree = module.outline.tree
         self.parents: dict[ast.AST, ast.AST] = {}
+        self.matching = functools.cache(self._matching)
+        self._children = functools.cache(self._with_their_lines)
         self.origins = {"torch": "torch"}
         self._note_imports(nested_statements(self.tree.body))
         renamed = (
@@ -75,30 +78,36 @@ class File:
 
     def around(self, *words: str) -> list[ast.AST]:
         """The nodes whose lines hold one of the words, outermost first."""
+        return self.matching(*map(re.escape, words))
+
+    def _matching(self, *patterns: str) -> list[ast.AST]:
         text, outline = self.source, self.module.outline
-        offsets = sorted(m.start() for word in words for m in re.finditer(re.escape(word), text))
+        offsets = sorted(m.start() for pattern in patterns for m in re.finditer(pattern, text))
         lines, line, counted = [], 1, 0
         for offset in offsets:
             line += text.count("\n", counted, offset)
             counted = offset
             lines.append(line)
+        lines.append(PAST_THE_END)
         found: list[ast.AST] = [self.tree]
         for node in found:
-            for child in ast.iter_child_nodes(node):
-                if isinstance(child, (ast.stmt, ast.expr)):
-                    first = min(n.lineno for n in (child, *getattr(child, "decorator_list", ())))
-                    index = bisect.bisect_left(lines, first)
-                    is_in_text = isinstance(node, (ast.JoinedStr, ast.FormattedValue))
-                    if not is_in_text and (
-                        index == len(lines) or lines[index] > outline.end_of(child)
-                    ):
-                        continue
-                self.parents[child] = node
-                if isinstance(child, ast.FunctionDef):
-                    child = outline.whole(child)
-                    self.parents[child] = node
-                found.append(child)
+            for child, first, last in self._children(node):
+                if lines[bisect.bisect_left(lines, first)] <= last:
+                    whole = outline.opened(child)
+                    self.parents[child] = self.parents[whole] = node
+                    found.append(whole)
         return found
+
+    def _with_their_lines(self, node: ast.AST) -> list[tuple[ast.AST, int, int]]:
+        """A node's children. Those with no lines of their own to rely on are on every line."""
+        is_in_text = isinstance(node, (ast.JoinedStr, ast.FormattedValue))
+        return [
+            (child, *self.module.outline.lines_of(child))
+            if isinstance(child, (ast.stmt, ast.expr)) and not is_in_text
+            else (child, 0, PAST_THE_END)
+            for child in ast.iter_child_nodes(node)
+            if not isinstance(child, ast.expr_context)
+        ]
 
     def ancestry(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
         """Each parent on the way to the top, with its child."""
@@ -171,7 +180,8 @@ class File:
 
     def mentions_of(self, definition: Definition) -> list[ast.AST]:
         """Where the file uses a function or a class, outside of itself."""
-        found = (n for n in self.around(definition.name) if not isinstance(n, ast.Call))
+        nodes = self.matching(rf"{definition.name}\b(?<!def {definition.name})")
+        found = (node for node in nodes if not isinstance(node, ast.Call))
         uses = (node for node in found if last_name(node) == definition.name)
         return [use for use in uses if all(p is not definition for p, _ in self.ancestry(use))]
 

@@ -10,7 +10,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..reading.modules import names_bound_by
-from .file import FUNCTIONS, Definition, File, last_name, split_words, text_of, words_in
+from ..reading.outline import Definition
+from ..tracing.expressions import dotted
+from .file import FUNCTIONS, File, last_name, split_words, text_of, words_in
 from .questions import (
     ALTERNATIVES,
     MAX_HOPS,
@@ -76,6 +78,8 @@ class Guards:
         questions = Questions(file, oracle, self.covers)
         self.outcomes, self.is_sham = questions.outcomes, questions.is_sham
         self._is_for_cuda = functools.cache(self._is_definition_for_cuda)
+        self._uses_machinery = functools.cache(self._holds_machinery)
+        self._being_judged: set[str] = set()
 
     def covers(self, node: ast.AST, hops: int = MAX_HOPS) -> bool:
         if self._is_module_for_cuda:
@@ -147,7 +151,7 @@ class Guards:
                     leaves(body) and any(map(self.lets_only_cuda_by, orelse))
                 )
             case ast.Expr(ast.Call(ast.Name(name))) | ast.Assign(_, ast.Call(ast.Name(name))) if (
-                name in self._refusers
+                self._refuses(name)
             ):
                 return True
             case ast.Expr(ast.Call() as call) if CHECKS & set(split_words(last_name(call))):
@@ -167,17 +171,28 @@ class Guards:
                 case ast.If(test, [*_, ast.Raise()]) if False in self.outcomes(test):
                     yield node
 
+    def _refuses(self, name: str) -> bool:
+        """Whether a function of the file's returns only where there is CUDA."""
+        if name in self._being_judged:  # its own test has led back to it
+            return False
+        self._being_judged.add(name)
+        try:
+            return any(
+                any(self.refusals_in(function))
+                and not any(type(n) is ast.Return for s in function.body[:-1] for n in ast.walk(s))
+                for function in self._functions.get(name, ())
+            )
+        finally:
+            self._being_judged.remove(name)
+
     @functools.cached_property
-    def _refusers(self) -> set[str]:
-        """The file's functions that return only where there is CUDA."""
-        self._refusers = set()  # finding them may ask about them
-        functions = (node for node in self.file.nodes if isinstance(node, FUNCTIONS))
-        return {
-            function.name
-            for function in functions
-            if any(self.refusals_in(function))
-            if not any(isinstance(n, ast.Return) for s in function.body[:-1] for n in ast.walk(s))
-        }
+    def _functions(self) -> dict[str, list[ast.FunctionDef | ast.AsyncFunctionDef]]:
+        """Those that mention CUDA, by name."""
+        functions: dict[str, list[ast.FunctionDef | ast.AsyncFunctionDef]] = {}
+        for node in self.file.nodes:
+            if isinstance(node, FUNCTIONS):
+                functions.setdefault(node.name, []).append(node)
+        return functions
 
     @functools.cached_property
     def _is_module_for_cuda(self) -> bool:
@@ -229,19 +244,26 @@ class Guards:
             return True
         return any(map(self._uses_machinery, node.body)) or self._is_helper(node, hops)
 
-    def _uses_machinery(self, node: ast.AST) -> bool:
-        if isinstance(node, (ast.If, ast.IfExp, ast.BoolOp)) and self.outcomes(
-            getattr(node, "test", node)
-        ):
-            return False  # only where there is CUDA, so the rest may well run elsewhere
-        if last_name(node) in CUDA_HANDLES or CUDA_MACHINERY.search(self.file.origin(node)):
+    def _holds_machinery(self, node: ast.AST) -> bool:
+        inside = map(self._holds_machinery, ast.iter_child_nodes(node))
+        if not (self._is_machinery(node) or any(inside)):
+            return False
+        # If it does so only where there is CUDA, the rest may well run elsewhere.
+        is_choice = isinstance(node, (ast.If, ast.IfExp, ast.BoolOp))
+        return not (is_choice and self.outcomes(getattr(node, "test", node)))
+
+    def _is_machinery(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.keyword):  # a stream that is handed to NCCL or a kernel
+            origin = self.file.origin(getattr(node.value, "func", None))
+            return node.arg == "stream" and origin == "torch.cuda.current_stream"
+        if not isinstance(node, (ast.Name, ast.Attribute)):
+            return False
+        name, origin = last_name(node), self.file.origin(node)
+        if name in CUDA_HANDLES or (origin and CUDA_MACHINERY.search(origin)):
             return True
-        match node:
-            case ast.Name(name) if name.endswith("_cuda") and name in self.file.module.binders:
-                return not self.outcomes(node)  # an extension that the file compiles, and no flag
-            case ast.keyword("stream", ast.Call(function)):  # handed to NCCL or a kernel
-                return self.file.origin(function) == "torch.cuda.current_stream"
-        return any(map(self._uses_machinery, ast.iter_child_nodes(node)))
+        # An extension that the file compiles, and no flag.
+        is_own = name.endswith("_cuda") and dotted(node) in self.file.module.binders
+        return is_own and not self.outcomes(node)
 
     def _preparations(self, node: ast.ClassDef) -> Iterator[ast.stmt]:
         methods = (method for method in self.file.nodes if self.file.parents.get(method) is node)

@@ -27,6 +27,7 @@ COUNTING = re.compile(r"n|num|count|ids?|index|devices?|multi|torch|test|run|per
 # These describe how torch was built, and are the same on a machine with no GPU.
 BUILD = re.compile(r"torch\.(?:version\.cuda|backends\.cud(?:a|nn)|has_cuda|_C\._has_cuda)\b")
 QUESTIONS = {"is", "has", "available", "count", "startswith", "all", "any", "bool"}
+ASSIGNED = r"(?:, *[\w.]+)*,?\)? *(?::.*)?=(?!=)"  # after a name
 NEITHER: Outcomes = frozenset()
 MAX_HOPS = 3
 
@@ -167,7 +168,7 @@ class Questions:
         """Whether it is None or False wherever there is no CUDA. A side stream often is."""
         if self._is_following_a_flag or not (name := dotted(node)):
             return False
-        mentions = self.file.around(last_name(node))
+        mentions = self.file.matching(re.escape(name) + ASSIGNED)
         values = [value for n in mentions for target, value in _pairs(n) if dotted(target) == name]
         raised = [value for value in values if getattr(value, "value", True)]
         if any(map(self._is_lowered_without_cuda, values)):

@@ -82,8 +82,8 @@ def _parameter(call: ast.Call, index: int, file: File) -> str:
     if not isinstance(call.func, ast.Name):
         return ""
     for function in file.module.binders.get(call.func.id, ()):
-        if isinstance(function, ast.FunctionDef):
-            parameters = file.module.outline.whole(function).args.args
+        if isinstance(node := file.module.outline.opened(function), ast.FunctionDef):
+            parameters = node.args.args
             return parameters[index].arg if index < len(parameters) else ""
     return ""
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from ...calls import FRAMEWORKS
 from ...rules.findings import Frame
 from .finder import Finder
+from .folded import Folded
 from .notebook import read_notebook
 from .outline import COMPOUND, Outline, nested_statements
 from .source import (
@@ -20,14 +21,17 @@ from .source import (
     read_bytes,
     with_plain_line_ends,
 )
-from .stamps import stamp
+from .stamps import Stamp, stamp
 
 ANY_NAME = "*"
+RECENT = 8
 LARGE = 100_000  # bytes of source. A smaller package is cheap to follow, whatever it imports.
-FRAMEWORK_IMPORTS = [
-    re.compile(rf"{keyword} (?:{'|'.join(sorted(FRAMEWORKS - {'typing_extensions'}))})\b".encode())
+FRAMEWORK = "|".join(sorted(FRAMEWORKS - {"typing_extensions"}))
+FRAMEWORK_IMPORTS = [  # two, because a search for a fixed start is much quicker
+    re.compile(rf"{keyword} (?<!>>> {keyword} )(?:{FRAMEWORK})\b".encode())
     for keyword in ("import", "from")
 ]
+NOT_IMPORTED = ("tests", "examples", "_examples")
 GLOBAL_NAME = re.compile(r"\n(?:class |def )?(\w+)")
 
 
@@ -49,7 +53,7 @@ def _targets(node: ast.expr | None) -> Iterator[str]:
 def names_bound_by(node: ast.stmt) -> list[str]:
     """Not counting the statements inside it."""
     match node:
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+        case Folded() | ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return [node.name]
         case ast.Import() | ast.ImportFrom():
             return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
@@ -120,18 +124,27 @@ class Library:
     def __init__(self, finder: Finder) -> None:
         self.finder = finder
         self._modules: dict[str, Module | None] = {}
+        self._recent: dict[str, tuple[Stamp, Module]] = {}
         self._is_plain = functools.cache(self._scan)
         self._words: dict[str, frozenset[str]] = {}
 
     def load(self, path: str) -> Module | None:
         """None if it cannot be read, which is reported where the module is itself traced."""
         if path not in self._modules:
-            self.finder.stamps[path] = stamp(path)
-            try:
-                self._modules[path] = Module(read(path), self.finder)
-            except UnreadableError:
-                self._modules[path] = None
+            self.finder.stamps[path], module = self._recent.get(path) or (stamp(path), None)
+            with suppress(UnreadableError):
+                module = module or Module(read(path), self.finder)
+            self._modules[path] = module
         return self._modules[path]
+
+    def loaded(self, path: str) -> Module | None:
+        return self._modules.get(path)
+
+    def offer(self, module: Module, before: Stamp) -> None:
+        """One that has been read anyway. The files beside it are the likeliest to want it."""
+        self._recent[module.path] = before, module
+        if len(self._recent) > RECENT:
+            del self._recent[next(iter(self._recent))]
 
     def knows_no_framework(self, module: Module) -> bool:
         """Whether it is part of a large package in which no file imports a framework."""
@@ -142,7 +155,7 @@ class Library:
         for folder in folders:
             for name in sorted(self.finder.names_in(folder)):
                 path = os.path.join(folder, name)
-                if name.isidentifier() and name != "tests" and not os.path.islink(path):
+                if name.isidentifier() and name not in NOT_IMPORTED and not os.path.islink(path):
                     folders.append(path)
                 elif name.endswith(".py"):
                     self.finder.stamps[path] = stamp(path)

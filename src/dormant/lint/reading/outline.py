@@ -1,7 +1,8 @@
-"""A module's syntax tree without its functions' bodies, which are parsed only when reached.
+"""A module's syntax tree, less what is parsed only when it is reached.
 
-Bodies are most of the source and few run at import. They are cut out by indentation, which a string
-or a bracket can mislead. So the result is checked, and the whole file is parsed if it is wrong.
+Top-level definitions are folded, and the bodies of other functions are cut out. Those are most of
+the source, and few run at import. They are found by indentation, which a bracket can mislead. So
+the result is checked, and the text is parsed whole if it is wrong.
 """
 
 import ast
@@ -10,23 +11,27 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from .folded import BEGINS, IDLE_SIGNATURE, Folded, rest_of_statement
 from .source import UnreadableError, parse
+from .strings import with_strings_on_one_line
 
-Definition = TypeVar("Definition", bound=ast.FunctionDef | ast.AsyncFunctionDef)
+Function = TypeVar("Function", bound=ast.FunctionDef | ast.AsyncFunctionDef)
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 COMPOUND = (
     *(ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Match),
     *(ast.Try, getattr(ast, "TryStar", ast.Try)),
 )
-QUOTES = '"""', "'''"
-DEFINITION = re.compile(r"\n( *)def (\w+)\(")
-# With no call among its defaults and annotations, a signature does nothing at import.
-IDLE_SIGNATURE = re.compile(r"[^()]*\)(?: -> [^()\n]*[^(),\n])?:[^(\n]*\n")
+HEAD = re.compile(
+    r"\n(?:(?P<indent> +)def \w+"
+    rf"|(?P<decorators>(?:@{rest_of_statement('')}\n)*)(?P<keyword>class|def) (?P<name>\w+))"
+)
 
 
 @functools.cache
 def _dedent(indent: int) -> re.Pattern[str]:
-    return re.compile(rf"\n {{0,{indent}}}[^ \n#)]")
+    spaces = f" {{0,{indent}}}" * bool(indent)
+    return re.compile(rf"\n{spaces}{BEGINS}")
 
 
 def nested_statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
@@ -57,84 +62,99 @@ class Outline:
     def __init__(self, text: str, tree: ast.Module | None = None) -> None:
         """`tree` is the whole file's, where that is at hand."""
         self._text = text
-        self._quotes = [quotes for quotes in QUOTES if quotes in text]
         self._cuts: dict[int, tuple[int, int]] = {}  # by line: where the text starts and ends
-        self._whole: dict[int, ast.stmt] = {}
-        self.tree = tree or self._parse_without_bodies() or self._parse_all()
+        self._parsed: dict[int, ast.stmt] = {}
+        if tree or "\t" in text or "\f" in text:
+            self.tree = tree or parse(text)
+        else:
+            self._plain = with_strings_on_one_line(text)
+            self.tree = self._parse_without_bodies(0, len(text), 1) or parse(text)
 
-    def whole(self, function: Definition) -> Definition:
+    def unfold(self, node: Folded) -> Definition:
+        """A function whole, or a class without the bodies of its methods."""
+        line = node.first_line
+        if line not in self._parsed:
+            tree = node.is_class and self._parse_without_bodies(*node.span, line, node.head_end)
+            self._parsed[line] = _only(tree.body, line) if tree else self._parse(line, *node.span)
+        found = self._parsed[line]
+        assert isinstance(found, Definition)
+        return found
+
+    def whole(self, function: Function) -> Function:
         line = function.lineno
         if line not in self._cuts:
             return function
-        if line not in self._whole:
-            self._whole[line] = self._parse_function(line, *self._cuts[line])
-        found = self._whole[line]
+        if line not in self._parsed:
+            self._parsed[line] = self._parse(line, *self._cuts[line])
+        found = self._parsed[line]
         assert isinstance(found, type(function))
         found.decorator_list = function.decorator_list
         return found
 
-    def end_of(self, node: ast.stmt | ast.expr) -> int:
-        """Its last line in the file. In the tree, it may end at a function that was cut short."""
-        line = node.end_lineno or node.lineno
-        return line + self._text.count("\n", *self._cuts[line]) if line in self._cuts else line
+    def opened(self, node: ast.AST) -> ast.AST:
+        """Any node, with its own children in place."""
+        if isinstance(node, Folded):
+            return self.unfold(node)
+        return self.whole(node) if isinstance(node, ast.FunctionDef) else node
 
-    def _is_inside_string(self, start: int, end: int) -> bool:
-        return any(self._text.count(quotes, start, end) % 2 for quotes in self._quotes)
+    def lines_of(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
+        """Its first and last. In the tree, it may end at a function that was cut short."""
+        decorators = getattr(node, "decorator_list", None)
+        first = decorators[0].lineno if decorators else getattr(node, "first_line", node.lineno)
+        last = node.end_lineno or node.lineno
+        cut = self._cuts.get(last)
+        return first, last + (self._text.count("\n", *cut) if cut else 0)
 
-    def _parse_all(self) -> ast.Module:
-        self._cuts.clear()
-        return parse(self._text)
-
-    def _parse_function(self, line: int, start: int, end: int) -> ast.stmt:
+    def _parse(self, line: int, start: int, end: int) -> ast.stmt:
         text = self._text[start:end]
-        if text[0] == " ":
-            body = parse("if 1:" + "\n" * (line - 1) + text).body
-            body = [*getattr(body[0], "body", ()), *body[1:]]
-        else:
-            body = parse("\n" * (line - 1) + text).body
-        if len(body) != 1:
-            raise UnreadableError("the function's end is unclear", line)
-        return body[0]
+        if text[0] != " ":
+            return _only(parse("\n" * (line - 1) + text).body, line)
+        block, *rest = parse("if 1:" + "\n" * (line - 1) + text).body
+        return _only([*getattr(block, "body", ()), *rest], line)
 
-    def _end(self, start: int, indent: int, line: int) -> int:
-        text, end, detours = self._text, start, 0
-        while match := _dedent(indent).search(text, end):
-            end = match.start()
-            if text[end - 1] != "\\" and not self._is_inside_string(start, end):
-                break
-            end, detours = end + 1, detours + 1
-            if detours > 1000:
-                raise UnreadableError("the function's end is unclear", line)
-        else:
-            end = len(text)
-        if detours:  # a quote may have been miscounted, which would swallow the next statement
-            self._whole[line] = self._parse_function(line, start, end)
-        return end
+    def _end(self, start: int, indent: int, limit: int) -> int:
+        """Of the block that `start` is in."""
+        while dedent := _dedent(indent).search(self._plain, start, limit):
+            start = dedent.end()
+            if self._plain[dedent.start() - 1] != "\\":
+                return dedent.start()
+        return limit
 
-    def _skeleton(self) -> str:
-        text = self._text
-        pieces: list[str] = []
-        kept, position, line = 0, 0, 1  # `line` is that of `kept`
-        while match := DEFINITION.search(text, position):
-            start, position = match.start() + 1, match.end()
-            if self._is_inside_string(kept, start):
+    def _parse_without_bodies(
+        self, kept: int, limit: int, line: int, position: int = 0
+    ) -> ast.Module | None:
+        """Of the text from `kept`, which is on `line`. Cutting starts at `position`."""
+        text, plain, pieces = self._text, self._plain, ["\n" * (line - 1)]
+        cuts: dict[int, tuple[int, int]] = {}
+        folds: dict[int, Folded] = {}
+        while head := HEAD.search(plain, position, limit):
+            start, name_end = head.start() + 1, head.end()
+            position = self._end(name_end, len(head["indent"] or ""), limit)
+            if head["indent"] and not IDLE_SIGNATURE.match(plain, name_end, position):
                 continue
             line += text.count("\n", kept, start)
-            end = self._end(start, len(match[1]), line)
-            length = text.count("\n", start, end)
-            if IDLE_SIGNATURE.match(text, position, end):
-                self._cuts[line] = start, end
-                pieces += text[kept:position], "):pass", "\n" * length
+            length = text.count("\n", start, position)
+            if head["indent"]:
+                cuts[line] = start, position
+                pieces += text[kept:name_end], "():pass", "\n" * length
             else:
-                pieces.append(text[kept:end])
-            kept, position, line = end, end, line + length
-        return "".join(pieces) + text[kept:]
-
-    def _parse_without_bodies(self) -> ast.Module | None:
-        if "\t" in self._text or "\f" in self._text:
-            return None
+                folds[line] = folded = Folded(plain, head, position, line)
+                folded.lineno = line + text.count("\n", start, name_end)
+                folded.end_lineno = line + length
+                pieces += text[kept:start], "pass", "\n" * length
+            kept, line = position, line + length
         try:
-            tree = parse(self._skeleton())
+            tree = parse("".join([*pieces, text[kept:limit]]))
         except UnreadableError:
             return None
-        return tree if self._cuts.keys() <= _function_lines(tree.body) else None
+        tree.body = [folds.pop(n.lineno, n) if type(n) is ast.Pass else n for n in tree.body]
+        if folds or (cuts and not cuts.keys() <= _function_lines(tree.body)):
+            return None
+        self._cuts |= cuts
+        return tree
+
+
+def _only(body: list[ast.stmt], line: int) -> ast.stmt:
+    if len(body) != 1:
+        raise UnreadableError("the end of this definition is unclear", line)
+    return body[0]

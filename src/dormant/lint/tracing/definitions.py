@@ -9,7 +9,8 @@ import functools
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from ..events import Kind
+from ..events import Event, Kind
+from ..reading.folded import HOOK
 from . import frameworks
 from .expressions import dotted, line_of
 from .names import Names
@@ -58,6 +59,11 @@ def _are_data(arguments: Arguments) -> bool:
     )
 
 
+def _is_of_no_account(event: Event) -> bool:
+    is_a_last_resort = event.kind is Kind.COMPUTED_IMPORT and bool(event.condition)
+    return is_a_last_resort or event.kind in (Kind.RAISE, Kind.MISSING)
+
+
 def _is_literal(node: ast.expr | None) -> bool:
     match node:
         case ast.Constant():
@@ -79,12 +85,11 @@ class Definitions(Names):
             trial, value = Scope(scope.module, is_body=False), callee
             for arguments in calls:
                 value = self.call(value, arguments, trial, 0)
-            return all(event.kind in (Kind.RAISE, Kind.MISSING) for event in trial.events)
+            return all(map(_is_of_no_account, trial.events))
 
         if is_live(callee) or not isinstance(unwrapped(callee), (Function, Class)):
             return False
-        key = "idle", callee, len(calls), calls[0].is_complete, self.sight
-        return self.memory.recall(key, find_out, False)
+        return self.memory.recall(("idle", callee, calls, self.sight), find_out, False)
 
     def _later(self, work: Callable[[], Value], scope: Scope) -> Value:
         def quietly() -> Value:
@@ -148,12 +153,22 @@ class Definitions(Names):
         self.run(node.body, body)
         if not scope.is_muted:
             scope.absorb(node.lineno, body.take(0))
-            self._run_hook(made.lineage[1:], "__init_subclass__", scope, node.lineno)
-            if isinstance(made.metaclass, Class):
-                self._run_hook(made.metaclass.lineage, "__new__", scope, node.lineno)
-                self._run_hook(made.metaclass.lineage, "__init__", scope, node.lineno)
+            self._run_hooks(made.lineage[1:], made.metaclass, scope, node.lineno)
             self._decorated(made, node, scope)
         scope.names[node.name] = made
+
+    def _trace_subclassing(self, node: ast.expr, scope: Scope) -> None:
+        for base in map(unwrapped, options(self.evaluate(node, scope))):
+            if isinstance(base, Class):
+                self._run_hooks(base.lineage, base.metaclass, scope, node.lineno)
+
+    def _run_hooks(
+        self, ancestors: tuple[Class, ...], metaclass: Value | None, scope: Scope, line: int
+    ) -> None:
+        self._run_hook(ancestors, HOOK, scope, line)
+        if isinstance(metaclass, Class):
+            self._run_hook(metaclass.lineage, "__new__", scope, line)
+            self._run_hook(metaclass.lineage, "__init__", scope, line)
 
     def _run_hook(self, lineage: tuple[Class, ...], name: str, scope: Scope, line: int) -> None:
         for ancestor in lineage:

@@ -8,7 +8,8 @@ from ..events import Event, Kind
 from ..reading.modules import Module
 from ..reading.source import UnreadableError
 from . import frameworks, standard
-from .definitions import AnyFunction, Definitions
+from .definitions import AnyFunction
+from .folds import Folds
 from .scope import DEFAULT_DEVICE, Scope
 from .sight import Sight
 from .site import MODELS, Site
@@ -90,7 +91,7 @@ def _store_globals(scope: Scope) -> None:
             module.names[name] = either([*kept, *given, scope.names[name]])
 
 
-class Interpreter(Definitions):
+class Interpreter(Folds):
     """Traces modules for one machine: one with GPUs, or one with no accelerator."""
 
     _calls = 0

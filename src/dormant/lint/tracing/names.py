@@ -8,6 +8,7 @@ import ast
 import functools
 import os
 import sys
+from abc import abstractmethod
 
 from ...calls import FRAMEWORKS
 from ...rules.findings import INSTALLED
@@ -38,6 +39,7 @@ from .values import (
     Member,
     Method,
     Super,
+    Unopened,
     Value,
     Wrapped,
     bound,
@@ -48,7 +50,7 @@ from .values import (
 
 Traced = tuple[Value | None, list[Event]]
 NOTHING: Traced = None, []
-UNRESOLVED = frozenset([Member, Later, Kept, Choice])
+UNRESOLVED = frozenset([Member, Later, Unopened, Kept, Choice])
 NOT_FOLLOWED = FRAMEWORKS | sys.stdlib_module_names | standard.PACKAGES | {"__main__"}
 
 
@@ -92,12 +94,17 @@ class Names(Statements):
                 return self.attribute(owner, name, scope, line)
             case Later(work):
                 return self.memory.recall(value, work, UNKNOWN)
+            case Unopened():
+                return self.resolve(self.open(value, scope, line), scope, line)
             case Kept(count, holder):
                 scope.emit(line, Kind.REUSE, value=holder)
                 return count
             case Choice():
                 return either(self.resolve(option, scope, line) for option in value.options)
         return UNKNOWN
+
+    @abstractmethod
+    def open(self, value: Unopened, scope: Scope, line: int) -> Value: ...
 
     def _member(self, owner: Imported, name: str, scope: Scope, line: int) -> Value:
         def find() -> Traced:
@@ -323,9 +330,7 @@ class Names(Statements):
         if not level:
             top, _, rest = name.partition(".")
             return self._descend(self._top_level(top, scope, line), rest, scope, line)
-        folder = scope.module.path
-        for _ in range(level):
-            folder = os.path.dirname(folder)
+        folder = scope.module.path.rsplit(os.sep, level)[0] or os.sep
         return self._descend(Imported(self.finder.package_at(folder)), rest, scope, line)
 
     def _top_level(self, name: str, scope: Scope, line: int) -> Value:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..events import AS_MAIN, COMPUTED, IN_CHILD, RESTORED, UNSET, Event, Kind
 from ..reading.modules import is_type_checking, names_bound_by
-from ..reading.outline import nested_statements
+from ..reading.outline import Definition, nested_statements
 from . import environment, frameworks
 from .environment import ENVIRON
 from .expressions import Expressions, dotted, operate, test_at
@@ -38,7 +38,6 @@ from .values import (
 )
 
 CATCH_ALL = {"", "BaseException", "Exception"}
-DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 # torch raises the first on a machine with no driver, and the second in a build with no CUDA.
 DEVICE_ERRORS = ("RuntimeError", "AssertionError", "CUDARuntimeError", "CudaSupportError")
@@ -122,7 +121,7 @@ class Statements(Expressions):
             flow: Flow | None = handler(node, scope) if handler else None
             if (sight := self.sight) and sight.last_path == scope.module.path:
                 is_past = node.lineno <= sight.last_line <= (node.end_lineno or 0)
-                self.sight = OWN_CODE if is_past and not isinstance(node, DEFINITIONS) else sight
+                self.sight = OWN_CODE if is_past and not isinstance(node, Definition) else sight
             if flow is not None and flow is not Flow.ON:
                 return flow
         return Flow.ON

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..reading.finder import Location
+from ..reading.folded import Folded
 
 if TYPE_CHECKING:
     from .scope import Scope
@@ -90,6 +91,15 @@ class Later(Value):
     """What an idle call or decorator gives. It is worked out only if it is used."""
 
     work: Callable[[], Value]
+
+
+@dataclass(slots=True, eq=False)
+class Unopened(Value):
+    """A folded function or class. It is parsed and defined only if it is used."""
+
+    node: Folded
+    scope: "Scope"
+    opened: Value | None = None  # in a live scope, which no other trace shares
 
 
 @dataclass(slots=True, eq=False)

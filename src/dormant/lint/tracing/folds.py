@@ -1,0 +1,135 @@
+"""Passes over a folded definition, if the parts of it that run at import do nothing.
+
+The same few decorators and bases recur in every file of a project, so each is tried only once.
+"""
+
+import ast
+from collections.abc import Callable
+
+from ..events import Kind
+from ..reading.finder import Layout
+from ..reading.folded import HOOK, Folded, Part, parse_part
+from ..reading.modules import Library
+from ..reading.source import UnreadableError
+from .definitions import DECORATING, Definitions
+from .scope import DEFAULT_DEVICE, Scope
+from .sight import OWN_CODE
+from .standard import BUILTINS
+from .values import ANY_ARGUMENTS, DECORATED, UNKNOWN, Imported, Member, Unopened, Value
+
+Role = Callable[[ast.expr, Scope], object]  # traces a part
+MAX_HOPS = 20  # from a name to its definition, or from a class to an ancestor
+
+
+class Folds(Definitions):
+    def __init__(self, library: Library, has_gpu: bool, layout: Layout) -> None:
+        super().__init__(library, has_gpu, layout)
+        self._handlers[Folded] = self._fold
+
+    def _fold(self, node: Folded, scope: Scope) -> None:
+        # One that replaces another may be made of it, and a script is followed line by line.
+        may_wait = node.name not in scope.names and self.sight in (None, OWN_CODE)
+        if may_wait and (scope.is_muted or self._does_nothing(node, scope)):
+            scope.names[node.name] = Unopened(node, scope)
+        else:
+            self.run([scope.module.outline.unfold(node)], scope)
+
+    def open(self, value: Unopened, scope: Scope, line: int) -> Value:
+        home = value.scope
+
+        def define() -> Value:
+            inner = Scope(home.module, parent=home)
+            inner.is_muted = True
+            with self.as_an_import():
+                self.run([node], inner)
+            return inner.names.pop(node.name, UNKNOWN)
+
+        try:
+            node = home.module.outline.unfold(value.node)
+        except UnreadableError as error:
+            scope.emit(line, Kind.UNFOLLOWED, f"{home.module.path}:{error.line}: {error}")
+            return UNKNOWN
+        if not home.is_live:
+            return self.memory.recall(value, define, UNKNOWN)
+        if value.opened is None:
+            value.opened = UNKNOWN  # while it is being defined
+            value.opened = define()
+        return value.opened
+
+    def _does_nothing(self, node: Folded, scope: Scope) -> bool:
+        if (parts := node.parts()) is None:
+            return False
+        for part in parts.decorators:
+            if part.call and self._is_idle_as(self._maker, part, scope):
+                continue
+            whole = parse_part(part.call) if part.call else part
+            if not self._is_idle_as(self._decorator, whole, scope):
+                return False
+        for part in parts.values:
+            found = (self._definition(name, scope) for name in part.names)
+            is_a_list = part.only_lists and all(type(value) is Unopened for value in found)
+            if not (is_a_list or self._is_idle_as(self.evaluate_for_later, part, scope)):
+                return False
+        return self._are_idle_bases(node.bases, scope)
+
+    def _definition(self, name: str, scope: Scope) -> Value | None:
+        """What a name is bound to, by way of imports. Nothing is opened."""
+        value = scope.names.get(name)
+        if value is None and not scope.is_live:
+            value = self._global(scope.module, name)
+        for _ in range(MAX_HOPS):
+            if type(value) is not Member or type(value.owner) is not Imported:
+                break
+            module = self._module_of(value.owner)
+            value = self._global(module, value.name) if module else None
+        return value
+
+    def _are_idle_bases(self, bases: list[str], scope: Scope, hops: int = MAX_HOPS) -> bool:
+        for base in bases:
+            if self._inherits_idly(self._definition(base, scope), hops):
+                continue
+            if not self._is_idle_as(self._trace_subclassing, parse_part(base), scope):
+                return False
+        return True
+
+    def _inherits_idly(self, base: Value | None, hops: int) -> bool:
+        """Whether that can be told of a folded class from its text and its own bases."""
+        if type(base) is not Unopened or not hops:
+            return False
+        if base.scope.is_live:  # its bases were tried when it was left folded
+            return base.node.only_inherits
+        node, home = base.node, base.scope
+        return self.memory.recall(
+            (HOOK, base, self.sight),
+            lambda: node.only_inherits and self._are_idle_bases(node.bases, home, hops - 1),
+            False,
+        )
+
+    def _decorator(self, node: ast.expr, scope: Scope) -> None:
+        """One that calls what it decorates leaves an event."""
+        self._trace_decorator(node, DECORATED, scope)
+
+    def _maker(self, node: ast.expr, scope: Scope) -> None:
+        """Leaves an event unless it makes an idle decorator, whatever data it is given."""
+        if not self._is_idle(self.evaluate(node, scope), scope, ANY_ARGUMENTS, DECORATING):
+            scope.emit(node.lineno, Kind.CALLBACK)
+
+    def _is_idle_as(self, role: Role, part: Part | None, scope: Scope) -> bool:
+        if part is None:
+            return False
+
+        def find_out() -> bool:
+            trial = Scope(scope.module, parent=scope)
+            trial.is_muted, trial.names = False, dict(scope.names)
+            role(part.node, trial)
+            return not trial.events
+
+        values = tuple(map(scope.names.get, part.names))
+        unbound = (n for n, v in zip(part.names, values, strict=True) if not v and "." not in n)
+        # The answer serves other modules only if their names can be seen to mean the same.
+        is_own = any(name not in BUILTINS or scope.stars for name in unbound) or any(
+            type(value) is Unopened for value in values
+        )
+        if is_own or DEFAULT_DEVICE in scope.names:
+            return find_out()
+        return self.memory.recall((role, part.node, values, self.sight), find_out, False)
