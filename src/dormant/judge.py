@@ -10,12 +10,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .diagnose import diagnose
+from .diagnose.batch import split_batch
 from .diagnose.probe import (
-    harmless_imports,
+    failure_of,
+    is_follower,
     judge_retry,
     ran_nothing,
     speaks_for,
-    split_batch,
     touched_the_device,
 )
 from .diagnose.reader import read_run
@@ -26,16 +27,14 @@ from .hardware.system import usable_cores
 from .launch.needs import read_needs
 from .launch.probe import Prober
 from .launch.watch import machine_environment
-from .probe.plan import TOGETHER, Plan
-from .rules.catalogue import IMPORT_INIT
-from .rules.findings import Report
+from .probe.plan import Plan
+from .rules.findings import Finding, Report
 from .rules.source import is_ignored
 from .settings import gitignore_spec
 from .simulation.machines import CPU, Machine
 
 DEFAULT_TIMEOUT = 120
 MAX_BATCH = 400  # modules in one recording
-PATIENCE = 2  # guilty modules, before a batch starts anew with what they have shown
 MAX_JOBS = 8  # each holds a copy of torch, and on a real machine perhaps a context
 ONLY_A_FOLDER = (
     "{} is a folder with no __init__.py, so importing it ran nothing. Install the package, name a "
@@ -68,12 +67,15 @@ def _without_excluded(sources: Mapping[str, str], patterns: Sequence[str], root:
     return [module for module in sources if not (patterns and is_excluded(module))]
 
 
-def _settled_culprits(report: Report) -> Iterator[str]:
-    """Not one that a comment silences on this way there, for another way may be reported."""
-    for finding in (f for f in report.findings if f.rule == IMPORT_INIT.name):
-        way = (frame for frame in finding.stack if frame != finding.frame)
-        if not any(is_ignored(frame, finding.rule) for frame in way):
-            yield f"{finding.frame.module}:{finding.frame.line}"
+def _is_silenced_on_the_way(finding: Finding) -> bool:
+    way = (frame for frame in finding.stack if frame != finding.frame)
+    return any(is_ignored(frame, finding.rule) for frame in way)
+
+
+def _may_hide_a_way(findings: Sequence[Finding]) -> bool:
+    """A convoy takes only one way to a culprit. If a comment silences that, another may count."""
+    reported = {finding.place for finding in findings if not _is_silenced_on_the_way(finding)}
+    return any(finding.place not in reported for finding in findings)
 
 
 @dataclass
@@ -84,45 +86,56 @@ class _Judge:
     needs: dict[str, list[str]]
     with_timelines: bool
     spoken_for: set[str] = field(default_factory=set)
-    culprits: set[str] = field(default_factory=set)
+    doomed: set[str] = field(default_factory=set)  # with no device, their package fails first
+    failures: set[object] = field(default_factory=set)  # that were seen outside any convoy
 
-    def _runs(self, modules: Sequence[str], machine: Machine) -> Iterator[Run]:
+    def _alone(self, module: str, machine: Machine) -> Run:
+        run = read_run(self.prober.probe(module, machine))
+        self.failures.add(failure_of(run))
+        return run
+
+    def _runs(self, modules: Sequence[str], machine: Machine, convoys: bool) -> Iterator[Run]:
         """Each module that a batch fails on gets an interpreter of its own, which can say why."""
         pending = list(modules)
-        patience = PATIENCE if machine is self.machine else MAX_BATCH  # a retry finds no culprits
         while len(pending) > 1 and not self.prober.cancelled.is_set():
-            plan = Plan(pending, self.needs, sorted(self.culprits), patience)
-            runs = split_batch(read_run(self.prober.probe_many(plan, machine)))
-            patience *= 3
-            if not runs:
+            plan = Plan(pending, self.needs, convoys)
+            if not (runs := split_batch(read_run(self.prober.probe_many(plan, machine)))):
                 break
             pending = [module for module in pending if module not in runs]
             for module, run in runs.items():
-                yield run or read_run(self.prober.probe(module, machine))
+                failure = failure_of(run) if run and is_follower(run) else None
+                is_sure = run and (failure is None or failure in self.failures)
+                yield run if run and is_sure else self._alone(module, machine)
         for module in pending:
             if not self.prober.cancelled.is_set():
-                yield read_run(self.prober.probe(module, machine))
+                yield self._alone(module, machine)
+
+    def _diagnosed(self, modules: Sequence[str], convoys: bool) -> dict[str, tuple[Run, Report]]:
+        return {
+            str(run.target): (run, diagnose(run, optional=run.target not in self.named))
+            for run in self._runs(modules, self.machine, convoys)
+        }
 
     def __call__(self, modules: Sequence[str]) -> dict[str, Report]:
-        reports, to_retry = {}, {}
-        for run in self._runs(modules, self.machine):
-            module = str(run.target)
-            report = reports[module] = diagnose(run, optional=module not in self.named)
+        judged = self._diagnosed(modules, convoys=True)
+        if _may_hide_a_way([f for _, report in judged.values() for f in report.findings]):
+            followers = [module for module, (run, _) in judged.items() if is_follower(run)]
+            judged |= self._diagnosed(followers, convoys=False)
+        for module, (run, report) in judged.items():
             below = (name for name in self.needs if name.startswith(f"{module}."))
             if module in self.named and ran_nothing(run) and not any(below):
                 report.problems.append(ONLY_A_FOLDER.format(module))
             self.spoken_for.update(speaks_for(run, self.needs))
-            self.culprits.update(_settled_culprits(report))
-            if module in self.needs:
-                self.needs[module][:0] = map(TOGETHER.join, harmless_imports(run))
-            if self.with_timelines:
+            if self.with_timelines and (report.findings or not is_follower(run)):
                 report.timelines.append(timeline(run, report.findings))
-            if touched_the_device(run) and self.machine != CPU:
-                to_retry[module] = run
-        for retry in self._runs(list(to_retry), CPU):
-            module = str(retry.target)
-            reports[module].extend(judge_retry(to_retry[module], retry))
-        return reports
+        touched = (module for module, (run, _) in judged.items() if touched_the_device(run))
+        to_retry = [m for m in touched if m not in self.doomed and self.machine != CPU]
+        for retry in self._runs(to_retry, CPU, convoys=True):
+            run, report = judged[str(retry.target)]
+            report.extend(verdict := judge_retry(run, retry))
+            if verdict.findings and not any(map(_is_silenced_on_the_way, verdict.findings)):
+                self.doomed.update(speaks_for(retry, self.needs))
+        return {module: report for module, (_, report) in judged.items()}
 
 
 def _batches(modules: Sequence[str], jobs: int, share: bool) -> list[Sequence[str]]:

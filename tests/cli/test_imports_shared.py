@@ -68,20 +68,53 @@ def test_what_a_guilty_package_imports_first_is_shared(project, judge):
     assert len((project.folder / "log").read_text().split()) < 33  # or it would be twice that
 
 
-ASKS = "import torch\nHAS_GPU = torch.cuda.is_available()  # reported: import-init\n"
+GUILTY = f"{DRIVER}{REPORTED}\n"
+FOLLOWS = f"from . import core\n{DRIVER}"
+CROWD = {f"user_{n}_*": FOLLOWS for n in range(4)}  # enough for a convoy in each batch
 
 
-@pytest.mark.field
-def test_a_culprit_that_has_been_reported_is_shared_too(project, judge):
+def test_a_guilty_import_is_not_made_again_for_each_module(project, judge):
+    needy = "assert cuda_api.driver.cuInit(0) == 0  # reported: import-init, import-needs-device"
+    files = {"core": LOG + GUILTY, **CROWD, "own": FOLLOWS + REPORTED, "needy": FOLLOWS + needy}
+    result = project.assert_as_marked(judge(files))
+    assert result.problems == ""
+    shared = next(finding for finding in result.findings if finding["path"] == "pkg/core.py")
+    assert shared["stack"][0]["path"].startswith("pkg/")
+    assert len((project.folder / "log").read_text().split()) < 67  # or it would be twice that
+
+
+def test_a_silenced_way_to_a_culprit_does_not_hide_another(project, judge):
+    project.write("library.py", GUILTY)
+    quiet = "from . import core  # dormant: ignore[import-init]"
+    files = {"core": "import library", **dict.fromkeys(CROWD, quiet)}
+    files["z"] = f"if True:\n    import library\n{quiet}"
+    project.assert_as_marked(judge(files, "--exclude", "pkg.core"))
+
+
+def test_a_cache_hides_no_culprit_from_the_modules_that_follow(project, judge):
+    cached = "import functools\n@functools.cache\ndef {}(): " + START + "\n"
+    core = DRIVER + cached.format("early") + cached.format("late")
     files = {
-        "core": LOG + ASKS,
-        "a_quiet*": "from . import core  # dormant: ignore[import-init]",
-        **{f"user_{n}_*": "from .core import HAS_GPU\nassert HAS_GPU in (0, 1)" for n in range(4)},
-        "z_own": f"from . import core\n{ASKS}",
-        "z_needy": "from .core import HAS_GPU\nassert HAS_GPU  # reported: import-needs-device",
+        "core": f"{core}early()  # reported: import-init",
+        **dict.fromkeys(CROWD, f"{FOLLOWS}core.early()\ncore.late()  # reported: import-init"),
     }
-    assert project.assert_as_marked(judge(files)).problems == ""
-    assert len((project.folder / "log").read_text().split()) < 83  # or it would be twice that
+    project.assert_as_marked(judge(files))
+
+
+def test_what_one_follower_does_is_not_held_against_the_next(project, judge):
+    once = "assert not hasattr(core, 'is_taken')\ncore.is_taken = True"
+    files = {
+        "core": GUILTY,
+        "a_switch": f"{FOLLOWS}import os\nos.environ['CUDA_CAREFUL'] = '1'",
+        "b_crash": f"{FOLLOWS}import os\nos.kill(os.getpid(), 11)",
+        **{f"c_once_{n}": FOLLOWS + once for n in range(4)},
+        "d_extra": f"{FOLLOWS}import not_installed",
+        **dict.fromkeys(CROWD, f"{FOLLOWS}import os\nif not os.getenv('CUDA_CAREFUL'): {REPORTED}"),
+    }
+    result = project.assert_as_marked(judge(files))
+    [problem] = result.report["problems"]
+    assert "importing pkg.b_crash was killed by SIGSEGV" in problem["message"]
+    assert "pkg.d_extra needs not_installed" in result.limits
 
 
 def test_what_is_no_module_or_asks_for_an_extra_is_no_failure(project, judge):

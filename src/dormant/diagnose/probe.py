@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from ..calls import NO_DEVICE_ERRORS
 from ..rules import sentences
 from ..rules.catalogue import IMPORT_NEEDS_DEVICE
-from ..rules.findings import Finding, Report
+from ..rules.findings import Finding, Report, Stack
 from .blame import Blame
 from .fork_after_init import blame_spoiler, find_spoiler
 from .gaps import describe_outcome
-from .recording import Event, Outcome, Run
+from .recording import Event, Run
 
 ASKS_FOR_A_PACKAGE = re.compile(
     r"ModuleNotFoundError|ImportError: (?!cannot import name).* (?i:install(ed)?|requires)\b"
@@ -29,22 +28,6 @@ def _during_import(run: Run) -> list[Event]:
     return [e for e in (run.probe.events if run.probe else ()) if not end or e.time < end.time]
 
 
-def split_batch(batch: Run) -> dict[str, Run | None]:
-    """A run for each module that a batch began to import, or None where that came to no end."""
-    runs: dict[str, Run | None] = {}
-    for begun in batch.events("importing"):
-        family = [begun.process]
-        for process in family:
-            family += process.children
-        while family[0].parent:  # which imported what the module needs
-            family.insert(0, family[0].parent)
-        run = replace(batch, target=begun.name, processes=family, outcome=Outcome(0, None, "", []))
-        end = _event(run, "imported")
-        has_ended = _event(run, "symptoms") or (end and end.fields.get("error"))
-        runs[begun.name] = run if has_ended else None
-    return runs
-
-
 def speaks_for(run: Run, submodules: Iterable[str]) -> set[str]:
     """Those whose import would be this one over again: it loaded them, or it fails first."""
     end = _event(run, "imported")
@@ -52,24 +35,24 @@ def speaks_for(run: Run, submodules: Iterable[str]) -> set[str]:
     return below.intersection(end.fields.get("loaded", ())) if end and _succeeded(run) else below
 
 
-def harmless_imports(run: Run) -> list[list[str]]:
-    """What a guilty import loaded and was not seen to blame for, in groups that are worth a try.
+def is_follower(run: Run) -> bool:
+    """Whether it was imported in a convoy, after what it needs had started the driver."""
+    start = _event(run, "importing")
+    return bool(start and start.fields.get("follows"))
 
-    The first is all that it had finished before the driver started. A later module may lean on a
-    guilty one unseen, so those are grouped by package.
-    """
+
+def has_ended(run: Run) -> bool:
     end = _event(run, "imported")
-    starts = [event for event in _during_import(run) if event.initialises]
-    if not end or not starts or not starts[0].stack:
-        return []
-    bodies = (frame for start in starts for frame in start.stack or () if frame.is_body)
-    guilty = tuple({f"{frame.module}." for frame in bodies})
-    groups: dict[str, list[str]] = {}
-    for module, time in end.fields.get("loaded", {}).items():
-        if time and not f"{module}.".startswith(guilty):
-            package = module.partition(".")[0] if time > starts[0].time else ""
-            groups.setdefault(package, []).append(module)
-    return list(groups.values())
+    return bool(end and (_event(run, "symptoms") or end.fields.get("error") or is_follower(run)))
+
+
+def failure_of(run: Run) -> tuple[str, Stack] | None:
+    """The error and where it was raised, unless it only asks for a package to be installed."""
+    end = _event(run, "imported")
+    error = end.fields.get("error") if end else None
+    if not end or not error or ASKS_FOR_A_PACKAGE.match(error):
+        return None
+    return error, (end.stack or ())[-1:]
 
 
 def ran_nothing(run: Run) -> bool:
@@ -190,7 +173,7 @@ def judge_import(blame: Blame, optional: bool) -> Report:
             report.problems.append(f"importing {target} failed{where}: {error}")
     elif tried:
         _symptoms(blame, tried, report)
-    elif run.outcome:
+    elif run.outcome and not is_follower(run):
         subject = f"trying a fork after importing {target}" if end else f"importing {target}"
         report.problems.append(describe_outcome(subject, run.outcome))
     report.limits += _absences(run)

@@ -1,22 +1,24 @@
 """Probes many modules, and imports what they share only once.
 
 A process imports something that several modules are sure to need, and then forks for each of them.
-It goes on only if that import left the device alone. So each culprit is run for real, by a module's
-own process, and no module is given an import that it would not have made.
+So no module is given an import that it would not have made.
+
+If that import starts the driver, a fork would be spoiled. The modules are then all guilty anyway,
+and follow it one after another in the same process, as a convoy. One of them is also probed by
+itself, to show the way to the culprit that they share.
 """
 
 import gc
 import os
 import sys
 
-from ..record import recorder
 from .importing import Probe
-from .plan import BARRIER, QUESTION, TOGETHER, Plan
+from .plan import BARRIER, QUESTION, Plan
+from .traces import STARTS, TELLTALES, WRITE, Traces
 
 ALWAYS_AHEAD = "torch"  # takes the longest, and nothing that comes before it changes its import
 FEW = 3
-STARTS = [b'"effect":"%s"' % effect for effect in (b"initialise", b"context", b"use", b"fork-flag")]
-TELLTALES = [*STARTS, b'"event":"environ"', b'"event":"failure"']
+FIT, GUILTY, UNFIT = b"f", b"g", b"u"  # what an import ahead turns out to be
 
 
 def _package(need: str) -> str:
@@ -25,8 +27,6 @@ def _package(need: str) -> str:
 
 def _is_met(need: str) -> bool:
     module, _, name = need.partition(":")
-    if TOGETHER in need:
-        return all(map(_is_met, need.split(TOGETHER)))
     if _package(need) in sys.stdlib_module_names:  # too quick to be worth a fork
         return True
     return module in sys.modules and (
@@ -39,20 +39,10 @@ def _is_worth_a_fork(need: str, users: list[str]) -> bool:
     return len(users) > (FEW if _package(need) == _package(users[0]) else 1)
 
 
-def _switches() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if "CUDA" in k or k.startswith("JAX_")}
-
-
-def _has_recorded(telltales: list[bytes]) -> bool:
-    with open(recorder.current.journal.path, "rb") as journal:
-        events = journal.read()
-    return any(telltale in events for telltale in telltales)
-
-
 class Batch:
     def __init__(self, path: str) -> None:
         self.plan = Plan.read(path)
-        self.tally = f"{path}.guilty"  # a byte for each, from whichever process
+        self.folder = os.path.dirname(path)
         self.probe = Probe()
         self.met: set[str] = set()
         self.unfit: set[str] = set()
@@ -73,7 +63,7 @@ class Batch:
             if need in visited or need in self.met or _is_met(need):
                 return visited.get(need, True)
             visited[need] = True
-            parent = "" if TOGETHER in need else need.rpartition(":" if ":" in need else ".")[0]
+            parent = need.rpartition(":" if ":" in need else ".")[0]
             is_fit = (not parent or visit(parent)) and need not in self.unfit
             if is_fit and (not is_barred or _package(need) == ALWAYS_AHEAD):
                 found[need] = None
@@ -89,33 +79,39 @@ class Batch:
             return {}
         return found
 
-    def _import(self, need: str) -> None:
-        for module, _, name in (part.partition(":") for part in need.split(TOGETHER)):
-            __import__(module, fromlist=[name] if name else [])
-
-    def _import_past_culprits(self, need: str) -> None:
-        from .known import KnownCulprits
-
-        guard = KnownCulprits(set(self.plan.culprits))
-        guard.engage()
-        self._import(need)
-        guard.release()
-        self.probe.has_asked |= guard.has_answered
-
-    def _import_ahead(self, need: str, modules: list[str]) -> bool:
-        switches = _switches()
+    def _import_ahead(self, need: str, modules: list[str]) -> bytes:
+        traces = Traces()
+        module, _, name = need.partition(":")
         try:
-            (self._import_past_culprits if self.plan.culprits else self._import)(need)
+            __import__(module, fromlist=[name] if name else [])
         except BaseException:
-            return False
+            return UNFIT
         self.probe.settle()
-        threading = sys.modules.get("threading")
-        if _has_recorded(TELLTALES) or (threading and threading.active_count() > 1):
-            return False
-        self.met.add(need)
-        gc.freeze()  # or each child's collector would copy every page
         # A switch that comes early could hide a culprit. A package's own is early anyway.
-        return switches == _switches() or all(f"{m}.".startswith(f"{need}.") for m in modules)
+        is_own = all(f"{m}.".startswith(f"{need}.") for m in modules)
+        if traces.include(WRITE) or (traces.flip_a_switch and not is_own):
+            return UNFIT
+        self.met.add(need)
+        if traces.include(*STARTS):
+            return GUILTY if self.plan.convoys and len(modules) > FEW else UNFIT
+        threading = sys.modules.get("threading")
+        if traces.include(*TELLTALES) or (threading and threading.active_count() > 1):
+            return UNFIT
+        gc.freeze()  # or each child's collector would copy every page
+        return FIT
+
+    def _convoy(self, modules: list[str]) -> None:
+        """It ends at a module that changes what the others would find."""
+        # What needs less goes first, or it would be imported as a part of something else.
+        for module in sorted(modules, key=lambda module: len(self._ahead_of(module))):
+            os.utime(self.folder)  # the launcher's time limit starts again
+            traces = Traces()
+            outcome = self.probe.attempt(module, follows=True)
+            if traces.include(WRITE) or traces.flip_a_switch:
+                return
+            self.probe.conclude(outcome)
+            traces.empty_caches()
+            gc.freeze()
 
     def _most_shared(self, modules: list[str]) -> tuple[str, list[str]] | None:
         users: dict[str, list[str]] = {}
@@ -125,43 +121,50 @@ class Batch:
         shared = (item for item in users.items() if _is_worth_a_fork(*item))
         return max(shared, key=lambda item: (item[0] == ALWAYS_AHEAD, len(item[1])), default=None)
 
-    def _is_out_of_patience(self) -> bool:
-        return os.path.exists(self.tally) and os.path.getsize(self.tally) >= self.plan.patience
-
-    def _judge(self, module: str) -> None:
+    def _judge(self, module: str) -> bool:
+        """Whether it could be imported."""
         if (child := os.fork()) == 0:
+            is_imported = False
             try:
-                self.probe.judge(module)
-                if _has_recorded(STARTS):
-                    with open(self.tally, "ab") as tally:
-                        tally.write(b".")
+                is_imported = self.probe.judge(module)
             finally:
+                os._exit(not is_imported)
+        return os.waitpid(child, 0)[1] == 0
+
+    def _try_ahead(self, need: str, users: list[str]) -> bytes | None:
+        """None in the child, where the import was fit. The parent waits for all of its users."""
+        reading, writing = os.pipe()
+        try:
+            if (child := os.fork()) == 0:
+                os.write(writing, verdict := self._import_ahead(need, users))
+                if verdict == FIT:
+                    return None
+                if verdict == GUILTY:
+                    self._convoy(users)
                 os._exit(0)
-        os.waitpid(child, 0)
+            os.waitpid(child, 0)
+            os.write(writing, UNFIT)  # so that the read cannot block
+            return os.read(reading, 1)
+        finally:
+            os.close(reading)
+            os.close(writing)
 
     def run(self) -> None:
         """Ends the process. A loop, so that imports get no deeper a stack than they would have."""
         modules = self.plan.modules
-        while not self._is_out_of_patience() and (shared := self._most_shared(modules)):
+        while shared := self._most_shared(modules):
             need, users = shared
-            reading, writing = os.pipe()
-            if (child := os.fork()) == 0:
-                if not self._import_ahead(need, users):
-                    os._exit(0)
-                os.write(writing, b"fit")
+            verdict = self._try_ahead(need, users)
+            if verdict is None:
                 modules = users
+            elif verdict == UNFIT:
+                self.unfit.add(need)
             else:
-                os.waitpid(child, 0)
-                os.write(writing, b"-")  # so that the read cannot block
-                if os.read(reading, 3) == b"fit":
-                    modules = [module for module in modules if module not in users]
-                else:
-                    self.unfit.add(need)
-            os.close(reading)
-            os.close(writing)
+                modules = [module for module in modules if module not in users]
+                if verdict == GUILTY:
+                    any(map(self._judge, users))  # up to the first that gets as far as the culprit
         for module in modules:
-            if not self._is_out_of_patience():
-                self._judge(module)
+            self._judge(module)
         os._exit(0)
 
 

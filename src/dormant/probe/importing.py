@@ -2,7 +2,7 @@
 
 import os
 import sys
-from time import monotonic, monotonic_ns
+from time import monotonic
 
 from ..calls import FRAMEWORKS
 from ..intercept.imports import is_import
@@ -13,6 +13,7 @@ from ..record.journal import Frame, stack_from
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from threading import Thread
     from types import ModuleType
 
 THREAD_WAIT_SECONDS = 1
@@ -27,7 +28,6 @@ class Searches:
 
     def __init__(self) -> None:
         self.first: dict[str, tuple[bool, tuple[Frame, ...]]] = {}
-        self.times: dict[str, int] = {}
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
@@ -36,7 +36,6 @@ class Searches:
             imported = is_import(sys._getframe())
             if name not in self.first or imported:
                 self.first[name] = imported, stack_from(sys._getframe(1))
-                self.times[name] = monotonic_ns()
 
     def record_absent(self) -> None:
         """Record the imports that failed. The code behind them was not judged."""
@@ -62,12 +61,17 @@ def _is_installed(name: str) -> bool:
         return False
 
 
-def _wait_for_threads() -> None:
+def _threads() -> "list[Thread]":
+    threading = sys.modules.get("threading")
+    return threading.enumerate() if threading else []
+
+
+def _wait_for_threads(older: "list[Thread]") -> None:
     """An import may leave its dirty work to a thread."""
     if threading := sys.modules.get("threading"):
         deadline = monotonic() + THREAD_WAIT_SECONDS
-        for thread in threading.enumerate():
-            if thread is not threading.current_thread() and isinstance(thread, threading.Thread):
+        for thread in _threads():
+            if thread is not threading.current_thread() and thread not in older:
                 try:
                     thread.join(max(0, deadline - monotonic()))
                 except (RuntimeError, AssertionError):  # not started by Python
@@ -125,50 +129,55 @@ class Probe:
         sys.meta_path.insert(0, self.searches)
         self.opened: list[str] = []
         _watch_ctypes(self.opened)
-        self.has_asked = False  # about devices, and was answered without the driver
 
     def settle(self) -> None:
         """Do once what every child that is forked from here would otherwise repeat."""
         self.searches.record_absent()
         _needs_the_driver(self.opened)
 
-    def judge(self, name: str) -> None:
+    def attempt(self, name: str, follows: bool = False) -> dict[str, object]:
+        """Returns how the import ended. It `follows` others, in a convoy."""
+        recorder.current.journal.write("importing", name=name, follows=follows, stack=())
+        older = _threads()
         try:
-            recorder.current.journal.write("importing", name=name, stack=())
-            _import(name, self)
+            __import__(name)
+        except BaseException as error:
+            root, stack = raised_at(error)
+            missing = root.name if isinstance(root, ModuleNotFoundError) else None
+            summary = f"{type(root).__name__}: {first_line(root)}".removesuffix(": ")
+            return {"error": summary, "missing": missing, "stack": stack}
+        _wait_for_threads(older)
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        origin = getattr(spec, "origin", None)
+        return {
+            "origin": origin if isinstance(origin, str) else None,
+            "is_folder": type(getattr(spec, "loader", None)).__name__.endswith("NamespaceLoader"),
+            "loads_driver": follows or _needs_the_driver(self.opened),
+            # In a convoy they may be there for the sake of another.
+            "loaded": [] if follows else [m for m in [*sys.modules] if m.startswith(f"{name}.")],
+            "stack": (),
+        }
+
+    def conclude(self, outcome: dict[str, object]) -> bool:
+        """Records how the import ended, and returns whether that was well."""
+        recorder.current.journal.write("imported", **outcome)
+        if "error" in outcome:
+            self.searches.first.clear()
+            return False
+        self.searches.record_absent()
+        return True
+
+    def judge(self, name: str) -> bool:
+        try:
+            if is_imported := self.conclude(self.attempt(name)):
+                from .symptoms import try_symptoms
+
+                symptoms = try_symptoms(recorder.current)
+                recorder.current.journal.write("symptoms", **symptoms, stack=())
         except BaseException:
             sys.excepthook(*sys.exc_info())
             os._exit(1)
-
-
-def _import(name: str, probe: Probe) -> None:
-    journal = recorder.current.journal
-    try:
-        __import__(name)
-    except BaseException as error:
-        root, stack = raised_at(error)
-        missing = root.name if isinstance(root, ModuleNotFoundError) else None
-        summary = f"{type(root).__name__}: {first_line(root)}".removesuffix(": ")
-        journal.write("imported", error=summary, missing=missing, stack=stack)
-    else:
-        _wait_for_threads()
-        spec = getattr(sys.modules.get(name), "__spec__", None)
-        origin = getattr(spec, "origin", None)
-        is_folder = type(getattr(spec, "loader", None)).__name__.endswith("NamespaceLoader")
-        origin = origin if isinstance(origin, str) else None
-        loads_driver = probe.has_asked or _needs_the_driver(probe.opened)
-        loaded = {
-            module: probe.searches.times.get(module)
-            for module in (*probe.searches.first, *sys.modules)
-            if module in sys.modules
-            and (module in probe.searches.first or module.startswith(f"{name}."))
-        }
-        fields = {"origin": origin, "loads_driver": loads_driver, "loaded": loaded}
-        journal.write("imported", **fields, is_folder=is_folder, stack=())
-        probe.searches.record_absent()
-        from .symptoms import try_symptoms
-
-        journal.write("symptoms", **try_symptoms(recorder.current), stack=())
+        return is_imported
 
 
 def main() -> None:

@@ -1,0 +1,51 @@
+"""What an import has left behind in this process."""
+
+import os
+import sys
+
+from ..record import recorder
+
+
+def _effects(*names: str) -> list[bytes]:
+    return [f'"effect":"{name}"'.encode() for name in names]
+
+
+STARTS = _effects("initialise", "context")
+WRITE = b'"event":"environ"'
+TELLTALES = [*STARTS, *_effects("use", "fork-flag"), WRITE, b'"event":"failure"']
+
+
+def _switches() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if "CUDA" in k or k.startswith("JAX_")}
+
+
+class Traces:
+    """Those that come after it is made."""
+
+    def __init__(self) -> None:
+        self._switches = _switches()
+        self._path = recorder.current.journal.path
+        self._offset = os.path.getsize(self._path)
+
+    def _events(self) -> bytes:
+        with open(self._path, "rb") as journal:
+            journal.seek(self._offset)
+            return journal.read()
+
+    def include(self, *telltales: bytes) -> bool:
+        return any(map(self._events().__contains__, telltales))
+
+    @property
+    def flip_a_switch(self) -> bool:
+        return self._switches != _switches()
+
+    def empty_caches(self) -> None:
+        """Those of the functions that asked about devices, so that the next caller is seen too."""
+        import json
+
+        calls = (line for line in self._events().splitlines() if b'"event":"call"' in line)
+        frames = (frame for call in calls for frame in json.loads(call).get("stack") or ())
+        for _, _, name, module, _ in frames:
+            function = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+            if type(function).__name__ == "_lru_cache_wrapper":
+                function.cache_clear()  # type: ignore[union-attr]
