@@ -60,11 +60,12 @@ class UnknownNameError(DormantError, ValueError):
     """A rule, machine, setting or kind of device that does not exist."""
 
 
-def unknown(what: str, name: object, known: "Iterable[str]") -> UnknownNameError:
+def unknown(what: str, name: object, known: "Iterable[str]", like: str = "") -> UnknownNameError:
+    """The suggestion is the known name that is nearest to `like`, or else to the name itself."""
     from difflib import get_close_matches
 
     known = list(known)
-    meant = get_close_matches("cuda" if name == "gpu" else str(name), known, 1)  # and not "xpu"
+    meant = get_close_matches(like or str(name), known, 1)
     guess = "".join(f" Did you mean {close!r}?" for close in meant)
     return UnknownNameError(f"unknown {what} {name!r}.{guess} Known: {', '.join(known)}.")
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import DormantError
-from ..lint.cache import Found
+from ..lint.outcome import Found
 from ..lint.project import check, layout_of, library_path
 from ..lint.reading.discovery import discover
 from ..reports.paths import shorten

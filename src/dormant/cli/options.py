@@ -33,6 +33,15 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
 
 
+def add_command(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def command_in(arguments: argparse.Namespace) -> list[str]:
+    words: list[str] = arguments.command
+    return words[1:] if words[:1] == ["--"] else words
+
+
 def add_machine_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--machine",

@@ -16,18 +16,19 @@ from ..diagnose.recording import UNATTENDED
 from ..errors import DormantError
 from ..launch.watch import Watch
 from ..simulation.machines import parse_machine
+from .options import add_command, command_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--machine M] DIR -- COMMAND..."
     parser.add_argument("folder", metavar="DIR", type=Path, help="keep the recording here")
-    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add_command(parser)
     # A cluster's node that has no GPU must not get imaginary ones unasked.
     parser.add_argument("--machine", metavar="M", help="as for `run` (default: real)")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = command_in(arguments)
     if not command or command[0].startswith("-"):
         raise DormantError("options go first, then the folder: dormant record DIR -- COMMAND...")
     if shutil.which(command[0]) is None:

@@ -18,7 +18,14 @@ from ..diagnose.reader import read_run
 from ..errors import DormantError
 from ..launch.supervise import supervise
 from ..launch.watch import Watch
-from .options import Options, add_machine_options, add_report_options, seconds
+from .options import (
+    Options,
+    add_command,
+    add_machine_options,
+    add_report_options,
+    command_in,
+    seconds,
+)
 from .report import report_on
 
 JUDGING_SHARE = 0.2  # of one core, the most that --fail-fast takes however long the recording gets
@@ -26,7 +33,7 @@ JUDGING_SHARE = 0.2  # of one core, the most that --fail-fast takes however long
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND..."
-    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add_command(parser)
     add_machine_options(parser)
     parser.add_argument("--record", metavar="DIR", type=Path, help="keep the recording here")
     parser.add_argument("--timeout", metavar="SECONDS", type=seconds, help="then stop the command")
@@ -56,7 +63,7 @@ def _error_detector(watch: Watch, options: Options) -> Callable[[], bool]:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = command_in(arguments)
     if not command:
         raise DormantError("no command to run. For example: dormant run -- python train.py")
     options = Options(arguments)

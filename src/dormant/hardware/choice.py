@@ -22,7 +22,8 @@ def vendor_of(kind: str, what: str = "kind of device") -> Vendor | None:
     known = [v for v in BUILT_IN if v.kind == kind] or [v for v in plugins() if v.kind == kind]
     if not known:
         kinds = dict.fromkeys(vendor.kind for vendor in (*BUILT_IN, *plugins()))
-        raise unknown(what, kind, [*kinds, CPU])
+        like = "cuda" if kind == "gpu" else ""  # by its spelling, it would be "xpu"
+        raise unknown(what, kind, [*kinds, CPU], like)
     here = list(present(kind))
     # NVIDIA and AMD share "cuda", and torch is built for one of them.
     return next(filter(torch_build.is_built_for, here), here[0]) if here else known[0]

@@ -6,8 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from ..rules.findings import Report
-from .cache import Entry, Found, Outcome
+from .cache import Entry
 from .events import Kind
+from .outcome import Found, Outcome
 from .program import Program
 from .reading.finder import Layout
 from .reading.stamps import Stamps, combine

@@ -12,8 +12,7 @@ import zlib
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..rules.findings import Finding, Report
-from .fixing.edits import Fix
+from .outcome import Outcome
 from .reading.finder import Layout
 from .reading.stamps import Stamps, stamp
 
@@ -22,17 +21,6 @@ if TYPE_CHECKING:
 
 VERSION = 1
 MAX_AGE = 30 * 24 * 3600  # seconds
-
-
-class Found(NamedTuple):
-    finding: Finding
-    fix: Fix | None = None
-    culprit: str = ""  # the package to blame, where the finding points at the way there
-
-
-class Outcome(NamedTuple):
-    found: list[Found]
-    gaps: Report  # its problems and limits
 
 
 class Entry(NamedTuple):

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DormantError
-from .cache import Cache, Outcome
+from .cache import Cache
+from .outcome import Outcome
 from .reading.finder import Finder, Layout
 from .reading.stamps import changed
 

@@ -14,13 +14,13 @@ from .reading.finder import Finder, Layout, Place
 from .reading.modules import Library, Module, read
 from .reading.source import TOO_DEEP, Source, UnreadableError, parse
 from .reading.stamps import Stamp, Stamps, stamp
+from .reading.syntax import IMPORTS
 from .tracing.environment import WATCHED
 from .tracing.expressions import truth
 from .tracing.interpreter import Interpreter
 from .tracing.sight import OWN_CODE, needed_for
 
 RECURSION_LIMIT = 6000
-IMPORTS = ast.Import, ast.ImportFrom
 FAILURES = Kind.FAIL, Kind.RAISE
 # Only these can make the order of what a script does matter.
 ORDER_WORDS = (*WATCHED, "visible_devices", "fork", "multiprocess", "ProcessPool", "num_workers")

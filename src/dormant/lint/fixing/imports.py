@@ -6,11 +6,10 @@ import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ..reading.modules import names_bound_by
+from ..reading.syntax import IMPORTS, names_bound_by
 from .edits import Edit
 
 OURS = "dormant"
-IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 class Plan(NamedTuple):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ...rules.findings import Report
-from ..cache import Found
+from ..outcome import Found
 from ..reading.source import UnreadableError
 from .edits import Fix
 from .helper import find_helper

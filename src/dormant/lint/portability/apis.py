@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from ...rules.catalogue import CUDA_ONLY_API
 from ..fixing.edits import ACCELERATOR_TYPE, Fix
+from ..reading.syntax import last_name, text_of
 from .choosers import is_for_an_old_torch
-from .file import File, Hit, last_name, text_of
+from .file import File, Hit
 from .guards import Guards
 from .hardcoded import CURRENT_DEVICE, is_used_as_device
 

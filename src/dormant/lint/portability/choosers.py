@@ -2,8 +2,8 @@
 
 import ast
 
-from ..reading.outline import nested_statements
-from .file import File, last_name, text_of, words_in
+from ..reading.syntax import last_name, nested_statements, text_of, words_in
+from .file import File
 from .guards import Guards, block_of
 from .questions import ALTERNATIVES, OTHER_BACKENDS, names_cuda
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from ...rules.catalogue import CUDA_ONLY_TEST
 from ..fixing.edits import ACCELERATOR_TYPE, Edit, Fix
-from ..tracing.expressions import dotted
-from .file import File, Hit, last_name, split_words, text_of, words_in
+from ..reading.syntax import dotted, last_name, split_words, text_of, words_in
+from .file import File, Hit
 from .guards import Guards, block_of, leaves
 from .questions import OTHER_ACCELERATORS, names_cuda
 from .roles import holder_of

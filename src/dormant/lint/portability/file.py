@@ -12,10 +12,15 @@ from ...rules.catalogue import Rule
 from ...rules.findings import Finding
 from ..fixing.edits import Edit, Fix, Position
 from ..reading.modules import Module
-from ..reading.outline import Definition, nested_statements
-from ..tracing.expressions import dotted
+from ..reading.syntax import (
+    FUNCTIONS,
+    AnyFunction,
+    Definition,
+    dotted,
+    last_name,
+    nested_statements,
+)
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, ast.Module)
 # Their bodies are compiled, and cannot call an ordinary function.
 COMPILERS = re.compile(r"(?:^|\.)(?:jit|script|script_method|export)$")
@@ -26,27 +31,6 @@ PAST_THE_END = sys.maxsize
 class Hit(NamedTuple):
     finding: Finding
     fix: Fix | None
-
-
-def last_name(node: ast.AST | None) -> str:
-    """`c` for `c`, `a.b.c` and `a.b.c()`."""
-    node = node.func if isinstance(node, ast.Call) else node
-    return str(getattr(node, "attr", "") or getattr(node, "id", ""))
-
-
-def text_of(node: ast.AST | None) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
-
-
-def words_in(nodes: Iterable[ast.AST]) -> set[str]:
-    """The lower-case words of the names and the short strings under these nodes."""
-    parts = (part for node in nodes for part in ast.walk(node))
-    names = (last_name(part) or text_of(part) for part in parts)
-    return {word for name in names if " " not in name for word in split_words(name)}
-
-
-def split_words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*", name)]
 
 
 class File:
@@ -125,7 +109,7 @@ class File:
                 return parent
         return self.tree
 
-    def functions_around(self, node: ast.AST) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+    def functions_around(self, node: ast.AST) -> list[AnyFunction]:
         return [parent for parent, _ in self.ancestry(node) if isinstance(parent, FUNCTIONS)]
 
     def runs_at_import(self, node: ast.AST) -> bool:

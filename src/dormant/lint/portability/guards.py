@@ -9,10 +9,19 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from ..reading.modules import names_bound_by
-from ..reading.outline import Definition
-from ..tracing.expressions import dotted
-from .file import FUNCTIONS, File, last_name, split_words, text_of, words_in
+from ..reading.syntax import (
+    FUNCTIONS,
+    IMPORTS,
+    AnyFunction,
+    Definition,
+    dotted,
+    last_name,
+    names_bound_by,
+    split_words,
+    text_of,
+    words_in,
+)
+from .file import File
 from .questions import (
     ALTERNATIVES,
     MAX_HOPS,
@@ -186,9 +195,9 @@ class Guards:
             self._being_judged.remove(name)
 
     @functools.cached_property
-    def _functions(self) -> dict[str, list[ast.FunctionDef | ast.AsyncFunctionDef]]:
+    def _functions(self) -> dict[str, list[AnyFunction]]:
         """Those that mention CUDA, by name."""
-        functions: dict[str, list[ast.FunctionDef | ast.AsyncFunctionDef]] = {}
+        functions: dict[str, list[AnyFunction]] = {}
         for node in self.file.nodes:
             if isinstance(node, FUNCTIONS):
                 functions.setdefault(node.name, []).append(node)
@@ -199,7 +208,7 @@ class Guards:
         module = self.file.module
         if module.place.is_in_package and any(map(CUDA_MODULE.fullmatch, module.name.split("."))):
             return True
-        imports = (node for node in module.body if isinstance(node, (ast.Import, ast.ImportFrom)))
+        imports = (node for node in module.body if isinstance(node, IMPORTS))
         origins = (self.file.origins.get(n, "") for node in imports for n in names_bound_by(node))
         if any(map(CUDA_LIBRARY.match, origins)):
             return True

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from ...rules.catalogue import HARDCODED_BACKEND, HARDCODED_DEVICE
 from ..fixing.edits import ACCELERATOR_DEVICE, ACCELERATOR_TYPE, DISTRIBUTED_BACKEND, Edit, Fix
+from ..reading.syntax import FUNCTIONS, last_name, text_of
 from . import roles
 from .choosers import has_to_be_cuda, is_for_an_old_torch, is_one_choice, is_replaced_without_cuda
-from .file import FUNCTIONS, File, Hit, last_name, text_of
+from .file import File, Hit
 from .guards import Guards
 from .roles import BACKEND, DEVICE
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from ...rules.catalogue import UNMAPPED_LOAD
 from ..fixing.edits import Edit, Fix
-from .file import FUNCTIONS, File, Hit, last_name, split_words, text_of, words_in
+from ..reading.syntax import FUNCTIONS, last_name, split_words, text_of, words_in
+from .file import File, Hit
 from .guards import Guards
 from .roles import holder_of
 

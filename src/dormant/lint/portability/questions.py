@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable
 
 from ...hardware.vendors import BUILT_IN
-from ..tracing.expressions import dotted
-from .file import File, last_name, split_words, text_of, words_in
+from ..reading.syntax import dotted, last_name, split_words, text_of, words_in
+from .file import File
 
 # The truth of an expression where there is CUDA, if it is the opposite where there is none.
 Oracle = Callable[[ast.expr], bool | None]

@@ -4,7 +4,8 @@ import ast
 import re
 from typing import NamedTuple
 
-from .file import FUNCTIONS, File, last_name, split_words, text_of, words_in
+from ..reading.syntax import FUNCTIONS, last_name, split_words, text_of, words_in
+from .file import File
 from .questions import names_cuda
 
 

@@ -4,15 +4,13 @@ import ast
 import functools
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 
 from ...calls import FRAMEWORKS
 from ...rules.findings import Frame
 from .finder import Finder
-from .folded import Folded
 from .notebook import read_notebook
-from .outline import COMPOUND, Outline, nested_statements
+from .outline import Outline
 from .source import (
     Source,
     UnreadableError,
@@ -22,6 +20,7 @@ from .source import (
     with_plain_line_ends,
 )
 from .stamps import Stamp, stamp
+from .syntax import COMPOUND, is_type_checking, names_bound_by, nested_statements
 
 ANY_NAME = "*"
 RECENT = 8
@@ -40,34 +39,6 @@ def read(path: str) -> Source:
     if is_notebook(path):
         return read_notebook(path, data)
     return Source(path, with_plain_line_ends(decode(data)[0]))
-
-
-def _targets(node: ast.expr | None) -> Iterator[str]:
-    if isinstance(node, ast.Name):
-        yield node.id
-    elif isinstance(node, (ast.Tuple, ast.List)):
-        for element in node.elts:
-            yield from _targets(element)
-
-
-def names_bound_by(node: ast.stmt) -> list[str]:
-    """Not counting the statements inside it."""
-    match node:
-        case Folded() | ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            return [node.name]
-        case ast.Import() | ast.ImportFrom():
-            return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
-        case ast.Assign():
-            return [name for target in node.targets for name in _targets(target)]
-        case ast.AnnAssign() | ast.AugAssign() | ast.For():
-            return list(_targets(node.target))
-        case ast.With():
-            return [name for item in node.items for name in _targets(item.optional_vars)]
-    return []
-
-
-def is_type_checking(test: ast.expr) -> bool:
-    return (getattr(test, "id", None) or getattr(test, "attr", None)) == "TYPE_CHECKING"
 
 
 class Module:

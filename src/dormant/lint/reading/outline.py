@@ -8,20 +8,16 @@ the result is checked, and the text is parsed whole if it is wrong.
 import ast
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeVar
 
 from .folded import BEGINS, IDLE_SIGNATURE, Folded, rest_of_statement
 from .source import UnreadableError, parse
 from .strings import with_strings_on_one_line
+from .syntax import COMPOUND, AnyFunction, Definition, nested_statements
 
-Function = TypeVar("Function", bound=ast.FunctionDef | ast.AsyncFunctionDef)
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+Function = TypeVar("Function", bound=AnyFunction)
 
-COMPOUND = (
-    *(ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Match),
-    *(ast.Try, getattr(ast, "TryStar", ast.Try)),
-)
 HEAD = re.compile(
     r"\n(?:(?P<indent> +)def \w+"
     rf"|(?P<decorators>(?:@{rest_of_statement('')}\n)*)(?P<keyword>class|def) (?P<name>\w+))"
@@ -32,17 +28,6 @@ HEAD = re.compile(
 def _dedent(indent: int) -> re.Pattern[str]:
     spaces = f" {{0,{indent}}}" * bool(indent)
     return re.compile(rf"\n{spaces}{BEGINS}")
-
-
-def nested_statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements of one scope, at any depth."""
-    for node in body:
-        yield node
-        if isinstance(node, COMPOUND):
-            for field in ("body", "orelse", "finalbody"):
-                yield from nested_statements(getattr(node, field, ()))
-            for clause in getattr(node, "handlers", None) or getattr(node, "cases", ()):
-                yield from nested_statements(clause.body)
 
 
 def _function_lines(body: Iterable[ast.stmt]) -> set[int]:

@@ -11,8 +11,9 @@ from contextlib import nullcontext
 
 from ..events import Event, Kind
 from ..reading.folded import HOOK
+from ..reading.syntax import AnyFunction, dotted
 from . import frameworks
-from .expressions import dotted, line_of
+from .expressions import line_of
 from .names import Names
 from .scope import Scope
 from .values import (
@@ -37,7 +38,6 @@ from .values import (
     unwrapped,
 )
 
-AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
 DECORATING = Arguments((DECORATED,))
 
 

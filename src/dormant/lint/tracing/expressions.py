@@ -9,6 +9,7 @@ from typing import Any
 from ...calls import FRAMEWORKS
 from ...rules.findings import Stack
 from ..events import AS_MAIN, Event, Kind, Test
+from ..reading.syntax import dotted
 from . import frameworks
 from .environment import ENVIRON, WATCHED
 from .scope import Scope
@@ -106,13 +107,6 @@ def _membership(item: Value, container: Items | Table) -> Value:
     if item.value in known or (container.is_complete and len(known) == len(keys)):
         return Const(item.value in known, item.unless)
     return UNKNOWN
-
-
-def dotted(node: ast.expr) -> str:
-    """`a.b.c` as it is written. Empty for any other expression."""
-    if isinstance(node, ast.Attribute):
-        return f"{owner}.{node.attr}" if (owner := dotted(node.value)) else ""
-    return node.id if isinstance(node, ast.Name) else ""
 
 
 def line_of(call: ast.Call) -> int:

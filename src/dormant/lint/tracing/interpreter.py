@@ -7,8 +7,8 @@ from ...calls import CALLS, FRAMEWORKS
 from ..events import Event, Kind
 from ..reading.modules import Module
 from ..reading.source import UnreadableError
+from ..reading.syntax import AnyFunction
 from . import frameworks, standard
-from .definitions import AnyFunction
 from .folds import Folds
 from .scope import DEFAULT_DEVICE, Scope
 from .sight import Sight

@@ -9,11 +9,17 @@ from enum import Enum, auto
 from typing import Any
 
 from ..events import AS_MAIN, COMPUTED, IN_CHILD, RESTORED, UNSET, Event, Kind
-from ..reading.modules import is_type_checking, names_bound_by
-from ..reading.outline import Definition, nested_statements
+from ..reading.syntax import (
+    Definition,
+    dotted,
+    is_type_checking,
+    last_name,
+    names_bound_by,
+    nested_statements,
+)
 from . import environment, frameworks
 from .environment import ENVIRON
-from .expressions import Expressions, dotted, operate, test_at
+from .expressions import Expressions, operate, test_at
 from .scope import DEFAULT_DEVICE, Scope
 from .sight import OWN_CODE, Sight
 from .values import (
@@ -49,14 +55,8 @@ class Flow(Enum):
     RAISED = auto()
 
 
-def _class_name(node: ast.expr | None) -> str:
-    if isinstance(node, ast.Call):
-        node = node.func
-    return dotted(node).rpartition(".")[2] if node else ""
-
-
 def _caught_by(handler: ast.ExceptHandler) -> set[str]:
-    return set(map(_class_name, getattr(handler.type, "elts", [handler.type])))
+    return set(map(last_name, getattr(handler.type, "elts", [handler.type])))
 
 
 def _imported_by(node: ast.stmt) -> str:
@@ -228,7 +228,7 @@ class Statements(Expressions):
     _on_Continue = _on_Break
 
     def _on_Raise(self, node: ast.Raise, scope: Scope) -> Flow:
-        if (name := _class_name(node.exc)) != "SkipTest":
+        if (name := last_name(node.exc)) != "SkipTest":
             scope.emit(node.lineno, Kind.RAISE, name)
         return Flow.RAISED
 
@@ -424,8 +424,8 @@ class Statements(Expressions):
                 scope.names[DEFAULT_DEVICE] = default
             if manager == External("dormant.defer_init()"):
                 scope.revise(mark, frameworks.deferred)
-            elif _class_name(node) in ("suppress", "raises") and isinstance(node, ast.Call):
-                caught = set(map(_class_name, node.args))
+            elif last_name(node) in ("suppress", "raises") and isinstance(node, ast.Call):
+                caught = set(map(last_name, node.args))
                 scope.keep(mark, lambda event: _escapes(event, caught))
             scope.events += later
             scope.absorb(line, environment.writes([(key, Const(RESTORED)) for key, _ in pairs]))

@@ -1,0 +1,83 @@
+"""Small questions about syntax trees."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+
+from .folded import Folded
+
+AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+IMPORTS = ast.Import, ast.ImportFrom
+COMPOUND = (
+    *(ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Match),
+    *(ast.Try, getattr(ast, "TryStar", ast.Try)),
+)
+
+
+def nested_statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements of one scope, at any depth."""
+    for node in body:
+        yield node
+        if isinstance(node, COMPOUND):
+            for field in ("body", "orelse", "finalbody"):
+                yield from nested_statements(getattr(node, field, ()))
+            for clause in getattr(node, "handlers", None) or getattr(node, "cases", ()):
+                yield from nested_statements(clause.body)
+
+
+def _targets(node: ast.expr | None) -> Iterator[str]:
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif isinstance(node, (ast.Tuple, ast.List)):
+        for element in node.elts:
+            yield from _targets(element)
+
+
+def names_bound_by(node: ast.stmt) -> list[str]:
+    """Not counting the statements inside it."""
+    match node:
+        case Folded() | ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return [node.name]
+        case ast.Import() | ast.ImportFrom():
+            return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
+        case ast.Assign():
+            return [name for target in node.targets for name in _targets(target)]
+        case ast.AnnAssign() | ast.AugAssign() | ast.For():
+            return list(_targets(node.target))
+        case ast.With():
+            return [name for item in node.items for name in _targets(item.optional_vars)]
+    return []
+
+
+def is_type_checking(test: ast.expr) -> bool:
+    return (getattr(test, "id", None) or getattr(test, "attr", None)) == "TYPE_CHECKING"
+
+
+def dotted(node: ast.expr) -> str:
+    """`a.b.c` as it is written. Empty for any other expression."""
+    if isinstance(node, ast.Attribute):
+        return f"{owner}.{node.attr}" if (owner := dotted(node.value)) else ""
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`c` for `c`, `a.b.c` and `a.b.c()`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return str(getattr(node, "attr", "") or getattr(node, "id", ""))
+
+
+def text_of(node: ast.AST | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def split_words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*", name)]
+
+
+def words_in(nodes: Iterable[ast.AST]) -> set[str]:
+    """The lower-case words of the names and the short strings under these nodes."""
+    parts = (part for node in nodes for part in ast.walk(node))
+    names = (last_name(part) or text_of(part) for part in parts)
+    return {word for name in names if " " not in name for word in split_words(name)}
