@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from .diagnose import diagnose
@@ -28,6 +29,7 @@ from .launch.needs import read_needs
 from .launch.probe import Prober
 from .launch.watch import machine_environment
 from .probe.plan import Plan
+from .rules.catalogue import IMPORT_INIT
 from .rules.findings import Finding, Report
 from .rules.source import is_ignored
 from .settings import gitignore_spec
@@ -74,8 +76,9 @@ def _is_silenced_on_the_way(finding: Finding) -> bool:
 
 def _may_hide_a_way(findings: Sequence[Finding]) -> bool:
     """A convoy takes only one way to a culprit. If a comment silences that, another may count."""
-    reported = {finding.place for finding in findings if not _is_silenced_on_the_way(finding)}
-    return any(finding.place not in reported for finding in findings)
+    starts = [finding for finding in findings if finding.rule == IMPORT_INIT.name]
+    reported = {finding.place for finding in starts if not _is_silenced_on_the_way(finding)}
+    return any(finding.place not in reported for finding in starts)
 
 
 @dataclass
@@ -86,6 +89,7 @@ class _Judge:
     needs: dict[str, list[str]]
     with_timelines: bool
     spoken_for: set[str] = field(default_factory=set)
+    followers: set[str] = field(default_factory=set)
     doomed: set[str] = field(default_factory=set)  # with no device, their package fails first
     failures: set[object] = field(default_factory=set)  # that were seen outside any convoy
 
@@ -98,7 +102,7 @@ class _Judge:
         """Each module that a batch fails on gets an interpreter of its own, which can say why."""
         pending = list(modules)
         while len(pending) > 1 and not self.prober.cancelled.is_set():
-            plan = Plan(pending, self.needs, convoys)
+            plan = Plan(pending, self.needs, self.prober.guilty_list(machine) if convoys else "")
             if not (runs := split_batch(read_run(self.prober.probe_many(plan, machine)))):
                 break
             pending = [module for module in pending if module not in runs]
@@ -110,22 +114,18 @@ class _Judge:
             if not self.prober.cancelled.is_set():
                 yield self._alone(module, machine)
 
-    def _diagnosed(self, modules: Sequence[str], convoys: bool) -> dict[str, tuple[Run, Report]]:
-        return {
+    def __call__(self, modules: Sequence[str], convoys: bool = True) -> dict[str, Report]:
+        judged = {
             str(run.target): (run, diagnose(run, optional=run.target not in self.named))
             for run in self._runs(modules, self.machine, convoys)
         }
-
-    def __call__(self, modules: Sequence[str]) -> dict[str, Report]:
-        judged = self._diagnosed(modules, convoys=True)
-        if _may_hide_a_way([f for _, report in judged.values() for f in report.findings]):
-            followers = [module for module, (run, _) in judged.items() if is_follower(run)]
-            judged |= self._diagnosed(followers, convoys=False)
         for module, (run, report) in judged.items():
             below = (name for name in self.needs if name.startswith(f"{module}."))
             if module in self.named and ran_nothing(run) and not any(below):
                 report.problems.append(ONLY_A_FOLDER.format(module))
             self.spoken_for.update(speaks_for(run, self.needs))
+            if is_follower(run):
+                self.followers.add(module)
             if self.with_timelines and (report.findings or not is_follower(run)):
                 report.timelines.append(timeline(run, report.findings))
         touched = (module for module, (run, _) in judged.items() if touched_the_device(run))
@@ -190,6 +190,10 @@ def judge_imports(
                     reports |= batch
                     done = {*reports, *judge.spoken_for.intersection(below)}
                     progress(len(done), len(named) + len(below))
+            if _may_hide_a_way([f for report in reports.values() for f in report.findings]):
+                again = _batches(sorted(judge.followers), jobs, share=True)
+                for batch in pool.map(partial(judge, convoys=False), again):
+                    reports |= batch
         finally:
             prober.cancelled.set()
             pool.shutdown(cancel_futures=True)

@@ -78,8 +78,13 @@ class Prober:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         return self._record(folder, PROBE, module, machine, lambda: None)
 
+    def guilty_list(self, machine: Machine) -> str:
+        path = self.folder / f"guilty on {machine.name}"
+        path.touch()
+        return str(path)
+
     def probe_many(self, plan: Plan, machine: Machine) -> Path:
-        """One recording of them all. It ends early at an import that hangs, or as the plan says."""
+        """One recording of them all. It ends early at an import that hangs."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         path = str(folder / "plan")
         plan.write(path)

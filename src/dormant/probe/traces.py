@@ -3,6 +3,7 @@
 import os
 import sys
 
+from ..calls import CALLS
 from ..record import recorder
 
 
@@ -19,11 +20,18 @@ def _switches() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if "CUDA" in k or k.startswith("JAX_")}
 
 
+def _functions() -> dict[str, object]:
+    """Those of torch.cuda, which a package for another accelerator may replace."""
+    members = getattr(sys.modules.get("torch.cuda"), "__dict__", {})
+    return {name: value for name, value in members.items() if f"torch.cuda.{name}" in CALLS}
+
+
 class Traces:
     """Those that come after it is made."""
 
     def __init__(self) -> None:
         self._switches = _switches()
+        self._functions = _functions()
         self._path = recorder.current.journal.path
         self._offset = os.path.getsize(self._path)
 
@@ -37,7 +45,9 @@ class Traces:
 
     @property
     def flip_a_switch(self) -> bool:
-        return self._switches != _switches()
+        now = _functions()
+        is_patched = any(now.get(name) is not old for name, old in self._functions.items())
+        return is_patched or self._switches != _switches()
 
     def empty_caches(self) -> None:
         """Those of the functions that asked about devices, so that the next caller is seen too."""
