@@ -28,7 +28,7 @@ from .hardware.system import usable_cores
 from .launch.needs import read_needs
 from .launch.probe import Prober
 from .launch.watch import machine_environment
-from .probe.plan import Plan
+from .probe.plan import GuiltyList, Plan
 from .rules.catalogue import IMPORT_INIT
 from .rules.findings import Finding, Report
 from .rules.source import is_ignored
@@ -36,7 +36,7 @@ from .settings import gitignore_spec
 from .simulation.machines import CPU, Machine
 
 DEFAULT_TIMEOUT = 120
-MAX_BATCH = 400  # modules in one recording
+MAX_BATCH = 2000  # modules in one recording
 MAX_JOBS = 8  # each holds a copy of torch, and on a real machine perhaps a context
 ONLY_A_FOLDER = (
     "{} is a folder with no __init__.py, so importing it ran nothing. Install the package, name a "
@@ -101,9 +101,12 @@ class _Judge:
     def _runs(self, modules: Sequence[str], machine: Machine, convoys: bool) -> Iterator[Run]:
         """Each module that a batch fails on gets an interpreter of its own, which can say why."""
         pending = list(modules)
+        guilty = self.prober.guilty_list(machine) if convoys else GuiltyList(os.devnull)
         while len(pending) > 1 and not self.prober.cancelled.is_set():
-            plan = Plan(pending, self.needs, self.prober.guilty_list(machine) if convoys else "")
-            if not (runs := split_batch(read_run(self.prober.probe_many(plan, machine)))):
+            listed = guilty.read()
+            plan = Plan(pending, self.needs, guilty.path)
+            runs = split_batch(read_run(self.prober.probe_many(plan, machine)))
+            if not runs and listed == guilty.read():
                 break
             pending = [module for module in pending if module not in runs]
             for module, run in runs.items():
@@ -130,6 +133,7 @@ class _Judge:
                 report.timelines.append(timeline(run, report.findings))
         touched = (module for module, (run, _) in judged.items() if touched_the_device(run))
         to_retry = [m for m in touched if m not in self.doomed and self.machine != CPU]
+        self.prober.guilty_list(CPU).add(*self.prober.guilty_list(self.machine).read())
         for retry in self._runs(to_retry, CPU, convoys=True):
             run, report = judged[str(retry.target)]
             report.extend(verdict := judge_retry(run, retry))

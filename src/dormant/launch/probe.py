@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .. import native
 from ..errors import DormantError
-from ..probe.plan import Plan
+from ..probe.plan import GuiltyList, Plan
 from ..simulation.machines import Machine
 from .supervise import start, stop
 from .watch import Watch
@@ -78,10 +78,10 @@ class Prober:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         return self._record(folder, PROBE, module, machine, lambda: None)
 
-    def guilty_list(self, machine: Machine) -> str:
+    def guilty_list(self, machine: Machine) -> GuiltyList:
         path = self.folder / f"guilty on {machine.name}"
         path.touch()
-        return str(path)
+        return GuiltyList(str(path))
 
     def probe_many(self, plan: Plan, machine: Machine) -> Path:
         """One recording of them all. It ends early at an import that hangs."""

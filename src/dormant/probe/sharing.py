@@ -1,6 +1,7 @@
 """Chooses what to import ahead for several modules, by what each is sure to need."""
 
 import sys
+from collections import Counter
 
 from .plan import BARRIER, QUESTION
 
@@ -37,6 +38,7 @@ class Sharing:
         self.needs = needs
         self.met: set[str] = set()
         self.unfit: set[str] = set()
+        self._all: dict[str, set[str]] = {}
 
     def _ahead_of(self, module: str) -> dict[str, None]:
         """What can be imported in advance, in the module's own order."""
@@ -72,14 +74,15 @@ class Sharing:
 
     def all_of(self, module: str) -> set[str]:
         """In whatever order, and whatever comes between."""
-        found, waiting = {module, ""}, [module]
-        for need in waiting:
-            new = {_parent(need), *self.needs.get(need, ())} - found
-            found |= new
-            waiting += new
-        return found
+        if module not in self._all:
+            found, waiting = self._all.setdefault(module, {module, ""}), [module]
+            for need in waiting:
+                new = {_parent(need), *self.needs.get(need, ())} - found
+                found |= new
+                waiting += new
+        return self._all[module]
 
-    def _most_shared(self, modules: list[str]) -> Shared | None:
+    def most_shared(self, modules: list[str]) -> Shared | None:
         users: dict[str, list[str]] = {}
         for module in modules:
             for need in self._ahead_of(module):
@@ -87,14 +90,16 @@ class Sharing:
         shared = (item for item in users.items() if _is_worth_a_fork(*item))
         return max(shared, key=lambda item: (item[0] == ALWAYS_AHEAD, len(item[1])), default=None)
 
-    def _most_shared_of(self, needs: set[str], modules: list[str]) -> Shared | None:
-        wanted = {module: self.all_of(module) for module in modules if needs}
-        shared = ((n, [m for m in wanted if n in wanted[m]]) for n in sorted(needs - self.unfit))
-        return max((s for s in shared if len(s[1]) > 1), key=lambda s: len(s[1]), default=None)
+    def having(self, needs: set[str], modules: list[str]) -> list[str]:
+        return [module for module in modules if needs and not needs.isdisjoint(self.all_of(module))]
 
-    def choose(self, modules: list[str], guilty: set[str]) -> Shared | None:
-        """A need that is known to be guilty goes early, before others split its users up."""
-        usual = self._most_shared(modules)
-        if usual and usual[0] == ALWAYS_AHEAD:
-            return usual
-        return self._most_shared_of(guilty, modules) or usual
+    def groups(self, guilty: set[str], modules: list[str]) -> list[Shared]:
+        """What needs less goes first, or it would be imported as a part of something else."""
+        left = sorted(self.having(guilty, modules), key=lambda module: len(self.all_of(module)))
+        groups = []
+        while left:
+            counts = Counter(need for m in left for need in sorted(guilty & self.all_of(m)))
+            [(need, _)] = counts.most_common(1)
+            groups.append((need, [module for module in left if need in self.all_of(module)]))
+            left = [module for module in left if need not in self.all_of(module)]
+        return groups

@@ -49,13 +49,21 @@ class Traces:
         is_patched = any(now.get(name) is not old for name, old in self._functions.items())
         return is_patched or self._switches != _switches()
 
-    def empty_caches(self) -> None:
-        """Those of the functions that asked about devices, so that the next caller is seen too."""
+    def _frames(self, *telltales: bytes) -> list[list[str]]:
+        """Of the events that have one of these."""
         import json
 
-        calls = (line for line in self._events().splitlines() if b'"event":"call"' in line)
-        frames = (frame for call in calls for frame in json.loads(call).get("stack") or ())
-        for _, _, name, module, _ in frames:
+        lines = self._events().splitlines()
+        events = (json.loads(line) for line in lines if any(map(line.__contains__, telltales)))
+        return [frame for event in events for frame in event.get("stack") or ()]
+
+    def starting_modules(self) -> set[str]:
+        """Those that were being imported whenever the driver was started, or would have been."""
+        return {module for _, _, name, module, _ in self._frames(*STARTS) if name == "<module>"}
+
+    def empty_caches(self) -> None:
+        """Those of the functions that asked about devices, so that the next caller is seen too."""
+        for _, _, name, module, _ in self._frames(b'"event":"call"'):
             function = getattr(sys.modules.get(module), "__dict__", {}).get(name)
             if type(function).__name__ == "_lru_cache_wrapper":
                 function.cache_clear()  # type: ignore[union-attr]
