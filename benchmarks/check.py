@@ -1,6 +1,7 @@
 """Times `dormant check` on transformers, as a ratio to ruff with one rule. They take turns."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,10 +14,10 @@ BIN = Path(sys.executable).parent
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
 
-def measure(*command):
+def measure(*command, path="transformers"):
     """Wall seconds, CPU seconds, and the peak memory of its largest process in MB."""
     began = time.perf_counter()
-    process = subprocess.Popen([*command, "transformers"], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*command, path], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode in (0, 1), command
@@ -41,6 +42,18 @@ def compare():
         )
 
 
+def growth():
+    """On copies of the package, less its models. Its imports are relative, so each stands alone."""
+    figures = []
+    for copies in (10, 1):
+        for number in range(copies):
+            copy = f"../copies_{copies}/package_{number}"
+            shutil.copytree("transformers", copy, ignore=shutil.ignore_patterns("models"))
+        figures.append(measure(BIN / "dormant", "check", "--no-cache", path=os.path.dirname(copy)))
+    for label, large, small in zip(("wall time", "CPU time", "memory"), *figures, strict=True):
+        print(f"{large / small:5.2f}x {label}, at ten times the files ({large:.3g} to {small:.3g})")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         flags = "--quiet", "--no-deps", "--no-compile", "--target", f"{folder}/project"
@@ -48,3 +61,4 @@ if __name__ == "__main__":
         os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
         os.chdir(f"{folder}/project")
         compare()
+        growth()

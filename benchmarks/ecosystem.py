@@ -2,8 +2,9 @@
 
     python benchmarks/ecosystem.py [MODULE...]
 
-Each verdict on a plain import is then tried by its symptoms, with no recorder. The exit status is
-1 if any disagrees. The full reports are left in .cache/ecosystem.
+Each verdict on a plain import is then tried by its symptoms, with no recorder, and modules that
+failed are imported without dormant. The exit status is 1 if any disagrees. The full
+reports are left in .cache/ecosystem.
 """
 
 import json
@@ -72,6 +73,15 @@ class Package:
         [folder] = self.python.parent.parent.glob(f"lib/*/site-packages/{self.module}")
         return self.judge("check", "check", folder, "--select", "import-init,import-needs-device")
 
+    def fails_only_when_watched(self, report: dict) -> list[str]:
+        """Of the modules that fail with one error at one line, only the last is tried."""
+        messages = (problem["message"] for problem in report["problems"])
+        told = (re.match(r"importing (\S+) (.*)", message) for message in messages)
+        failures = {failure[2]: failure[1] for failure in told if failure}
+        code = "import sys; __import__(sys.argv[1]); print('\\nimported')"
+        outputs = {name: self._execute(self.python, "-c", code, name) for name in failures.values()}
+        return [name for name, output in outputs.items() if "imported" in output.splitlines()]
+
     def is_broken(self, how: str) -> bool:
         return {"broken": True, "sound": False}[
             self._execute(self.python, "-c", SYMPTOMS, self.module, how).splitlines()[-1]
@@ -102,7 +112,9 @@ def main(wanted: list[str]) -> int:
             false_verdicts.append(module)
         culprit = place(plain["findings"][0]) if is_guilty else ""
         cured = ("no" if package.is_broken("defer") else "yes") if is_guilty else ""
-        counts = count(package.imports("recursive", "--recursive")), count(package.check())
+        recursive = package.imports("recursive", "--recursive")
+        false_verdicts += package.fails_only_when_watched(recursive)
+        counts = count(recursive), count(package.check())
         print("|", " | ".join([*pin.split("=="), culprit, cured, *counts]), "|", flush=True)
     print("\nVerdicts that the symptoms did not bear out:", ", ".join(false_verdicts) or "none")
     return int(bool(false_verdicts))
