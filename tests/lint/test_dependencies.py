@@ -30,6 +30,16 @@ def test_a_bare_import_is_the_line_to_change(project, check):
     assert check("--allow-package", "guilty").status == 0
 
 
+@pytest.mark.parametrize(("tests", "status"), [(3, 1), (8, 0)])
+def test_an_import_behind_many_unknown_tests_is_only_a_limit(project, check, tests, status):
+    guards = "".join(f"    if options.skips_{number}: return\n" for number in range(tests))
+    project.write("site-packages/docs.py", f"def build(options):\n{guards}    import guilty")
+    project.write("pkg/a.py", "import docs, sys\ndocs.build(sys.argv)")
+    result = check()
+    assert result.status == status
+    assert ("to reach a culprit in a dependency: pkg/a.py:2" in result.limits) == (status == 0)
+
+
 def test_a_culprit_among_the_checked_files_is_reported_once(project, check):
     project.write("pkg/a.py", "from . import b")
     project.write("pkg/b.py", GUILTY)

@@ -38,6 +38,7 @@ DEFERRED = "deferred"
 # Conditions, besides an environment variable or a test for another vendor's machine.
 AS_MAIN = "\0main"
 IN_CHILD = "\0child"
+REMOTE = "many tests whose outcomes are unknown"
 
 Test = tuple[str, int, int]  # the module, line and column of a test whose outcome is unknown
 

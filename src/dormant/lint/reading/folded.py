@@ -87,7 +87,7 @@ def _decorator(text: str) -> Part | None:
 
 
 class Parts(NamedTuple):
-    decorators: list[Part]
+    decorators: list[tuple[Part, bool]]  # with whether it is on the class itself
     values: list[Part]
 
 
@@ -123,7 +123,7 @@ class Folded(ast.stmt):
         if self._header is None:
             return None
         decorators = list(map(_decorator, f"\n{self._decorators}".split("\n@")[1:]))
-        parts = Parts(list(filter(None, decorators)), [])
+        parts = Parts([(part, self.is_class) for part in decorators if part], [])
         start, end = self._header.end(), self.span[1]
         if indent := self.is_class and INDENT.search(self._text, start, end):
             members = dict.fromkeys(_members(indent[1]).findall(self._text, start, end))
@@ -134,7 +134,10 @@ class Folded(ast.stmt):
                     part = _decorator(decorator) if decorator else parse_part(value)
                     if part is None or any(self._binds(name, indent[1]) for name in part.names):
                         return None
-                    (parts.decorators if decorator else parts.values).append(part)
+                    if decorator:
+                        parts.decorators.append((part, False))
+                    else:
+                        parts.values.append(part)
         return parts if all(decorators) else None
 
     def _binds(self, name: str, indent: str) -> bool:

@@ -8,7 +8,7 @@ from ...hardware.vendors import BUILT_IN
 from ...rules import sentences
 from ...rules.catalogue import IMPORT_INIT, IMPORT_NEEDS_DEVICE
 from ...rules.findings import Finding, Frame, Related, Report, Stack
-from ..events import AS_MAIN, Event, Kind
+from ..events import AS_MAIN, REMOTE, Event, Kind
 from ..program import Program, switched
 from ..reading.source import is_notebook
 
@@ -118,7 +118,7 @@ def _once(events: Iterable[Event]) -> Iterator[Event]:
 def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding, str]]:
     """Each finding, with the package that is to blame for it."""
     suspects = program.leading_to(program.doing(Kind.INIT, Kind.COUNT))
-    scripts = []
+    scripts, remote = [], []
     for path in filter(suspects.__contains__, program.checked):
         events = list(_events_of(path, program))
         if not any(map(_finding, events)):
@@ -134,13 +134,20 @@ def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding,
                 continue
             culprit = finding.frame
             if culprit.path != path:
-                if event.condition:
-                    continue  # a dependency's own option, which is off
                 own = event._replace(chain=event.chain[: _length_inside(event)])
+                if event.condition == REMOTE:
+                    remote.append(str(own.statement))
+                if event.condition:
+                    continue  # or it is a dependency's own option, which is off
                 finding = _at_the_import(finding, own.statement)
             if (key := (finding.place, culprit, event.chain[-1], finding.severity)) not in seen:
                 seen.add(key)
                 yield finding, culprit.package
+    if remote:
+        report.limits.append(
+            f"not judged, because it takes {REMOTE} to reach a culprit in a dependency: "
+            + some(list(dict.fromkeys(remote)), 3)
+        )
     if scripts:
         report.limits.append(
             f"taken for {'a script' if len(scripts) == 1 else 'scripts'}, which may start the "

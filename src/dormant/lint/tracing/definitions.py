@@ -18,12 +18,12 @@ from .names import Names
 from .scope import Scope
 from .values import (
     ANY_ARGUMENTS,
-    DECORATED,
     UNKNOWN,
     Arguments,
     Choice,
     Class,
     Const,
+    Decorated,
     External,
     Function,
     Items,
@@ -38,7 +38,11 @@ from .values import (
     unwrapped,
 )
 
-DECORATING = Arguments((DECORATED,))
+
+def decorating(value: Value) -> Arguments:
+    """What a decorator is traced with, in place of a function or a class."""
+    inner = unwrapped(value)
+    return Arguments((inner if type(inner) is Decorated else Decorated(type(inner) is Class),))
 
 
 def _is_data(value: Value) -> bool:
@@ -185,20 +189,21 @@ class Definitions(Names):
         )
 
     def _trace_decorator(self, node: ast.expr, value: Value, scope: Scope) -> None:
+        stand_in = decorating(value)
         if isinstance(node, ast.Call):
             maker, arguments = self.evaluate(node.func, scope), self.arguments_of(node, scope)
-            if _are_data(arguments) and self._is_idle(maker, scope, ANY_ARGUMENTS, DECORATING):
+            if _are_data(arguments) and self._is_idle(maker, scope, ANY_ARGUMENTS, stand_in):
                 return
             decorator = self.call(maker, arguments, scope, line_of(node))
         else:
             decorator = self.evaluate(node, scope)
         mark = len(scope.events)
-        self.call(decorator, DECORATING, scope, node.lineno)
+        self.call(decorator, stand_in, scope, node.lineno)
         self.call_back(value, ANY_ARGUMENTS, mark, scope, node.lineno)
 
     def _decorate(self, value: Value, decorators: list[ast.expr], scope: Scope) -> Value:
         for node in reversed(decorators):
-            wrapper = self.call(self.evaluate(node, scope), DECORATING, scope, node.lineno)
+            wrapper = self.call(self.evaluate(node, scope), decorating(value), scope, node.lineno)
             is_call = isinstance(wrapper, External) and frameworks.wraps_a_call(wrapper.name)
             if is_call or isinstance(wrapper, Function):
                 value = Wrapped(value, wrapper)
@@ -207,7 +212,7 @@ class Definitions(Names):
     def call_back(
         self, inner: Value, arguments: Arguments, mark: int, scope: Scope, line: int
     ) -> Value | None:
-        """Put `inner`'s events wherever, since `mark`, a decorator called DECORATED."""
+        """Put `inner`'s events wherever, since `mark`, a decorator called its stand-in."""
         if all(event.kind is not Kind.CALLBACK for event in scope.events[mark:]):
             return None
         around = scope.take(mark)

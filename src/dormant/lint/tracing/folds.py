@@ -11,13 +11,13 @@ from ..reading.finder import Layout
 from ..reading.folded import HOOK, Folded, Part, parse_part
 from ..reading.modules import Library
 from ..reading.source import UnreadableError
-from .definitions import DECORATING, Definitions
+from .definitions import Definitions, decorating
 from .scope import DEFAULT_DEVICE, Scope
 from .sight import OWN_CODE
 from .standard import BUILTINS
-from .values import ANY_ARGUMENTS, DECORATED, UNKNOWN, Imported, Member, Unopened, Value
+from .values import ANY_ARGUMENTS, UNKNOWN, Decorated, Imported, Member, Unopened, Value
 
-Role = Callable[[ast.expr, Scope], object]  # traces a part
+Role = Callable[..., object]  # traces a part
 MAX_HOPS = 20  # from a name to its definition, or from a class to an ancestor
 
 
@@ -59,11 +59,8 @@ class Folds(Definitions):
     def _does_nothing(self, node: Folded, scope: Scope) -> bool:
         if (parts := node.parts()) is None:
             return False
-        for part in parts.decorators:
-            if part.call and self._is_idle_as(self._maker, part, scope):
-                continue
-            whole = parse_part(part.call) if part.call else part
-            if not self._is_idle_as(self._decorator, whole, scope):
+        for part, is_for_a_class in parts.decorators:
+            if not self._decorates_idly(part, Decorated(is_for_a_class), scope):
                 return False
         for part in parts.values:
             found = (self._definition(name, scope) for name in part.names)
@@ -105,23 +102,26 @@ class Folds(Definitions):
             False,
         )
 
-    def _decorator(self, node: ast.expr, scope: Scope) -> None:
-        """One that calls what it decorates leaves an event."""
-        self._trace_decorator(node, DECORATED, scope)
+    def _decorates_idly(self, part: Part, subject: Decorated, scope: Scope) -> bool:
+        """A decorator that calls what it decorates leaves an event, and so is not idle."""
+        if part.call and self._is_idle_as(self._trace_maker, part, scope, subject):
+            return True
+        whole = parse_part(part.call) if part.call else part
+        return self._is_idle_as(self._trace_decorator, whole, scope, subject)
 
-    def _maker(self, node: ast.expr, scope: Scope) -> None:
+    def _trace_maker(self, node: ast.expr, subject: Decorated, scope: Scope) -> None:
         """Leaves an event unless it makes an idle decorator, whatever data it is given."""
-        if not self._is_idle(self.evaluate(node, scope), scope, ANY_ARGUMENTS, DECORATING):
+        if not self._is_idle(self.evaluate(node, scope), scope, ANY_ARGUMENTS, decorating(subject)):
             scope.emit(node.lineno, Kind.CALLBACK)
 
-    def _is_idle_as(self, role: Role, part: Part | None, scope: Scope) -> bool:
+    def _is_idle_as(self, role: Role, part: Part | None, scope: Scope, *more: Value) -> bool:
         if part is None:
             return False
 
         def find_out() -> bool:
             trial = Scope(scope.module, parent=scope)
             trial.is_muted, trial.names = False, dict(scope.names)
-            role(part.node, trial)
+            role(part.node, *more, trial)
             return not trial.events
 
         values = tuple(map(scope.names.get, part.names))
@@ -132,4 +132,4 @@ class Folds(Definitions):
         )
         if is_own or DEFAULT_DEVICE in scope.names:
             return find_out()
-        return self.memory.recall((role, part.node, values, self.sight), find_out, False)
+        return self.memory.recall((role, part.node, more, values, self.sight), find_out, False)

@@ -71,6 +71,8 @@ def member(name: str, has_gpu: bool) -> Value:
             return member(usual + name.removeprefix(alias), has_gpu)
     if name == "torch.version.cuda" and not has_gpu:
         return Const("13.0")  # one build is enough to fail on, and leaves no test in doubt
+    if name.endswith(".get_current_target().backend") and has_gpu:
+        return Const("cuda", "Triton's backend")
     if name.endswith(("().is_cuda", "().device.type")):  # or whatever put it there is reported
         return FALSE if name.endswith("is_cuda") else Const("cpu")
     return BUILD.get(name) or External(name)

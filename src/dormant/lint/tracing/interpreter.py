@@ -1,10 +1,10 @@
 """Follows calls."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...calls import CALLS, FRAMEWORKS
-from ..events import Event, Kind
+from ..events import REMOTE, Event, Kind
 from ..reading.modules import Module
 from ..reading.source import UnreadableError
 from ..reading.syntax import AnyFunction
@@ -16,7 +16,6 @@ from .site import MODELS, Site
 from .statements import Flow
 from .values import (
     ANY_ARGUMENTS,
-    DECORATED,
     NEVER_RETURNS,
     NO_ARGUMENTS,
     NONE,
@@ -25,6 +24,7 @@ from .values import (
     Choice,
     Class,
     Const,
+    Decorated,
     External,
     Factory,
     Function,
@@ -45,6 +45,7 @@ from .values import (
 
 MAX_DEPTH = 100  # of calls and look-ups inside one another
 MAX_CALLS = 5000  # traced for one top-level statement
+MAX_TESTS = 6  # of unknown outcome, on the way to an import
 
 # The order of these does not matter among themselves, so a repeated one adds nothing.
 REPEATABLE = {Kind.IMPORT, Kind.MISSING, Kind.INIT, Kind.COUNT, Kind.FAIL, Kind.UNFOLLOWED}
@@ -54,7 +55,13 @@ Outcome = tuple[Value, Sequence[Event]]
 IN_CIRCLE: Outcome = UNKNOWN, ()
 
 
-def _distinct(events: Sequence[Event]) -> Iterator[Event]:
+def _unless_remote(event: Event) -> Event:
+    """An import inside a function is put off on purpose, and each test makes it less likely."""
+    is_remote = event.kind is Kind.IMPORT and len(dict(event.branches)) > MAX_TESTS
+    return event._replace(condition=event.condition or REMOTE) if is_remote else event
+
+
+def _distinct(events: Iterable[Event]) -> Iterator[Event]:
     seen: set[object] = set()
     for event in events:
         if event.kind is Kind.RAISE and not event.is_certain:
@@ -149,8 +156,8 @@ class Interpreter(Folds):
                     results.append(self.call(option, arguments, scope, line))
                     scope.doubt(mark, (scope.module.name, line, -1), arm)
                 return either(results)
-        if callee is DECORATED:
-            scope.emit(line, Kind.CALLBACK)
+            case Decorated():
+                scope.emit(line, Kind.CALLBACK)
         return UNKNOWN
 
     def _call_external(self, name: str, arguments: Arguments, scope: Scope, line: int) -> Value:
@@ -268,7 +275,7 @@ class Interpreter(Folds):
             scope.returns.append(NEVER_RETURNS)
         if scope.globals and scope.is_live:
             _store_globals(scope)
-        events = list(_distinct(scope.events))
+        events = list(_distinct(map(_unless_remote, scope.events)))
         if "cache" in function.marks and all(type(v) is Const for v in arguments.positional):
             events += frameworks.kept_in(standard.cache_name(function), events)
         return assuming(either(scope.yields or scope.returns), scope.unless), events

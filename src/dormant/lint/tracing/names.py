@@ -21,13 +21,14 @@ from .scope import Scope
 from .sight import OWN_CODE
 from .statements import Statements
 from .values import (
-    DECORATED,
     NO_ARGUMENTS,
+    NONE,
     UNKNOWN,
     Arguments,
     Choice,
     Class,
     Const,
+    Decorated,
     External,
     Factory,
     Function,
@@ -178,11 +179,12 @@ class Names(Statements):
                 return found or External(f"builtins.object.{name}")
             case Wrapped(inner):
                 return self.attribute(inner, name, scope, line)
-            case Choice():
-                return either(self.attribute(o, name, scope, line) for o in owner.options)
+            case Choice():  # None has no attributes, so code that gets this far has ruled it out
+                owners = (option for option in owner.options if option != NONE)
+                return either(self.attribute(option, name, scope, line) for option in owners)
             case Const(str(device), unless) if name == "type":  # a torch.device is held as its name
                 return Const(device.partition(":")[0], unless)
-        return Method(UNKNOWN if owner is DECORATED or isinstance(owner, Method) else owner, name)
+        return Method(UNKNOWN if isinstance(owner, (Decorated, Method)) else owner, name)
 
     def _external_member(self, name: str, scope: Scope, line: int) -> Value:
         if name.partition(".")[0] not in FRAMEWORKS:

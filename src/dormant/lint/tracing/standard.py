@@ -17,6 +17,7 @@ from .values import (
     Arguments,
     Class,
     Const,
+    Decorated,
     External,
     Factory,
     Function,
@@ -169,10 +170,24 @@ def _new(site: Site) -> Value:
     return Instance(of, is_being_made=False) if isinstance(of, Class) else UNKNOWN
 
 
+@models("inspect.isclass")
+def _is_class(site: Site) -> Value:
+    match site.arguments.get(0):
+        case Decorated(is_class):
+            return Const(is_class)
+        case Class():
+            return TRUE
+        case Function() | Instance() | Const():
+            return FALSE
+    return UNKNOWN
+
+
 @models("builtins.isinstance")
 def _isinstance(site: Site) -> Value:
     value, kinds = site.arguments.get(0), site.arguments.get(1)
     listed = kinds.values if isinstance(kinds, Items) else [kinds]
+    if kinds == BUILTINS["type"]:
+        return _is_class(site)
     known = tuple(TYPES[k.name] for k in listed if isinstance(k, External) and k.name in TYPES)
     answer = compute(lambda constant: isinstance(constant, known), value)
     return answer if answer == TRUE or len(known) == len(listed) else UNKNOWN

@@ -19,8 +19,6 @@ class Value:
 
 
 UNKNOWN = Value()
-# Stands for whatever is being decorated, so that a decorator is traced once for all its uses.
-DECORATED = Value()
 NEVER_RETURNS = Value()  # what a call gives that exits, or is sure to raise
 
 
@@ -28,6 +26,13 @@ NEVER_RETURNS = Value()  # what a call gives that exits, or is sure to raise
 class Const(Value):
     value: Any
     unless: str = ""  # the condition under which it would be something else
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Decorated(Value):
+    """Stands for whatever is being decorated, so that a decorator is traced once for all uses."""
+
+    is_class: bool
 
 
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
@@ -138,7 +143,7 @@ class Super(Value):
 
 @dataclass(slots=True, unsafe_hash=True)
 class Wrapped(Value):
-    """`inner`, and what a decorator made of DECORATED."""
+    """`inner`, and what a decorator made of its stand-in."""
 
     inner: Value
     wrapper: Value
