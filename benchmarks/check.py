@@ -62,3 +62,4 @@ if __name__ == "__main__":
         os.chdir(f"{folder}/project")
         compare()
         growth()
+        os.chdir(BIN)  # out of the folder that is about to go
