@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from support import python_path
+from support import DORMANT, python_path
 
 import dormant
 from dormant.rules.catalogue import RULES
@@ -146,3 +146,10 @@ def test_a_report_says_when_its_source_has_changed(project):
     assert "has changed" not in project.judge("report", "recording").limits
     path.write_text(f"\n{path.read_text()}")
     assert "main.py has changed" in project.judge("report", "recording").limits
+
+
+def test_a_working_folder_that_has_been_removed(project):
+    script = 'mkdir gone && cd gone && rmdir ../gone && exec "$@" check'
+    result = project.execute("sh", "-c", script, "sh", *DORMANT)
+    assert result.returncode == 2
+    assert "the working folder has been removed" in result.stderr

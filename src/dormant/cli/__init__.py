@@ -94,9 +94,17 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
+def _check_working_folder() -> None:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise DormantError("the working folder has been removed. Change to another") from None
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
+        _check_working_folder()
         status: int = arguments.main(arguments)
         sys.stdout.flush()
     except DormantError as error:
