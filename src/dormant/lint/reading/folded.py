@@ -14,18 +14,25 @@ from .source import UnreadableError, parse
 from .strings import SHORT_STRING
 
 BEGINS = r"[^ \n#)\]}]"  # a statement, as the first character of a line
+_STRING = rf"(?<![fF]){SHORT_STRING}"
+_TUPLE = rf"(?:(?<=[=\[])|(?<=[=,] ))\((?:[^()#'\"]|{_STRING})*\)"  # `=(1, 2)`, but not `=f(1, 2)`
+_DEFAULT = r"=(?! ?(?!torch\.|np\.)[a-z_]\w*\.)"  # not `=config.device`, which may be a property
+_PLAIN = r"[^()#'\"=]*"
 # With no call among its defaults and annotations, a signature does nothing at import.
-_TUPLE = r"(?:(?<=[=\[])|(?<=[=,] ))\([^()]*\)"
 IDLE_SIGNATURE = re.compile(
-    rf"\([^()]*(?:{_TUPLE}[^()]*)*\)(?: -> [^()\n]*[^(),\n])?:[^(\n]*(?:\n|\Z)"
+    rf"\({_PLAIN}(?:(?:{_DEFAULT}|{_STRING}|#[^\n]*\n|{_TUPLE}){_PLAIN})*\)"
+    r"(?: -> [^()\n]*[^(),\n])?:[^(\n]*(?:\n|\Z)"
 )
+# After its name: `(Base, nn.Module):`
 CLASS_HEADER = re.compile(r"(?:\(([\w.,\s]*)\))?:(?: \.\.\.| pass)? *(?:#[^\n]*)?(?=\n|\Z)")
 INDENT = re.compile(r"\n( +)[^ \n#]")
 _LONG_STRING = r'r?"""[^"]*(?:"(?!"")[^"]*)*"""'
 _FILLER = r"[\s\d.,:()\[\]{}-]*"
+# `[1e-3, "a", None]`, or the arguments `"a", size=2)`
 LITERAL = re.compile(
     rf"{_FILLER}(?:(?:{SHORT_STRING}|None|True|False|(?<=\d)e|\b(?!\d)\w+=|{_LONG_STRING}|#[^\n]*(?![^\n])){_FILLER})*"
 )
+# `f(1)` but not `f(1)(2)`. The second group runs to the end, past the bracket.
 ONE_CALL = re.compile(r"([\w.]+)\((?!.*\)\s*[(\[])(.*)", re.DOTALL)
 KINDS = {vendor.kind for vendor in BUILT_IN}
 LISTING = {ast.Name, ast.Load, ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict}
@@ -44,7 +51,7 @@ def _members(indent: str) -> re.Pattern[str]:
         rf"(?:async )?def \w+{IDLE_SIGNATURE.pattern}|@\w+\.(?:setter|deleter)\n"
         rf"|(?:{_LONG_STRING}|pass|\.\.\.)(?![^\n])"
     )
-    assignment = r"\w+(?: ?=|:[^\n(=#]*(?:=|(?![^\n#])))"
+    assignment = rf"\w+(?: ?=|:(?:[^\n(=#'\"]|{_STRING})*(?:=|(?![^\n#])))"  # or only `x: int`
     return re.compile(
         rf"\n{indent}(?={BEGINS})(?!{idle})(?:@({rest})|{assignment}({rest})|({BEGINS}))"
     )

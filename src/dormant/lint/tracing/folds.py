@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ..events import Kind
 from ..reading.finder import Layout
-from ..reading.folded import HOOK, Folded, Part, parse_part
+from ..reading.folded import HOOK, Folded, Part, Parts, parse_part
 from ..reading.modules import Library
 from ..reading.source import UnreadableError
 from .definitions import Definitions, decorating
@@ -29,8 +29,13 @@ class Folds(Definitions):
     def _fold(self, node: Folded, scope: Scope) -> None:
         # One that replaces another may be made of it, and a script is followed line by line.
         may_wait = node.name not in scope.names and self.sight in (None, OWN_CODE)
-        if may_wait and (scope.is_muted or self._does_nothing(node, scope)):
-            scope.names[node.name] = Unopened(node, scope)
+        if may_wait and scope.is_muted:
+            scope.names[node.name] = Unopened(node, scope, {})
+        elif may_wait and (parts := node.parts()) and self._does_nothing(node, parts, scope):
+            names = [name for part in parts.values for name in part.names]
+            names += [base.partition(".")[0] for base in node.bases]
+            reads = {name: scope.names[name] for name in names if name in scope.names}
+            scope.names[node.name] = Unopened(node, scope, reads)
         else:
             self.run([scope.module.outline.unfold(node)], scope)
 
@@ -39,10 +44,11 @@ class Folds(Definitions):
 
         def define() -> Value:
             inner = Scope(home.module, parent=home)
-            inner.is_muted = True
+            inner.is_muted, inner.names = True, dict(value.reads)
             with self.as_an_import():
                 self.run([node], inner)
-            return inner.names.pop(node.name, UNKNOWN)
+            defined, inner.names = inner.names.get(node.name, UNKNOWN), {}
+            return defined  # its functions will see the module's names as they then are
 
         try:
             node = home.module.outline.unfold(value.node)
@@ -56,9 +62,7 @@ class Folds(Definitions):
             value.opened = define()
         return value.opened
 
-    def _does_nothing(self, node: Folded, scope: Scope) -> bool:
-        if (parts := node.parts()) is None:
-            return False
+    def _does_nothing(self, node: Folded, parts: Parts, scope: Scope) -> bool:
         for part, is_for_a_class in parts.decorators:
             if not self._decorates_idly(part, Decorated(is_for_a_class), scope):
                 return False
@@ -127,9 +131,9 @@ class Folds(Definitions):
         values = tuple(map(scope.names.get, part.names))
         unbound = (n for n, v in zip(part.names, values, strict=True) if not v and "." not in n)
         # The answer serves other modules only if their names can be seen to mean the same.
-        is_own = any(name not in BUILTINS or scope.stars for name in unbound) or any(
+        is_local = any(name not in BUILTINS or scope.stars for name in unbound) or any(
             type(value) is Unopened for value in values
         )
-        if is_own or DEFAULT_DEVICE in scope.names:
+        if is_local or DEFAULT_DEVICE in scope.names:
             return find_out()
         return self.memory.recall((role, part.node, more, values, self.sight), find_out, False)

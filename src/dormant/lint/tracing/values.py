@@ -104,6 +104,7 @@ class Unopened(Value):
 
     node: Folded
     scope: "Scope"
+    reads: dict[str, Value]  # what the names in its parts meant where it stands
     opened: Value | None = None  # in a live scope, which no other trace shares
 
 
