@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -38,10 +38,17 @@ from .simulation.machines import CPU, Machine
 DEFAULT_TIMEOUT = 120
 MAX_BATCH = 2000  # modules in one recording
 MAX_JOBS = 8  # each holds a copy of torch, and on a real machine perhaps a context
+MAX_PARTED = 64  # modules that are judged again, lest an accepted culprit hide a new one
+IN_CONVOY = (
+    "{} modules were imported one after another behind a culprit that they share, so what one of "
+    "them changes can hide a culprit in another"
+)
 ONLY_A_FOLDER = (
     "{} is a folder with no __init__.py, so importing it ran nothing. Install the package, name a "
     "module in it, or add --recursive"
 )
+
+Filter = Callable[[Iterable[Finding]], list[Finding]]
 
 
 def _check_name(module: str) -> None:
@@ -74,11 +81,13 @@ def _is_silenced_on_the_way(finding: Finding) -> bool:
     return any(is_ignored(frame, finding.rule) for frame in way)
 
 
-def _may_hide_a_way(findings: Sequence[Finding]) -> bool:
-    """A convoy takes only one way to a culprit. If a comment silences that, another may count."""
+def _must_part_convoys(findings: Iterable[Finding], kept: Filter, followers: int) -> bool:
+    """Whether what a convoy may have hidden is worth an import for each of its modules."""
     starts = [finding for finding in findings if finding.rule == IMPORT_INIT.name]
+    # It takes only one way to a culprit. If a comment silences that, another may count.
     reported = {finding.place for finding in starts if not _is_silenced_on_the_way(finding)}
-    return any(finding.place not in reported for finding in starts)
+    may_hide_a_way = any(finding.place not in reported for finding in starts)
+    return may_hide_a_way or (followers <= MAX_PARTED and not kept(starts))
 
 
 @dataclass
@@ -117,11 +126,35 @@ class _Judge:
             if not self.prober.cancelled.is_set():
                 yield self._alone(module, machine)
 
+    def _diagnosed(self, run: Run) -> tuple[Run, Report]:
+        report = diagnose(run, optional=run.target not in self.named)
+        if self.with_timelines and (report.findings or not is_follower(run)):
+            report.timelines.append(timeline(run, report.findings))
+        return run, report
+
+    def _retry_with_no_device(self, judged: dict[str, tuple[Run, Report]]) -> None:
+        touched = (module for module, (run, _) in judged.items() if touched_the_device(run))
+        modules = [module for module in touched if module not in self.doomed]
+        # What is guilty with a device is guilty without, and need not be shown again.
+        self.prober.guilty_list(CPU).add(*self.prober.guilty_list(self.machine).read())
+        blamed_on_the_device = set()
+        for retry in self._runs(modules, CPU, convoys=True):
+            module, failure = str(retry.target), failure_of(retry)
+            if failure and is_follower(judged[module][0]) and failure not in blamed_on_the_device:
+                # It may have passed only thanks to another module in its convoy.
+                judged[module] = self._diagnosed(self._alone(module, self.machine))
+            run, report = judged[module]
+            report.extend(verdict := judge_retry(run, retry))
+            if verdict.findings:
+                blamed_on_the_device.add(failure)
+                if not any(map(_is_silenced_on_the_way, verdict.findings)):
+                    self.doomed.update(speaks_for(retry, self.needs))
+
     def __call__(self, modules: Sequence[str], convoys: bool = True) -> dict[str, Report]:
-        judged = {
-            str(run.target): (run, diagnose(run, optional=run.target not in self.named))
-            for run in self._runs(modules, self.machine, convoys)
-        }
+        runs = self._runs(modules, self.machine, convoys)
+        judged = {str(run.target): self._diagnosed(run) for run in runs}
+        if self.machine != CPU:
+            self._retry_with_no_device(judged)
         for module, (run, report) in judged.items():
             below = (name for name in self.needs if name.startswith(f"{module}."))
             if module in self.named and ran_nothing(run) and not any(below):
@@ -129,16 +162,6 @@ class _Judge:
             self.spoken_for.update(speaks_for(run, self.needs))
             if is_follower(run):
                 self.followers.add(module)
-            if self.with_timelines and (report.findings or not is_follower(run)):
-                report.timelines.append(timeline(run, report.findings))
-        touched = (module for module, (run, _) in judged.items() if touched_the_device(run))
-        to_retry = [m for m in touched if m not in self.doomed and self.machine != CPU]
-        self.prober.guilty_list(CPU).add(*self.prober.guilty_list(self.machine).read())
-        for retry in self._runs(to_retry, CPU, convoys=True):
-            run, report = judged[str(retry.target)]
-            report.extend(verdict := judge_retry(run, retry))
-            if verdict.findings and not any(map(_is_silenced_on_the_way, verdict.findings)):
-                self.doomed.update(speaks_for(retry, self.needs))
         return {module: report for module, (_, report) in judged.items()}
 
 
@@ -162,6 +185,7 @@ def judge_imports(
     defer: bool = False,
     with_timelines: bool = False,
     path: Sequence[str] | None = None,
+    kept: Filter = list,
     progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Report:
     for module in modules:
@@ -194,14 +218,18 @@ def judge_imports(
                     reports |= batch
                     done = {*reports, *judge.spoken_for.intersection(below)}
                     progress(len(done), len(named) + len(below))
-            if _may_hide_a_way([f for report in reports.values() for f in report.findings]):
+            findings = (finding for report in reports.values() for finding in report.findings)
+            if _must_part_convoys(findings, kept, len(judge.followers)):
                 again = _batches(sorted(judge.followers), jobs, share=True)
+                judge.followers.clear()
                 for batch in pool.map(partial(judge, convoys=False), again):
                     reports |= batch
         finally:
             prober.cancelled.set()
             pool.shutdown(cancel_futures=True)
     report = Report(machine.name)
+    if len(judge.followers) > 1:
+        report.limits.append(IN_CONVOY.format(len(judge.followers)))
     for module in (*named, *below):
         if module in reports:
             report.extend(reports[module])

@@ -101,6 +101,23 @@ def test_a_cache_hides_no_culprit_from_the_modules_that_follow(project, judge):
     project.assert_as_marked(judge(files))
 
 
+def test_nor_does_one_that_is_a_method_or_is_asked_before_the_shared_import(project, judge):
+    method = f"class Host:\n    @staticmethod\n    @functools.cache\n    def has_gpu(): {START}"
+    asks = "from .ask import Host\nHost.has_gpu()  # reported: import-init\n"
+    files = {"ask": f"{DRIVER}import functools\n{method}", "core": asks, **CROWD}
+    result = project.assert_as_marked(judge({**files, "z*": asks + FOLLOWS}))
+    assert "modules were imported one after another" in result.limits
+
+
+def test_a_culprit_that_is_accepted_hides_no_other(project, judge):
+    files = {
+        "core": f"{DRIVER}{START}  # dormant: ignore\nDEVICE = 'auto'",
+        "a*": f"{FOLLOWS}core.DEVICE = 'cpu'",
+        "z": f"{FOLLOWS}if core.DEVICE == 'auto': {REPORTED}",
+    }
+    assert "one after another" not in project.assert_as_marked(judge(files)).limits
+
+
 def test_what_one_follower_does_is_not_held_against_the_next(project, judge):
     once = "assert not hasattr(core, 'is_taken')\ncore.is_taken = True"
     files = {

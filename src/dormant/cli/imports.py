@@ -70,6 +70,7 @@ def main(arguments: argparse.Namespace) -> int:
             timeout=arguments.timeout,
             defer=arguments.defer_init,
             with_timelines=options.draws_timelines,
+            kept=options.policy.kept,
             progress=progress,
         )
     return options.deliver(report, sys.stdout)

@@ -64,7 +64,7 @@ def ran_nothing(run: Run) -> bool:
 def touched_the_device(run: Run) -> bool:
     end = _event(run, "imported")
     calls = (call for call in run.events("call") if end is None or call.time < end.time)
-    return any(calls) or bool(end and end.fields.get("loads_driver"))
+    return any(calls) or is_follower(run) or bool(end and end.fields.get("loads_driver"))
 
 
 def _succeeded(run: Run) -> bool:

@@ -18,6 +18,7 @@ from .sharing import FEW, Shared, Sharing
 from .traces import STARTS, TELLTALES, WRITE, Traces
 
 FIT, GUILTY, UNFIT = b"f", b"g", b"u"  # what an import ahead turns out to be
+STARTED = 77  # the status of a probe whose import started the driver
 
 
 class Batch:
@@ -38,8 +39,8 @@ class Batch:
         self.probe.settle()
         gc.freeze()  # or each child's collector would copy every page
         # A switch that comes early could hide a culprit. A package's own is early anyway.
-        is_own = all(f"{m}.".startswith(f"{need}.") for m in modules)
-        if traces.include(WRITE) or (traces.flip_a_switch and not is_own):
+        is_their_package = all(f"{m}.".startswith(f"{need}.") for m in modules)
+        if traces.include(WRITE) or (traces.flip_a_switch and not is_their_package):
             return UNFIT
         if traces.include(*STARTS):
             return GUILTY
@@ -53,7 +54,9 @@ class Batch:
         try:
             if (child := os.fork()) == 0:
                 os.write(writing, verdict := self._import_ahead(need, users))
-                return None if verdict == FIT else os._exit(0)
+                if verdict == FIT:
+                    return None
+                os._exit(0)
             os.waitpid(child, 0)
             os.write(writing, UNFIT)  # so that the read cannot block
             return os.read(reading, 1)
@@ -61,17 +64,17 @@ class Batch:
             os.close(reading)
             os.close(writing)
 
-    def _judge(self, module: str, need: str = "") -> bool:
-        """Whether it could be imported, and started the driver. That puts `need` on the list."""
+    def _judge(self, module: str, *needs: str) -> bool:
+        """Whether it could be imported, and started the driver. That puts `needs` on the list."""
         if (child := os.fork()) == 0:
-            is_guilty = False
             try:
                 traces = Traces()
-                if is_guilty := self.probe.judge(module) and traces.include(*STARTS):
-                    self.guilty.add(need, *traces.starting_modules())
+                if self.probe.judge(module) and traces.include(*STARTS):
+                    self.guilty.add(*needs, *traces.starting_modules())
+                    os._exit(STARTED)
             finally:
-                os._exit(not is_guilty)
-        return os.waitpid(child, 0)[1] == 0
+                os._exit(0)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == STARTED
 
     def _show_the_way(self, need: str, users: list[str]) -> list[str]:
         """Returns those that it took to get as far as the culprit."""
@@ -83,20 +86,33 @@ class Batch:
     def _convoy(self, groups: list[Shared]) -> None:
         """It ends at an import that changes what the others would find."""
         for index, (need, modules) in enumerate(groups):
+            shared = Traces()
             verdict = self._import_ahead(need, modules)
             if index == 0 and verdict != GUILTY:
                 self.guilty.strike(need)
                 return
             if verdict == UNFIT:  # it gets another try, at the head of the next convoy
                 return
-            for module in modules:
-                os.utime(self.folder)  # the launcher's time limit starts again
-                traces = Traces()
-                outcome = self.probe.attempt(module, follows=True)
-                if traces.include(WRITE) or traces.flip_a_switch:
-                    return
-                self.probe.conclude(outcome)
-                traces.empty_caches()
+            # To those that ask before they import it, the caches that it has filled are empty.
+            early = [module for module in modules if self.sharing.asks_before(need, module)]
+            if not all(self._follow(module) for module in modules if module not in early):
+                return
+            if early:
+                shared.empty_caches()
+            if not all(map(self._follow, early)):
+                return
+
+    def _follow(self, module: str) -> bool:
+        """Whether others can follow it in turn."""
+        os.utime(self.folder)  # the launcher's time limit starts again
+        traces, folder = Traces(), os.getcwd()
+        outcome = self.probe.attempt(module, follows=True)
+        if traces.include(WRITE) or traces.flip_a_switch:
+            return False
+        self.probe.conclude(outcome)
+        traces.empty_caches()
+        os.chdir(folder)
+        return True
 
     def _without_followers(self, modules: list[str]) -> list[str]:
         guilty = self.guilty.read()
@@ -118,7 +134,7 @@ class Batch:
         while shared := self.sharing.most_shared(modules := self._without_followers(modules)):
             need, users = shared
             if (verdict := self._try_ahead(need, users)) is None:
-                self.sharing.met.add(need)
+                self.sharing.met.add(need)  # this is now the child, which goes on with them alone
                 modules = users
                 continue
             if verdict == FIT:

@@ -152,7 +152,7 @@ class Probe:
         return {
             "origin": origin if isinstance(origin, str) else None,
             "is_folder": type(getattr(spec, "loader", None)).__name__.endswith("NamespaceLoader"),
-            "loads_driver": follows or _needs_the_driver(self.opened),
+            "loads_driver": _needs_the_driver(self.opened),
             # In a convoy they may be there for the sake of another.
             "loaded": [] if follows else [m for m in [*sys.modules] if m.startswith(f"{name}.")],
             "stack": (),

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from itertools import takewhile
 
 from .plan import BARRIER, QUESTION
 
@@ -103,3 +104,10 @@ class Sharing:
             groups.append((need, [module for module in left if need in self.all_of(module)]))
             left = [module for module in left if need not in self.all_of(module)]
         return groups
+
+    def asks_before(self, need: str, module: str) -> bool:
+        """Whether it makes a call of its own before it gets to that need."""
+        if need in self.all_of(_parent(module)):
+            return False
+        before = takewhile(lambda n: need not in self.all_of(n), self.needs.get(module, ()))
+        return not {BARRIER, QUESTION}.isdisjoint(before)

@@ -5,6 +5,7 @@ import sys
 
 from ..calls import CALLS
 from ..record import recorder
+from ..record.caches import is_cache, unbound
 
 
 def _effects(*names: str) -> list[bytes]:
@@ -63,7 +64,12 @@ class Traces:
 
     def empty_caches(self) -> None:
         """Those of the functions that asked about devices, so that the next caller is seen too."""
-        for _, _, name, module, _ in self._frames(b'"event":"call"'):
-            function = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-            if type(function).__name__ == "_lru_cache_wrapper":
-                function.cache_clear()  # type: ignore[union-attr]
+        frames = self._frames(b'"event":"call"')
+        for name, module in {(name, module) for _, _, name, module, _ in frames}:
+            names = getattr(sys.modules.get(module), "__dict__", {})
+            classes = (
+                vars(value) for value in list(names.values()) if issubclass(type(value), type)
+            )
+            for function in (unbound(home.get(name)) for home in (names, *classes)):
+                if is_cache(function):
+                    function.cache_clear()

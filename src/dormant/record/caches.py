@@ -48,21 +48,28 @@ class AnswerCache:
         return (self.hits > earlier or (or_would and has_no_key)) and self._holds_the_answer()
 
 
+def is_cache(function: object) -> bool:
+    return type(function).__name__ == "_lru_cache_wrapper"
+
+
+def unbound(member: object) -> "Any":
+    if isinstance(member, (classmethod, staticmethod)):
+        return member.__func__
+    return member.fget if isinstance(member, property) else member
+
+
 def _definition(frame: "FrameType") -> object:
     """What the name of the frame's function is bound to, in its module or its class."""
     first, *rest = getattr(frame.f_code, "co_qualname", frame.f_code.co_name).split(".")
     found = frame.f_globals.get(first)
     for name in rest:
         found = vars(found).get(name) if isinstance(found, type) else None
-    if isinstance(found, (classmethod, staticmethod)):
-        return found.__func__
-    return found.fget if isinstance(found, property) else found
+    return unbound(found)
 
 
 def cached_callers(frame: "FrameType | None") -> "Iterator[Any]":
     while frame:
         function: Any = _definition(frame)
-        is_cache = type(function).__name__ == "_lru_cache_wrapper"
-        if is_cache and getattr(function.__wrapped__, "__code__", None) is frame.f_code:
+        if is_cache(function) and getattr(function.__wrapped__, "__code__", None) is frame.f_code:
             yield function
         frame = frame.f_back

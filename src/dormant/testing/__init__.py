@@ -43,6 +43,7 @@ def assert_import_clean(
         ],
         root=root,
         path=sys.path,
+        kept=policy.kept,
     )
     report = policy.apply(report)
     if report.exit_status:
