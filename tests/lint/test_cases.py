@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import Project, marked_places
 
-from dormant.lint.reading.screen import WORTHWHILE
+from dormant.lint.project import MANY_FILES
 from dormant.rules.catalogue import PORTABILITY
 
 CASES = Path(__file__).with_name("cases")
@@ -18,22 +18,23 @@ def read_cases(kind):
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
-def write_cases(project, kind, folder):
+def write_cases(project, kind, folder, ending=""):
     if folder == "pkg":
         project.write("pkg/__init__.py", "")
     for name, source in read_cases(kind).items():
         future = "".join(re.findall(r"\Afrom __future__.*\n", source))
-        project.write(f"{folder}/{name}.py", f"{future}import torch\n{source.removeprefix(future)}")
+        text = f"{future}import torch\n{source.removeprefix(future)}{ending}"
+        project.write(f"{folder}/{name}.py", text)
 
 
 @pytest.fixture(scope="module", params=["whole", "outlined"])
 def results(request, tmp_path_factory):
-    """A few files are parsed whole. Of many, only the functions that are reached are."""
+    """Of many files only what is reached is parsed, unless a tab makes a file unsafe to outline."""
     found = {}
     for kind, folder in KINDS.items():
         project = Project(tmp_path_factory.mktemp(kind))
-        write_cases(project, kind, folder)
-        for number in range(WORTHWHILE if request.param == "outlined" else 0):
+        write_cases(project, kind, folder, "#\t.\n" if request.param == "whole" else "")
+        for number in range(MANY_FILES):
             project.write(f"{folder}/padding_{number}.py", "")
         flag = "--select" if kind == "portability" else "--ignore"
         result = project.judge("check", folder, "--no-cache", flag, ",".join(PORTABILITY))

@@ -13,6 +13,7 @@ from .outcome import Outcome
 from .reading.finder import Finder, Layout
 from .reading.stamps import changed
 
+MANY_FILES = 25
 LIBRARIES = ("lib/python3*/site-packages", "lib/python3*/dist-packages", "Lib/site-packages")
 
 
@@ -50,7 +51,8 @@ def layout_of(
     own = [*given, root, os.path.join(root, "src"), *packages]
     folders = dict.fromkeys(map(os.path.abspath, [*own, *libraries, *above]))
     roots = tuple(filter(os.path.isdir, folders))
-    return Layout(roots, tuple(os.path.join(folder, "") for folder in covered))
+    whole = tuple(os.path.join(folder, "") for folder in covered)
+    return Layout(roots, whole, is_small=len(files) < MANY_FILES)
 
 
 def check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:

@@ -62,6 +62,7 @@ class Summariser:
         self.library = Library(self.finder)
         self.with_gpus = Interpreter(self.library, True, layout)
         self.without = Interpreter(self.library, False, layout)
+        self.is_small = layout.is_small
         self._reported = 0
 
     def summarise_all(self, tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
@@ -91,8 +92,10 @@ class Summariser:
             module = self.library.loaded(task.path)
             source = module.source if module else read(task.path)
             is_doubtful |= task.is_checked and ("\t" in source.text or _has_long_line(source.text))
-            if is_doubtful:
-                module = Module(source, self.finder, parse(source.text))
+            is_whole = task.is_checked and self.is_small
+            tree = parse(source.text) if is_doubtful or is_whole else None
+            if is_whole:  # not for a doubt alone, or a cached check would read it another way
+                module = Module(source, self.finder, tree)
             elif module is None:
                 module = Module(source, self.finder)
                 self.library.offer(module, before)

@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     roots: tuple[str, ...]  # where absolute imports start from
     covered: tuple[str, ...]  # the folders that are checked as a whole, each with a last separator
     shipped: tuple[str, ...] = ()  # the files and folders that the project says are its modules
+    is_small: bool = False  # so few files are checked that each is parsed whole
 
     def covers(self, path: str) -> bool:
         """An environment inside one of those folders is not checked with it."""

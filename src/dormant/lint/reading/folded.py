@@ -28,13 +28,12 @@ CLASS_HEADER = re.compile(r"(?:\(([\w.,\s]*)\))?:(?: \.\.\.| pass)? *(?:#[^\n]*)
 INDENT = re.compile(r"\n( +)[^ \n#]")
 _LONG_STRING = r'r?"""[^"]*(?:"(?!"")[^"]*)*"""'
 _FILLER = r"[\s\d.,:()\[\]{}-]*"
+_TOKEN = rf"{SHORT_STRING}|{_LONG_STRING}|None|True|False|(?<=\d)e|\b(?!\d)\w+=|#[^\n]*(?![^\n])"
 # `[1e-3, "a", None]`, or the arguments `"a", size=2)`
-LITERAL = re.compile(
-    rf"{_FILLER}(?:(?:{SHORT_STRING}|None|True|False|(?<=\d)e|\b(?!\d)\w+=|{_LONG_STRING}|#[^\n]*(?![^\n])){_FILLER})*"
-)
+LITERAL = re.compile(rf"{_FILLER}(?:(?:{_TOKEN}){_FILLER})*")
 # `f(1)` but not `f(1)(2)`. The second group runs to the end, past the bracket.
 ONE_CALL = re.compile(r"([\w.]+)\((?!.*\)\s*[(\[])(.*)", re.DOTALL)
-KINDS = {vendor.kind for vendor in BUILT_IN}
+DEVICE = re.compile(rf"['\"](?:{'|'.join(vendor.kind for vendor in BUILT_IN)})\b")
 LISTING = {ast.Name, ast.Load, ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict}
 HOOK = "__init_subclass__"
 
@@ -82,7 +81,7 @@ def parse_part(text: str) -> Part | None:
 @functools.lru_cache(maxsize=1 << 14)
 def _is_data(text: str) -> bool:
     """Whether it is a literal that names no device, so that it can make nothing happen."""
-    return LITERAL.fullmatch(text) is not None and not any(kind in text for kind in KINDS)
+    return LITERAL.fullmatch(text) is not None and not DEVICE.search(text)
 
 
 @functools.lru_cache(maxsize=1 << 12)
