@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import ROOT, torchrun
+from support import ROOT, quickly, torchrun
 
 EXAMPLE = ROOT / "examples/checkpoint-broadcast"
 DONE = "every rank has the checkpoint, with sum 8386624\n"
@@ -85,9 +85,11 @@ def test_a_failure_on_a_machine_with_gpus_is_something_else(project):
     assert (result.status, result.findings) == (3, [])
 
 
-@pytest.mark.parametrize(
-    "machine", ["2xascend", *(pytest.param(m, marks=pytest.mark.field) for m in ("cpu", "2xh100"))]
-)
+MACHINES = ["2xascend", "cpu", "2xh100"]
+
+
+@pytest.mark.field
+@pytest.mark.parametrize("machine", MACHINES)
 def test_the_broadcast_example(project, machine):
     for name in ("hardcoded.py", "portable.py"):
         shutil.copy(EXAMPLE / name, project.folder)
@@ -98,6 +100,10 @@ def test_the_broadcast_example(project, machine):
     expected = set() if machine == "2xh100" else {("hardcoded-device", "hardcoded.py")}
     assert {place[:2] for place in result.places} == expected
 
+
+@pytest.mark.parametrize("machine", quickly(MACHINES[:1], MACHINES))
+def test_the_broadcast_example_once_it_is_fixed(project, machine):
+    shutil.copy(EXAMPLE / "hardcoded.py", project.folder)
     assert project.judge("check", "--no-cache", "--fix", "hardcoded.py").findings == []
     result = project.run(*torchrun("hardcoded.py"), machine=machine)
     assert (result.status, result.stdout) == (0, DONE), result

@@ -70,6 +70,7 @@ def test_a_fork_is_spoiled(run):
     assert run(FORK).stdout == "1 1\nCannot re-initialize\n"
 
 
+@pytest.mark.field
 def test_imports(run, project, request):
     kind = "npu" if "ascend" in request.node.name else "cuda"
     project.write(

@@ -36,7 +36,7 @@ def test_ranks(project, machine):
 @pytest.mark.parametrize(
     ("machine", "samples", "step"),
     [
-        ("2xh100", 2, 5),
+        ("2xh100", 2, 10),
         *(pytest.param(machine, 12, 1, marks=pytest.mark.field) for machine in MACHINES),
     ],
 )

@@ -67,9 +67,7 @@ class Traces:
         frames = self._frames(b'"event":"call"')
         for name, module in {(name, module) for _, _, name, module, _ in frames}:
             names = getattr(sys.modules.get(module), "__dict__", {})
-            classes = (
-                vars(value) for value in list(names.values()) if issubclass(type(value), type)
-            )
+            classes = [vars(value) for value in names.values() if issubclass(type(value), type)]
             for function in (unbound(home.get(name)) for home in (names, *classes)):
                 if is_cache(function):
                     function.cache_clear()
