@@ -12,7 +12,7 @@ import gc
 import os
 import sys
 
-from .importing import Probe
+from .importing import Probe, threads
 from .plan import GuiltyList, Plan
 from .sharing import FEW, Shared, Sharing
 from .traces import STARTS, TELLTALES, WRITE, Traces
@@ -44,9 +44,7 @@ class Batch:
             return UNFIT
         if traces.include(*STARTS):
             return GUILTY
-        threading = sys.modules.get("threading")
-        has_threads = threading and threading.active_count() > 1
-        return UNFIT if has_threads or traces.include(*TELLTALES) else FIT
+        return UNFIT if len(threads()) > 1 or traces.include(*TELLTALES) else FIT
 
     def _try_ahead(self, need: str, users: list[str]) -> bytes | None:
         """None in the child, where the import was fit. The parent waits for all of its users."""

@@ -61,7 +61,7 @@ def _is_installed(name: str) -> bool:
         return False
 
 
-def _threads() -> "list[Thread]":
+def threads() -> "list[Thread]":
     threading = sys.modules.get("threading")
     return threading.enumerate() if threading else []
 
@@ -70,7 +70,7 @@ def _wait_for_threads(older: "list[Thread]") -> None:
     """An import may leave its dirty work to a thread."""
     if threading := sys.modules.get("threading"):
         deadline = monotonic() + THREAD_WAIT_SECONDS
-        for thread in _threads():
+        for thread in threads():
             if thread is not threading.current_thread() and thread not in older:
                 try:
                     thread.join(max(0, deadline - monotonic()))
@@ -138,7 +138,7 @@ class Probe:
     def attempt(self, name: str, follows: bool = False) -> dict[str, object]:
         """Returns how the import ended. It `follows` others, in a convoy."""
         recorder.current.journal.write("importing", name=name, follows=follows, stack=())
-        older = _threads()
+        older = threads()
         try:
             __import__(name)
         except BaseException as error:
