@@ -1,0 +1,4 @@
+import torch
+
+if torch.version.cuda:
+    SM = torch.cuda.get_device_capability()
