@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from dormant.calls import CALLS, CONTEXT, FORK_FLAG, INITIALISE, jax, others
-from dormant.calls.spellings import DEFERRABLE, NEEDS_NO_DEVICE
+from dormant.calls import CALLS, jax, others
 from dormant.calls.torch import ROWS
+from dormant.model.effects import CONTEXT, FORK_FLAG, INITIALISE
 
 TENSOR_TYPES = ("Float", "Half", "Long", "Int", "Byte", "Double", "BFloat16", "Bool")
 EXAMPLES = {
@@ -89,7 +89,7 @@ def test_which_rows_need_a_device(project):
         """,
         machine="cpu",
     )
-    assert done.stdout.split() == [name for name in code if not name.startswith(NEEDS_NO_DEVICE)]
+    assert done.stdout.split() == [name for name in code if CALLS[name].needs_device]
 
 
 @pytest.mark.field
@@ -112,7 +112,7 @@ def test_which_rows_are_deferred(project):
         for name, code in {code}.items():
             in_fork(lambda: measure(name, code))
     """)
-    assert done.stdout.split() == [name for name in code if name.startswith(DEFERRABLE)]
+    assert done.stdout.split() == [name for name in code if CALLS[name].deferrable]
 
 
 def test_no_call_has_two_rows():

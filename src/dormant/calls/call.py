@@ -1,62 +1,78 @@
 """A row of the call table."""
 
-import os
+from ..model.effects import NOTHING, QUERY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
-NOTHING = "nothing"
-QUERY = "query"  # asks the management library, and leaves the driver asleep
-FORK_FLAG = "fork-flag"  # leaves it asleep, but torch will refuse the device in a forked child
-INITIALISE = "initialise"
-CONTEXT = "context"  # initialises, and takes memory on a device
 
-# With this variable set to 1, torch.cuda.is_available() is only a query.
-NVML_SWITCH = "PYTORCH_NVML_BASED_CUDA_CHECK"
+class Switch:
+    """An environment variable that, at `value`, reduces a call to `effect`.
 
-WATCHED_MODULES: list[str] = []
+    `is_on` says whether the running program has set it.
+    """
+
+    def __init__(self, variable: str, value: str, effect: str, is_on: "Callable[[], bool]") -> None:
+        self.variable = variable
+        self.value = value
+        self.effect = effect
+        self.is_on = is_on
 
 
 class Call:
-    """One row of the table.
+    """All that dormant knows about one framework call.
 
-    The recorder wraps only the rows that have a `role`. The others reach one that does, or the
-    driver itself, and a wrapper less is a chance less of changing the program:
+    `name` is the dotted name. For a method, a colon marks where the module ends.
 
-    starts      torch's own start-up of the backend; after it, counts come from the driver
-    asks        puts a question to the driver
-    wakes       starts the driver in passing, with no interest in its devices
-    counts      returns the number of devices
-    describes   returns a device's properties
-    tests       says whether the backend has started, so that code can avoid starting it
-    selects     makes its argument the current device
-    enters      makes a device current for the length of a `with` block
-    computes    puts data on a device
-    joins       connects to a cluster, whose workers may have been started elsewhere
-    connects    makes a process group; only its failure is of note
+    `role` has the recorder and the guards wrap the function. A row without one reaches a row that
+    has one, or the driver itself. Any wrapper may change the program, so there are few.
 
-    `runtime` names a framework whose own runtime the call starts, with or without a driver under
-    it. While `unless()` is true, the call does nothing.
+        starts      torch's own start-up of the backend; after it, counts come from the driver
+        asks        puts a question to the driver
+        wakes       starts the driver in passing, with no interest in its devices
+        counts      returns the number of devices
+        describes   returns a device's properties
+        tests       says whether the backend has started, so that code can avoid starting it
+        selects     makes its argument the current device
+        enters      makes a device current for the length of a `with` block
+        computes    puts data on a device
+        joins       connects to a cluster, whose workers may have been started elsewhere
+        connects    makes a process group; only its failure is recorded
+
+    `runtime` names a framework whose own runtime the call starts, with or without a driver.
+    `needs_device` is false if the call also returns on a machine that has none.
+    `deferrable` is true if it leaves the driver asleep under `defer_init()`.
+    `takes_device_type` is true if it does nothing unless its first argument names an accelerator.
+    `traced` is true if torch.compile traces into the function, and so must see past a wrapper.
     """
-
-    __slots__ = ("backend", "effect", "name", "role", "runtime", "unless")
 
     def __init__(
         self,
         name: str,
         effect: str,
         role: str = "",
+        *,
         backend: str = "cuda",
         runtime: str = "",
-        unless: "Callable[[], bool] | None" = None,
+        switch: Switch | None = None,
+        needs_device: bool = True,
+        deferrable: bool = False,
+        takes_device_type: bool = False,
+        traced: bool = False,
     ) -> None:
-        self.name = name
+        self.name = name.replace(":", ".")
+        self.module = name.rpartition(":" if ":" in name else ".")[0]
         self.effect = effect
         self.role = role
         self.backend = backend
         self.runtime = runtime
-        self.unless = unless
+        self.switch = switch
+        self.needs_device = needs_device
+        self.deferrable = deferrable
+        self.takes_device_type = takes_device_type
+        self.traced = traced
 
     @property
     def is_harmless(self) -> bool:
@@ -76,27 +92,14 @@ class Call:
         return device if type(device) is int else None
 
     def effect_on(self, device: int | None) -> str:
-        """Its effect in the environment as it stands."""
+        """The effect that the call would have right now."""
         if device is not None and device < 0:  # torch's way to say "the CPU, so do nothing"
             return NOTHING
-        if self.unless and self.unless():
-            return NOTHING
-        is_switched = self.name == "torch.cuda.is_available" and os.environ.get(NVML_SWITCH) == "1"
-        return QUERY if is_switched else self.effect
+        if self.switch and self.switch.is_on():
+            return self.switch.effect
+        return self.effect
 
 
-def rows(effect: str, namespace: str, names: str, backend: str = "cuda") -> list[Call]:
-    return [Call(f"{namespace}.{name}", effect, backend=backend) for name in names.split()]
-
-
-def watched_rows(
-    effect: str,
-    module: str,
-    names: str,
-    role: str = "asks",
-    runtime: str = "",
-    unless: "Callable[[], bool] | None" = None,
-) -> list[Call]:
-    """Rows outside torch that the recorder wraps, once `module` is imported."""
-    WATCHED_MODULES.append(module)
-    return [Call(f"{module}.{n}", effect, role, "cuda", runtime, unless) for n in names.split()]
+def rows(effect: str, prefix: str, names: str, role: str = "", **traits: "Any") -> list[Call]:
+    """A row for each of the space-separated names, with `prefix` before it."""
+    return [Call(prefix + name, effect, role, **traits) for name in names.split()]

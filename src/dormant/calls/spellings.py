@@ -3,42 +3,26 @@
 A tuple of names holds the starts of names, for `startswith`.
 """
 
-from .call import NVML_SWITCH
-from .jax import PLATFORMS
-from .others import NUMBA_SWITCH
-from .torch import PLUGIN_BACKENDS
+from . import CALLS, PLUGIN_BACKENDS, Call
+
+
+def _spelling(row: Call) -> str:
+    """How source starts to spell a call that a switch bears on."""
+    package = row.name.partition(".")[0]
+    return row.name if package == "torch" else f"{package}."  # the others switch all their calls
+
 
 # With the variable at this value, these calls leave the driver asleep.
-SWITCHES = {
-    NVML_SWITCH: (
-        "1",
-        ("torch.cuda.is_available", "torch.amp.GradScaler", "torch.cuda.amp.GradScaler"),
-    ),
-    NUMBA_SWITCH: ("1", ("numba.",)),
-    PLATFORMS: ("cpu", ("jax.",)),
-}
+SWITCHES: dict[str, tuple[str, tuple[str, ...]]] = {}
+for _row in CALLS.values():
+    if _row.switch:
+        _, _calls = SWITCHES.get(_row.switch.variable, ("", ()))
+        SWITCHES[_row.switch.variable] = _row.switch.value, tuple({*_calls, _spelling(_row)})
 
-# The calls that start the driver where there is one, and still return where there is none.
-NEEDS_NO_DEVICE = (
-    *("torch.cuda.is_available", "torch.accelerator.is_available", "torch._C._"),
-    *("torch.autocast", "torch.amp.", "torch.cuda.amp.", "torch.nn.DataParallel"),
-    *("torch.cuda.is_bf16_supported", "torch.cuda.is_tf32_supported"),
-    *("torch.cuda.get_rng_state_all", "torch.__config__.show", "torch.backends.cudnn.version"),
-    *("torch.Tensor.backward", "torch.autograd.", "torch.utils.", "torch.sparse."),
-    "torch.profiler.",
-)
-
-# The calls that leave the driver asleep under `defer_init()`.
-DEFERRABLE = (
-    *("torch.cuda.is_available", "torch.cuda.current_device", "torch.cuda.get_device_"),
-    *("torch.cuda.is_bf16_supported", "torch.cuda.is_tf32_supported", "torch.cuda.get_arch_list"),
-    *("torch.cuda.get_gencode_flags", "torch.accelerator.is_available", "torch.__config__.show"),
-    *("torch.accelerator.current_device_index", "torch.autocast", "torch.amp.", "torch.cuda.amp."),
-    *("torch.utils.", "torch.sparse.", "torch.backends.cudnn.version"),
-)
-
-# These do nothing unless their first argument names an accelerator.
-TAKES_A_DEVICE_TYPE = ("torch.autocast", "torch.amp.autocast", "torch.amp.GradScaler")
+_TORCH = [row for row in CALLS.values() if row.name.startswith("torch.")]
+NEEDS_NO_DEVICE = tuple(row.name for row in _TORCH if not row.needs_device)
+DEFERRABLE = tuple(row.name.removesuffix(".__import__") for row in _TORCH if row.deferrable)
+TAKES_A_DEVICE_TYPE = tuple(row.name for row in _TORCH if row.takes_device_type)
 
 # These make a tensor on the default device.
 FACTORIES = {"tensor", "empty", "zeros", "ones", "full", "eye", "arange", "linspace"}

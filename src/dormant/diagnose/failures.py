@@ -1,6 +1,6 @@
 """Device calls that failed, and what had started the driver before them."""
 
-from ..calls import NOT_INITIALIZED
+from ..calls.errors import NOT_INITIALIZED
 from .blame import Blame
 from .recording import Event
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..calls import FORK_FLAG, FORK_REFUSALS, NOT_INITIALIZED
+from ..calls.errors import FORK_REFUSALS, NOT_INITIALIZED
+from ..model.effects import FORK_FLAG
 from ..rules import sentences
 from ..rules.catalogue import FORK_AFTER_INIT
 from ..rules.findings import Finding, Related

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from ..calls import NO_CUDA_ERRORS
+from ..calls.errors import NO_CUDA_ERRORS
 from ..rules import source
 from ..rules.catalogue import HARDCODED_BACKEND, HARDCODED_DEVICE
 from ..rules.findings import Finding, Frame

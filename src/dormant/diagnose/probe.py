@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ..calls import NO_DEVICE_ERRORS
+from ..calls.errors import NO_DEVICE_ERRORS
 from ..rules import sentences
 from ..rules.catalogue import IMPORT_NEEDS_DEVICE
 from ..rules.findings import Finding, Report, Stack

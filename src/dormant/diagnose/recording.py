@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..calls import CONTEXT, INITIALISE
 from ..hardware.device import Device
+from ..model.effects import CONTEXT, INITIALISE
 from ..ranks import global_rank
 from ..rules.findings import Stack
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePath
 
-from ..calls import QUERY
+from ..model.effects import QUERY
 from ..ranks import RANK_VARIABLES
 from ..rules.catalogue import STRAY_CONTEXT
 from ..rules.findings import Finding, Place, origin_of

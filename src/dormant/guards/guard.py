@@ -3,9 +3,10 @@
 import sys
 from _thread import RLock
 
-from ..calls import CONTEXT, FRAMEWORKS, INITIALISE, Call
+from ..calls import FRAMEWORKS, Call
 from ..intercept.imports import AfterImport
 from ..intercept.rows import Rows
+from ..model.effects import CONTEXT, INITIALISE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

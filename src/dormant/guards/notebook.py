@@ -5,7 +5,8 @@ import sys
 import tempfile
 from typing import Any
 
-from ..calls import FORK_REFUSALS, Call
+from ..calls import Call
+from ..calls.errors import FORK_REFUSALS
 from ..hardware import cuda_driver, system, torch_build
 from ..hardware.queries import is_initialized
 from ..hardware.vendor import Vendor

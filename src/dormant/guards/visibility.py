@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 
-from ..calls import NOT_INITIALIZED
+from ..calls.errors import NOT_INITIALIZED
 from ..errors import AlreadyInitializedError, DeviceError, NoSuchDeviceError
 from ..hardware import cuda_driver, system
 from ..hardware.choice import default_vendor, intended, vendor_of

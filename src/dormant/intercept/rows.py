@@ -2,7 +2,7 @@
 
 import sys
 
-from ..calls import CALLS, PLUGIN_BACKENDS, WATCHED_MODULES, Call
+from ..calls import CALLS, PLUGIN_BACKENDS, Call
 from .dynamo import hide_from_compiler
 from .imports import AfterImport
 
@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
+
+WRAPPED = [row for row in CALLS.values() if row.role]
 
 
 class Rows:
@@ -21,21 +23,17 @@ class Rows:
     def __init__(self, imports: AfterImport, visit: "Callable[[object, str, Call], None]") -> None:
         self.visit = visit
         # Each as soon as it has run, before other modules can take references to its functions.
-        for name in ("cuda", "xpu", "accelerator", "autograd", "__config__"):
-            imports.add(f"torch.{name}", self._builtin_imported)
-        imports.add("torch.distributed.distributed_c10d", self._builtin_imported)
+        for name in dict.fromkeys(row.module for row in WRAPPED if row.backend == "cuda"):
+            imports.add(name, lambda module: self.visit_module(module.__name__, module))
+        imports.add("torch.xpu", self._xpu_imported)
         for name in ("torch", *PLUGIN_BACKENDS.values()):
             imports.add(name, self._look_for_plugins)
-        for name in dict.fromkeys(WATCHED_MODULES):
-            imports.add(name, lambda module: self.visit_module(module.__name__, module))
         imports.add("torch._dynamo.eval_frame", hide_from_compiler)
 
-    def _builtin_imported(self, module: "ModuleType") -> None:
-        if module.__name__ == "torch.xpu":
-            if not getattr(module, "_is_compiled", bool)():
-                return
-            self.visit_module("torch._C", sys.modules.get("torch._C"))
-        self.visit_module(module.__name__, module)
+    def _xpu_imported(self, xpu: "ModuleType") -> None:
+        if getattr(xpu, "_is_compiled", bool)():
+            for name in {row.module for row in WRAPPED if row.backend == "xpu"}:
+                self.visit_module(name, sys.modules.get(name))
 
     def _look_for_plugins(self, module: "ModuleType") -> None:
         for backend, name in PLUGIN_BACKENDS.items():
@@ -43,10 +41,10 @@ class Rows:
             self.visit_module(f"torch.{backend}", plugin)
 
     def visit_module(self, namespace: str, module: object) -> None:
-        for call in CALLS.values():
-            if call.role and call.name.startswith(f"{namespace}."):
-                *parents, name = call.name.removeprefix(f"{namespace}.").split(".")
-                owner = getattr(module, parents[0], None) if parents else module
+        for row in WRAPPED:
+            if row.module == namespace:
+                parent, _, name = row.name.removeprefix(f"{namespace}.").rpartition(".")
+                owner = getattr(module, parent, None) if parent else module
                 member = getattr(owner, name, None)
                 if callable(member) or isinstance(member, property):
-                    self.visit(owner, name, call)
+                    self.visit(owner, name, row)

@@ -6,7 +6,7 @@ import signal
 import sys
 import warnings
 
-from ..calls import NOT_INITIALIZED
+from ..calls.errors import NOT_INITIALIZED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import sys
 
-from ..calls import NO_CUDA_ERRORS
+from ..calls.errors import NO_CUDA_ERRORS
 from .journal import Frame, Journal, describe_frame
 
 TYPE_CHECKING = False

@@ -2,10 +2,11 @@
 
 import sys
 
-from ..calls import NOTHING, Call
+from ..calls import Call
 from ..intercept.imports import AfterImport
 from ..intercept.rows import Rows
 from ..intercept.wrap import disguise, leave_traceback
+from ..model.effects import NOTHING
 from .errors import record_fatal_error
 
 TYPE_CHECKING = False
@@ -95,7 +96,7 @@ def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
         wrapper = _with_shortcut(function, call, recorder)
     else:
         wrapper = _watched(function, call, recorder, depth=0)
-    if call.name == "torch.accelerator.set_device_index":  # torch.compile traces into this one
+    if call.traced:
         vars(wrapper)["_torchdynamo_inline"] = function
     return disguise(wrapper, function)
 

@@ -4,9 +4,10 @@ import os
 import sys
 from time import monotonic_ns
 
-from ..calls import INITIALISE, Call
+from ..calls import Call
 from ..intercept.imports import IMPORTS_IN_PROGRESS, AfterImport, is_import
 from ..intercept.wrap import disguise, leave_traceback
+from ..model.effects import INITIALISE
 from .caches import AnswerCache, cached_callers
 from .errors import first_line
 from .frameworks import FrameworkWatcher

@@ -9,6 +9,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ..reading.syntax import (
     FUNCTIONS,
     IMPORTS,
@@ -58,7 +59,7 @@ NEEDS_CUDA = re.compile(
     r"(?i)\b(?:requires?|needs?|only|no)\b[\w -]{0,30}\bcuda\b(?![ _-]?(?:graph|\d|>))"
     r"|\bcuda\b[\w ]{0,12} (?:required|needed|not available|unavailable)"
 )
-FALLBACK_ERRORS = {"", "BaseException", "Exception", "RuntimeError", "AssertionError"}
+FALLBACK_ERRORS = CATCH_ALL.union(DEVICE_ERRORS)
 
 
 def leaves(body: Sequence[ast.stmt]) -> bool:

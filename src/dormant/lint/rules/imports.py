@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ...calls import FORK_FLAG, RUNTIMES
+from ...calls import RUNTIMES
 from ...hardware.vendors import BUILT_IN
+from ...model.effects import FORK_FLAG
 from ...rules import sentences
 from ...rules.catalogue import IMPORT_INIT, IMPORT_NEEDS_DEVICE
 from ...rules.findings import Finding, Frame, Related, Report, Stack

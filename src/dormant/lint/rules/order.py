@@ -5,8 +5,8 @@ An error needs the whole sequence in plain sight: the start, the change, and the
 
 from collections.abc import Iterator, Sequence
 
-from ...calls import CONTEXT, FORK_FLAG
 from ...calls.spellings import NEEDS_NO_DEVICE
+from ...model.effects import CONTEXT, FORK_FLAG
 from ...rules import sentences
 from ...rules.catalogue import FORK_AFTER_INIT, LATE_VISIBILITY, STALE_COUNT
 from ...rules.findings import Finding, Frame, Related

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ...calls import CALLS, CONTEXT, FORK_FLAG, QUERY, Call, row_for
+from ...calls import CALLS, Call, row_for
 from ...calls.spellings import (
     ALIASES,
     AVAILABILITY,
@@ -10,11 +10,11 @@ from ...calls.spellings import (
     DEVICE_MODULES,
     FACTORIES,
     NAME_A_DEVICE,
-    NEEDS_NO_DEVICE,
     PROPERTIES,
     TAKES_A_DEVICE_TYPE,
 )
 from ...hardware.vendors import BUILT_IN
+from ...model.effects import CONTEXT, QUERY
 from ..events import DEFERRED, Event, Kind
 from . import environment
 from .values import (
@@ -100,17 +100,9 @@ def backend_of(device: Value) -> str:
     return ""
 
 
-def _needs_device(row: Call) -> bool:
-    if row.name.startswith("torch."):
-        return row.effect != FORK_FLAG and not row.name.startswith(NEEDS_NO_DEVICE)
-    # JAX and TensorFlow fall back on the CPU, and cuda-python returns its errors.
-    is_question = row.name.endswith((*AVAILABILITY, ".detect"))
-    return row.name.startswith(("cupy.", "numba.", "triton.", "pycuda.")) and not is_question
-
-
 def _events(row: Call, subject: str, has_gpu: bool) -> list[Event]:
     if not has_gpu:
-        return [Event(Kind.FAIL, subject)] * (not row.is_harmless and _needs_device(row))
+        return [Event(Kind.FAIL, subject)] * (not row.is_harmless and row.needs_device)
     events = [Event(Kind.INIT, subject, row.effect, row.backend)] * (not row.is_harmless)
     if row.effect == QUERY or row.role == "describes":
         events.append(Event(Kind.COUNT, subject, "", row.backend))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any
 
+from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ..events import AS_MAIN, COMPUTED, IN_CHILD, RESTORED, UNSET, Event, Kind
 from ..reading.syntax import (
     Definition,
@@ -43,10 +44,7 @@ from .values import (
     texts,
 )
 
-CATCH_ALL = {"", "BaseException", "Exception"}
 IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
-# torch raises the first on a machine with no driver, and the second in a build with no CUDA.
-DEVICE_ERRORS = ("RuntimeError", "AssertionError", "CUDARuntimeError", "CudaSupportError")
 
 
 class Flow(Enum):

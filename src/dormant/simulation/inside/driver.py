@@ -8,10 +8,11 @@ import os
 import threading
 from collections.abc import Sequence
 
-from ...calls import CONTEXT, NOT_INITIALIZED
+from ...calls.errors import NOT_INITIALIZED
 from ...hardware import cuda_driver, simulated, system
 from ...hardware.device import Device
 from ...hardware.vendor import Vendor
+from ...model.effects import CONTEXT
 from .notes import record
 
 

@@ -1,0 +1,47 @@
+"""How the frameworks fail: their exceptions, and the words in their messages."""
+
+# An `except` that names one of these is ready for a machine with no device. torch raises the first
+# where there is no driver, and the second in a build with no CUDA.
+DEVICE_ERRORS = ("RuntimeError", "AssertionError", "CUDARuntimeError", "CudaSupportError")
+CATCH_ALL = frozenset({"", "BaseException", "Exception"})  # "" stands for a bare `except`
+
+NOT_INITIALIZED = 3  # also the error of the driver and the runtime after a bad fork
+NO_DEVICE = 100
+CUDA_ERRORS = {
+    1: "invalid argument",
+    2: "out of memory",
+    NOT_INITIALIZED: "initialization error",
+    NO_DEVICE: "no CUDA-capable device is detected",
+    101: "invalid device ordinal",
+    201: "invalid device context",
+    801: "operation not supported",
+}
+
+# What torch and CuPy say when they will not use a device in a forked child.
+FORK_REFUSALS = (
+    "in forked subprocess",
+    "Unable to handle autograd's threading",
+    "cudaErrorInitializationError",
+)
+# What torch says for NOT_INITIALIZED, if something else had started the driver before the fork.
+INITIALIZATION_FAILED = "initialization failed"
+
+# What torch says when it is asked for CUDA where there is none.
+NO_CUDA_ERRORS = (
+    "no NVIDIA driver",
+    "No CUDA GPUs",
+    "no CUDA-capable device",
+    "CUDA driver version is insufficient",
+    "not compiled with CUDA",
+    "no attribute '_cuda_",
+    "without ATen_cuda",
+    "dummy base class",
+    "deserialize object on a CUDA device",
+    "Tensor not available. Torch not compiled",
+)
+# What the other frameworks say then.
+NO_DEVICE_ERRORS = (
+    *("cudaErrorNoDevice", "cudaErrorInsufficientDriver", "CUDA_ERROR_NO_DEVICE"),
+    *("CudaSupportError", "0 active drivers", "no platforms that are instances of gpu"),
+    *("Unknown backend cuda", "Unable to initialize backend 'cuda'"),
+)
