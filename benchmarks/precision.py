@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 from support import DORMANT, release  # noqa: E402
 
-from dormant.rules.catalogue import PORTABILITY  # noqa: E402
+from dormant.rules import PORTABILITY  # noqa: E402
 
 SEED, SIZE, PER_PACKAGE = 1, 100, 10
 # The rules have been mended on these. A figure for unseen code calls for a new list.

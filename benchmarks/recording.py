@@ -8,10 +8,10 @@ import tracemalloc
 from pathlib import Path
 
 from dormant.diagnose import diagnose
-from dormant.diagnose.reader import read_folders
 from dormant.launch.supervise import supervise
 from dormant.launch.watch import Watch, machine_environment
-from dormant.rules.findings import merge
+from dormant.model.findings import merge
+from dormant.record.reader import read_folders
 from dormant.simulation.machines import parse_machine
 
 MACHINE = parse_machine("2xh100")

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support import ROOT, free_port, marked_places
 
-from dormant.rules.catalogue import RULES
+from dormant.rules import RULES
 
 EXAMPLES = ROOT / "examples"
 COMMANDS = dict(

@@ -131,6 +131,8 @@ def test_a_start_during_collection_is_reported_with_its_line(suite, workers):
         torch.manual_seed(0), torch.cuda.memory_allocated()
         HAS_GPU = torch.cuda.is_available()
         torch.cuda.is_available()  # dormant: ignore[import-init]
+        if torch.cuda.is_initialized():
+            torch.cuda.current_device()
         """
     )
     result = suite.runpytest_subprocess("--dormant-machine", "2xh100", "-n", workers)

@@ -1,4 +1,5 @@
 /* Starts the recording of a process, after exec and after fork. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -6,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "observe.h"
 #include "record.h"
 
 enum { FORMAT_VERSION = 1 };
@@ -36,6 +38,16 @@ static void after_fork_in_child(void) {
     observe_next_epoch();
     record_start(forked_by, forked_at);
     errno = saved_errno;
+}
+
+/* For dormant/imports/snapshot.py. Of all the fork handlers, it runs only the recorder's. */
+EXPORT pid_t dormant_fork_without_handlers(void) {
+    pid_t (*bare_fork)(void) = dlsym(RTLD_DEFAULT, "_Fork");
+    if (!bare_fork) return -1;
+    before_fork();
+    pid_t child = bare_fork();
+    if (child == 0) after_fork_in_child();
+    return child;
 }
 
 /* `PYTHONPATH=. python train.py` in a script must not shake off the Python recorder. */

@@ -1,6 +1,9 @@
 """`imports --recursive` shares imports among modules. No verdict may change because of that."""
 
+import random
+
 import pytest
+from support import quickly
 
 DRIVER = "import cuda_api\n"
 START = "cuda_api.driver.cuInit(0)"
@@ -29,14 +32,12 @@ def test_what_is_clean_is_not_imported_again_for_each_module(project, judge):
     assert len((project.folder / "log").read_text().split()) <= 8  # at most once for each batch
 
 
-def test_lazy_packages_and_loggers_do_not_stand_in_the_way(project, judge):
+def test_the_standard_library_and_constants_do_not_stand_in_the_way(project, judge):
     project.write("heavy.py", LOG)
-    lazy = "import sys\nparts = {}\nparts['model'] = []\nsys.modules[__name__].parts = parts"
     files = {}
-    for number in range(40):
-        files[f"m{number}/__init__"] = lazy
-        files[f"m{number}/config"] = "import logging\nlogger = logging.getLogger(__name__)"
-        files[f"m{number}/model"] = "from . import config\nimport heavy"
+    for name in ("json", "csv", "decimal", "heapq", "shlex", "uuid", "wave", "netrc", "sched"):
+        files[f"{name}_/__init__"] = f"'Words.'\nimport {name}\n__all__ = ['m']\nfrom .m import *"
+        files[f"{name}_/m"] = "from __future__ import annotations\nimport heavy"
     result = judge(files)
     assert (result.status, result.findings) == (0, [])
     assert len((project.folder / "log").read_text().split()) <= 8
@@ -49,28 +50,21 @@ def test_each_module_has_the_whole_chain_and_a_cache_of_its_own(project, judge):
     assert {len(finding["stack"]) for finding in result.findings} == {2}
 
 
-def test_a_guilty_package_does_not_spoil_its_modules(project, judge):
+def test_a_guilty_package_leaves_its_modules_a_working_driver(project, judge):
     guilty = f"{DRIVER}{REPORTED}"
-    result = project.assert_as_marked(judge({"__init__": guilty, "own*": guilty}))
+    works = f"{guilty}\nassert {START} in (0, 100)  # reported: import-init"
+    result = project.assert_as_marked(judge({"__init__": guilty, "own*": works}))
     assert result.problems == ""
 
 
-def test_a_package_speaks_for_the_modules_that_it_loads(project, judge):
-    files = {"__init__": f"from . import loaded\n{DRIVER}{REPORTED}", "loaded": LOG}
-    project.assert_as_marked(judge(files))
-    assert len((project.folder / "log").read_text().split()) == 2  # with a GPU, and without
-
-
-def test_what_a_guilty_package_imports_first_is_shared(project, judge):
-    project.write("heavy.py", LOG)
-    guilty = f"__import__('heavy')\n{DRIVER}{REPORTED}"
-    project.assert_as_marked(judge({"__init__": guilty, "m*": "", "n*": ""}))
-    assert len((project.folder / "log").read_text().split()) < 33  # or it would be twice that
+def test_a_guilty_package_is_not_imported_again_for_each_module(project, judge):
+    project.assert_as_marked(judge({"__init__": f"{LOG}{DRIVER}{REPORTED}", "m*": "", "n*": ""}))
+    assert len((project.folder / "log").read_text().split()) <= 2 * 9  # with a GPU, and without
 
 
 GUILTY = f"{DRIVER}{REPORTED}\n"
 FOLLOWS = f"from . import core\n{DRIVER}"
-CROWD = {f"user_{n}_*": FOLLOWS for n in range(4)}  # enough for a convoy in each batch
+CROWD = {f"user_{n}_*": FOLLOWS for n in range(4)}
 
 
 def test_a_guilty_import_is_not_made_again_for_each_module(project, judge):
@@ -105,8 +99,7 @@ def test_nor_does_one_that_is_a_method_or_is_asked_before_the_shared_import(proj
     method = f"class Host:\n    @staticmethod\n    @functools.cache\n    def has_gpu(): {START}"
     asks = "from .ask import Host\nHost.has_gpu()  # reported: import-init\n"
     files = {"ask": f"{DRIVER}import functools\n{method}", "core": asks, **CROWD}
-    result = project.assert_as_marked(judge({**files, "z*": asks + FOLLOWS}))
-    assert "modules were imported one after another" in result.limits
+    project.assert_as_marked(judge({**files, "z*": asks + FOLLOWS}))
 
 
 def test_a_culprit_that_is_accepted_hides_no_other(project, judge):
@@ -115,10 +108,10 @@ def test_a_culprit_that_is_accepted_hides_no_other(project, judge):
         "a*": f"{FOLLOWS}core.DEVICE = 'cpu'",
         "z": f"{FOLLOWS}if core.DEVICE == 'auto': {REPORTED}",
     }
-    assert "one after another" not in project.assert_as_marked(judge(files)).limits
+    project.assert_as_marked(judge(files))
 
 
-def test_what_one_follower_does_is_not_held_against_the_next(project, judge):
+def test_what_one_module_does_is_not_held_against_the_next(project, judge):
     once = "assert not hasattr(core, 'is_taken')\ncore.is_taken = True"
     files = {
         "core": GUILTY,
@@ -175,3 +168,112 @@ def test_a_crash_a_hang_and_an_exit_cost_the_others_nothing(project, judge):
     assert "importing pkg.b_hang timed out after 4 s at pkg/b_hang.py:2" in result.problems
     assert "importing pkg.c_exit exited with status 0" in result.problems
     assert len(result.report["problems"]) == 3
+
+
+LAZY = """\
+import importlib.util, sys
+spec = importlib.util.find_spec("pkg.backend")
+spec.loader = importlib.util.LazyLoader(spec.loader)
+sys.modules["pkg.backend"] = module = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(module)
+"""
+# In each, the culprit shows only in one order of imports, or only once.
+ORDER_MATTERS = {
+    "a registry": {
+        "plugins": "ALL = []",
+        "backend": "from .plugins import ALL\n[ask() for ask in ALL]  # reported: import-init",
+        "cuda": f"{DRIVER}from .plugins import ALL\nALL.append(lambda: {START})",
+        "zapp": "from . import cuda\nfrom . import backend",
+    },
+    "another library is loaded": {
+        "backend": f"{DRIVER}import sys\nif 'other' in sys.modules: {REPORTED}",
+        "zapp": "import other\nfrom . import backend",
+    },
+    "another library is not loaded": {
+        "backend": f"{DRIVER}import sys\nif 'other' not in sys.modules: {REPORTED}",
+        "m*": "import other\nfrom . import backend",
+    },
+    "a standard module is loaded": {
+        "backend": f"{DRIVER}import sys\nif 'wave' in sys.modules: {REPORTED}",
+        "zapp": "import wave\nfrom . import backend",
+    },
+    "the importer is loaded": {
+        "backend": f"{DRIVER}import sys\nif 'pkg.m7' in sys.modules: {REPORTED}",
+    },
+    "a cycle": {
+        "backend": f"{DRIVER}import pkg.m7\nif not hasattr(pkg, 'm7'): {REPORTED}",
+    },
+    "an answer on disk": {
+        "backend": f"{DRIVER}import os\nif not os.path.exists('gpu'): {REPORTED}\nopen('gpu', 'w')",
+    },
+    "a lazy loader": {"__init__": LAZY, "backend": GUILTY, "m*": ""},
+    "a fork handler": {
+        "backend": "import os\nFORKED = []\n"
+        "os.register_at_fork(after_in_child=lambda: FORKED.append(1))",
+        "m*": f"from . import backend\n{DRIVER}if not backend.FORKED: {REPORTED}",
+    },
+    "a thread": {
+        "backend": "import threading\nGO = threading.Event()\n"
+        "THREAD = threading.Thread(target=GO.wait, args=[0.5])\nTHREAD.start()",
+        "m*": f"from . import backend\n{DRIVER}backend.GO.set()\nbackend.THREAD.join()\n"
+        f"if backend.THREAD.ident not in cuda_api.sys._current_frames(): {REPORTED}",
+    },
+}
+
+
+@pytest.mark.parametrize("case", ORDER_MATTERS)
+def test_each_module_is_imported_first_and_in_its_own_order(project, judge, case):
+    project.write("other.py", "")
+    result = project.assert_as_marked(judge({"m*": "from . import backend", **ORDER_MATTERS[case]}))
+    assert (result.status, result.problems) == (1, "")
+
+
+def test_a_shared_culprit_has_the_chain_of_the_module_that_is_not_silenced(project, judge):
+    project.write("library.py", GUILTY)
+    quiet = "import library  # dormant: ignore[import-init]"
+    files = {"a*": quiet, "z*": quiet, "m": "\nimport os\nfrom . import n", "n": "import library"}
+    [finding] = judge(files, "--exclude", "n").findings
+    chain = [(frame["path"], frame["line"]) for frame in finding["stack"]]
+    assert chain == [("pkg/m.py", 2), ("pkg/n.py", 1), ("library.py", 2)]
+
+
+def test_a_package_that_fails_is_named_once(project, judge):
+    result = judge({"sub/__init__": "raise ValueError('no')", "sub/m*": "", "other*": ""})
+    assert result.problems == "importing pkg.sub failed at pkg/sub/__init__.py:1: ValueError: no"
+
+
+def test_a_shared_import_that_hangs_costs_the_others_nothing(project, judge):
+    files = {"a/__init__": "import time\ntime.sleep(600)", "a/m": "", "z*": GUILTY}
+    result = project.assert_as_marked(judge(files, "--timeout", "2"))
+    assert result.problems == "importing pkg.a timed out after 2 s at pkg/a/__init__.py:2"
+
+
+def random_package(chance):
+    names = ["a", "b", "c", "d", "sub", "sub.e", "sub.f", "sub.g"]
+    statements = [
+        "import pkg.{name}",
+        "import pkg.{name}",
+        "from pkg import {top}",
+        "import pkg.{name}  # dormant: ignore",
+        "import wave",
+        "state.SEEN.add('{name}')",
+        f"if '{{name}}' in state.SEEN: {START}",
+        f"if 'pkg.{{name}}' in state.sys.modules: {START}",
+        f"if '{{name}}' not in state.SEEN: assert {START} == 0",
+    ]
+    files = {}
+    for module in names:
+        lines = ["import cuda_api, state"]
+        for statement in sorted(chance.choices(statements, k=4), key=lambda s: "import" not in s):
+            name = chance.choice(names)
+            lines.append(statement.format(name=name, top=name.partition(".")[0]))
+        files["sub/__init__" if module == "sub" else module.replace(".", "/")] = "\n".join(lines)
+    return [f"pkg.{name}" for name in names], files
+
+
+@pytest.mark.parametrize("seed", quickly([0, 1, 2], range(40)))
+def test_the_findings_are_those_of_an_interpreter_for_each_module(project, judge, seed):
+    modules, files = random_package(random.Random(seed))
+    project.write("state.py", "import sys\nSEEN = set()")
+    shared, alone = judge(files), project.imports(*modules)
+    assert (shared.status, shared.findings) == (alone.status, alone.findings)

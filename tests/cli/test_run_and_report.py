@@ -6,9 +6,9 @@ import pytest
 from support import ROOT
 
 from dormant.diagnose import diagnose
-from dormant.diagnose.reader import read_folders
 from dormant.diagnose.timeline import timeline
 from dormant.errors import DormantError
+from dormant.record.reader import read_folders
 from dormant.reports.html.chart import draw
 
 LATE = """

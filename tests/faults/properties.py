@@ -14,12 +14,12 @@ import subprocess
 from support import ROOT
 
 from dormant.diagnose import diagnose
-from dormant.diagnose.reader import read_folders
 from dormant.diagnose.timeline import timeline
 from dormant.errors import DormantError
 from dormant.hardware.vendors import BUILT_IN, NVIDIA
+from dormant.model.findings import merge
+from dormant.record.reader import read_folders
 from dormant.reports import FORMATS, write_report
-from dormant.rules.findings import merge
 from dormant.simulation.machines import MAX_GPUS, parse_machine
 
 MACHINE = parse_machine("2xt4,2xh100,a100")
@@ -94,7 +94,7 @@ FRAMES = [
     ["/gone/site-packages/torch/serialization.py", 0, "load", "torch.serialization", False],
     ["/gone/site-packages/jax/x.py", -1, "devices", "jax", False],
     ["<frozen importlib._bootstrap>", 1, "_find_and_load", "_frozen_importlib", False],
-    ["probe.py", 1, "main", "_dormant.probe.importing", False],
+    ["probe.py", 1, "main", "_dormant.imports.worker", False],
     ["\0\x1b[2J\udcff", 2**70, "", "", True],
 ]
 ENVIRONS = [{}, {"CUDA_VISIBLE_DEVICES": "1"}, {"LOCAL_RANK": "1", "RANK": "1"}, {"RANK": "²"}]

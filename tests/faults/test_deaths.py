@@ -10,7 +10,8 @@ import pytest
 from faults.common import LATE, RECORD, RUN, add_small_torch
 
 from dormant.diagnose import diagnose
-from dormant.diagnose.reader import read_folders
+from dormant.model.events import DeviceCall
+from dormant.record.reader import read_folders
 
 DEATHS = {
     "kill": "os.kill(os.getpid(), 9)",
@@ -149,7 +150,7 @@ def test_killing_dormant_spares_the_command_and_leaves_no_verdict(project):
         process.wait()
         assert process.communicate("\n")[0] == "0 done\n"
     (run,) = read_folders([project.folder / "recording"])
-    assert [call.name for call in run.events("call")] == ["cuInit"]
+    assert [call.name for call in run.events(DeviceCall)] == ["cuInit"]
     report = diagnose(run)
     assert report.exit_status == 3
     assert "has no end" in report.problems[0]

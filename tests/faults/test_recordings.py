@@ -10,8 +10,8 @@ from faults.common import RECORD
 from support import ROOT
 
 from dormant.diagnose import diagnose
-from dormant.diagnose.reader import read_folders
 from dormant.errors import DormantError
+from dormant.record.reader import read_folders
 from dormant.reports import FORMATS
 
 

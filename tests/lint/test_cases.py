@@ -7,7 +7,7 @@ import pytest
 from support import Project, marked_places
 
 from dormant.lint.project import MANY_FILES
-from dormant.rules.catalogue import PORTABILITY
+from dormant.rules import PORTABILITY
 
 CASES = Path(__file__).with_name("cases")
 KINDS = {"imports": "pkg", "frameworks": "pkg", "portability": "pkg", "scripts": "scripts"}

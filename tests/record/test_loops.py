@@ -1,6 +1,6 @@
 """A loop costs little to record and to judge, and hides nothing that comes after it."""
 
-from dormant.diagnose.reader import read_folders
+from dormant.record.reader import read_folders
 
 RECORD = ["--record", "recording"]
 

@@ -34,7 +34,9 @@ def test_a_recording_opens_whole(project, name):
     assert (result.status, result.report["machine"]) == (released["status"], released["machine"])
     # An event that cannot be read would be one more problem.
     assert len(result.report["problems"]) == len(released["problems"]), result.problems
-    assert len(result.report["limits"]) >= len(released["limits"]), result.limits
+    # That release spoke of lru_cache beside every import-init, whether it bore on it or not.
+    limits = [limit for limit in released["limits"] if "lru_cache" not in limit["message"]]
+    assert len(result.report["limits"]) >= len(limits), result.limits
 
 
 def test_the_recordings_can_be_drawn(project):

@@ -1,6 +1,6 @@
 import pytest
 
-from dormant.rules import source
+from dormant import source
 
 
 @pytest.fixture(autouse=True)

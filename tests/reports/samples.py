@@ -3,9 +3,10 @@
 import io
 import json
 
+from dormant import source
+from dormant.model.findings import Finding
+from dormant.model.frames import Frame
 from dormant.reports import write_report
-from dormant.rules import source
-from dormant.rules.findings import Finding, Frame
 
 # import-init in library.py, and at the same line a fork-after-init and a late-visibility.
 LIBRARY = """

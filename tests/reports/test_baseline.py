@@ -5,11 +5,11 @@ import pytest
 from reports.samples import LIBRARY, record_server, render, static
 from support import Project, python_path
 
+from dormant import source
 from dormant.errors import DormantError
-from dormant.rules import source
-from dormant.rules.baseline import write_baseline
-from dormant.rules.findings import Report
-from dormant.rules.policy import Policy
+from dormant.model.findings import Report
+from dormant.policy.baseline import write_baseline
+from dormant.policy.selection import Policy
 
 GUILTY = "import contextlib, ctypes\nwith contextlib.suppress(OSError):\n"
 START = '    ctypes.CDLL("libcuda.so.1").cuInit(0)\n'

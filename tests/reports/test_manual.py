@@ -9,7 +9,7 @@ from reports.samples import record_server, static
 from support import ROOT
 
 from dormant.cli import COMMANDS, make_parser
-from dormant.rules.policy import Policy
+from dormant.policy.selection import Policy
 from dormant.settings import find_settings
 
 
@@ -91,5 +91,5 @@ def test_the_json_report_has_the_fields_that_are_shown(project):
 
     report = record_server(project).report
     report["findings"] = [finding for finding in report["findings"] if finding["related"]]
-    report["problems"] = report["limits"]
+    report["problems"] = report["limits"] = project.run("true", machine="real").report["limits"]
     assert shape(report) == shape(json.loads(blocks(page("formats"), "json")[0]))

@@ -2,8 +2,8 @@ import pytest
 from reports.samples import notebook, static
 
 from dormant.errors import DormantError
-from dormant.rules.findings import Report
-from dormant.rules.policy import Policy
+from dormant.model.findings import Report
+from dormant.policy.selection import Policy
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,3 @@ def test_a_comment_in_a_notebook_silences_its_own_cell(project):
     path = project.write("nb.ipynb", notebook(comment, "x = 1\ny.cuda()", "x = 1\ny.cuda()"))
     report = Policy.of({}).apply(Report("", [static(path, 2, cell=cell) for cell in (2, 3, 4)]))
     assert [finding.frame.cell for finding in report.findings] == [3, 4]
-
-
-def test_a_static_check_is_not_blind_to_caches():
-    findings = [static("a.py", rule="import-init")]
-    assert Policy.of({}).apply(Report("", findings)).limits == []
-    assert "lru_cache" in Policy.of({}).apply(Report("t4", findings)).limits[0]

@@ -4,8 +4,9 @@ from dataclasses import replace
 import pytest
 from reports.samples import notebook, record_ranks, render, static
 
+from dormant.model.findings import Report
+from dormant.model.frames import Frame
 from dormant.reports import FORMATS
-from dormant.rules.findings import Frame, Report
 
 
 def test_concise_and_statistics():

@@ -6,9 +6,9 @@ import pytest
 from reports.samples import MARKUP, record_markup, record_ranks, record_server, render, static
 
 from dormant.diagnose import diagnose
-from dormant.diagnose.reader import read_folders
 from dormant.diagnose.timeline import timeline
-from dormant.rules.findings import Report
+from dormant.model.findings import Report
+from dormant.record.reader import read_folders
 
 
 class Page(HTMLParser):
@@ -45,7 +45,7 @@ def test_lanes_stages_and_trails(project):
         ("import", "untouched"),
         *((kind, "initialised") for kind in ("start", "fork", "write", "call")),
     ]
-    assert (parent.name, parent.children, child.stage) == ("main.py", [child], "spoiled")
+    assert (parent.name, parent.children, child.stage) == ("main.py", [child], "bad-fork")
     assert {trail.finding[0]: [step.label for step in trail.steps] for trail in drawn.trails} == {
         "import-init": ["cuInit()"],
         "late-visibility": ["cuInit()", "CUDA_VISIBLE_DEVICES=1", "cuInit()"],

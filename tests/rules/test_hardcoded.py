@@ -35,6 +35,24 @@ REACHES = """
             print(error)
             raise
 
+    def suppressing_another_error():
+        with contextlib.suppress(KeyError):
+            torch.zeros(2, device="cuda")  # reported: hardcoded-device
+
+    def catching_another_error():
+        try:
+            torch.zeros(2, device="cuda")  # reported: hardcoded-device
+        except ValueError:
+            pass
+
+    def with_the_first_handler_raising():
+        try:
+            torch.zeros(2, device="cuda")  # reported: hardcoded-device
+        except (AssertionError, RuntimeError):
+            raise
+        except Exception:
+            pass
+
     def connect(backend):
         options = dict(store=dist.HashStore(), rank=0, world_size=1)
         dist.init_process_group(backend, **options)  # reported: hardcoded-backend
@@ -45,11 +63,17 @@ REACHES = """
     fails(lambda: torch.ones(2, requires_grad=True).exp().add_(1).sum().backward())
     fails(to_be_safe)
     fails(logged)
+    fails(suppressing_another_error)
+    fails(catching_another_error)
+    fails(with_the_first_handler_raising)
     fails(lambda: connect("nccl"))
 
     with_a_fallback()
     with contextlib.suppress(Exception):
         torch.cuda.current_device()
+    NO_GPU = AssertionError, RuntimeError
+    with contextlib.suppress(KeyError, *NO_GPU):
+        torch.cuda.get_device_name()
     torch.ones(1, device="cuda" if torch.cuda.is_available() else "cpu")
     torch.cuda.manual_seed_all(0), torch.cuda.empty_cache(), torch.device("cuda")
 """
@@ -77,6 +101,18 @@ def test_on_the_cpu_only_wheel(project, cpu_only_python):
 @pytest.mark.parametrize("machine", ["cpu", pytest.param("2xascend", marks=pytest.mark.field)])
 def test_the_error_that_ends_a_program(project, machine, statement):
     project.check(f"import torch\n{statement}  # reported: hardcoded-device", machine=machine)
+
+
+@pytest.mark.parametrize(
+    "caught", ["KeyError", pytest.param("pickle.PickleError", marks=pytest.mark.field)]
+)
+def test_an_except_for_another_error_does_not_save_the_program(project, caught):
+    source = f"""
+        import contextlib, pickle, torch
+        with contextlib.suppress({caught}):
+            torch.zeros(2, device="cuda")  # reported: hardcoded-device
+    """
+    assert project.check(source, machine="cpu").status == 1
 
 
 def test_a_failure_on_a_machine_with_gpus_is_something_else(project):

@@ -205,3 +205,20 @@ def test_a_backend_that_a_package_adds_to_torch(project):
         torch.npu.current_device()
     """)
     assert "starts the NPU driver" in result.findings[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("definition", "is_said"),
+    [
+        ("def ask(): return driver.cuInit(0)", False),
+        ("ask = functools.partial(driver.cuInit, 0)", False),
+        ("@functools.cache\ndef ask(): return driver.cuInit(0)", True),
+        ("def ask():\n    global known\n    known = driver.cuInit(0)", True),
+    ],
+)
+def test_a_cache_is_a_limit_only_where_there_may_be_one(project, definition, is_said):
+    project.program(f"import functools\n{definition}\nask()  # reported: import-init", "library.py")
+    result = project.check("import library")
+    assert ("ask() in library may keep its answer" in result.limits) == is_said
+    assert bool(result.limits) == is_said
+    assert project.run(flags=["--ignore", "import-init"]).limits == ""

@@ -90,3 +90,13 @@ def test_a_count_in_a_variable_is_a_stated_limit(project):
         "import torch; n = torch.cuda.device_count(); os.environ[VARIABLE] = '0'"
     )
     assert "the count taken at main.py:2 is out of date" in result.limits
+
+
+def test_a_count_that_is_only_tested_is_no_limit(project):
+    source = """
+        import torch
+        HAS_GPU = torch.cuda.device_count() > 0
+        if torch.cuda.device_count():
+            os.environ[VARIABLE] = "1"
+    """
+    assert project.check(source).limits == ""

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 USE = "runtime.cudaMalloc(byref(pointer), c_size_t(8))"
@@ -167,3 +169,71 @@ def test_model_parallel_ranks_that_name_their_devices_in_variables(project):
             in_fork(lambda: work(rank))
     """
     project.check(source, machine="4xh100")
+
+
+SBATCH = {"SLURM_LOCALID": "0", "SLURM_PROCID": "0"}
+WORKER = """
+    def work(device):
+        runtime.cudaMalloc(byref(pointer), c_size_t(16)){mark}
+        runtime.cudaSetDevice(device)
+        runtime.cudaMalloc(byref(pointer), c_size_t(16))
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_are_not_the_rank_whose_variables_they_inherit(project, method):
+    source = f"""{WORKER.format(mark="  # reported: stray-context")}
+    if __name__ == "__main__":
+        import multiprocessing
+        for device in range(2):
+            worker = multiprocessing.get_context({method!r}).Process(target=work, args=[device])
+            worker.start(), worker.join()
+    """
+    [finding] = project.check(source, env=SBATCH).findings
+    assert finding["message"].startswith("a worker gets a context on GPU 0")
+    assert [origin["rank"] for origin in finding["origins"]] == [None]
+
+
+def test_nor_are_programs_that_share_them(project):
+    source = f"""{WORKER.format(mark="  # reported: stray-context")}
+    open("meeting", "rw"[int(sys.argv[1])]).close()
+    work(int(sys.argv[1]))
+    """
+    os.mkfifo(project.folder / "meeting")  # so that the two overlap
+    script = "python main.py 0 & python main.py 1; wait"
+    [finding] = project.check(source, "sh", "-c", script, env=SBATCH).findings
+    assert finding["message"].startswith("a worker gets")
+
+
+def test_the_workers_of_a_later_rank_may_use_the_first_gpu(project):
+    source = "in_fork(lambda: runtime.cudaMalloc(byref(pointer), c_size_t(16)))"
+    project.check(source, env={"SLURM_LOCALID": "1", "SLURM_PROCID": "1"})
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        ["sh", "-c", "python -c 'from cuda_api import *; nvml.nvmlInit_v2()'; python main.py; :"],
+        [
+            "python",
+            "-c",
+            "from subprocess import *; run(['python', 'main.py'], preexec_fn=int)",
+        ],
+    ],
+)
+def test_a_rank_is_passed_through_a_wrapper(project, wrapper):
+    source = "runtime.cudaMalloc(byref(pointer), c_size_t(16))  # reported: stray-context"
+    [finding] = project.check(source, *wrapper, env={"LOCAL_RANK": "1"}).findings
+    assert finding["message"].startswith("local rank 1 gets")
+
+
+def test_the_child_of_a_rank_that_falls_on_the_default_device(project):
+    source = """
+        def load():
+            runtime.cudaMalloc(byref(pointer), c_size_t(16))  # reported: stray-context
+        if __name__ == "__main__":
+            import multiprocessing
+            runtime.cudaSetDevice(1)
+            multiprocessing.get_context("spawn").Process(target=load).start()
+    """
+    project.check(source, env={"LOCAL_RANK": "1"})

@@ -13,15 +13,16 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from .. import source
 from ..errors import DormantError
 from ..lint.outcome import Found
 from ..lint.project import check, layout_of, library_path
 from ..lint.reading.discovery import discover
+from ..model.findings import Report
 from ..reports.paths import shorten
 from ..reports.words import plural
-from ..rules import source
-from ..rules.catalogue import PORTABILITY, STRAY_CONTEXT
-from ..rules.findings import Report
+from ..rules import PORTABILITY
+from ..rules.stray_context import STRAY_CONTEXT
 from ..settings import shipped_paths
 from .options import Options, add_report_options, announce, names
 

@@ -9,7 +9,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from ..rules.catalogue import RULES
+from ..rules import RULES
 from . import COMMANDS, make_parser
 
 

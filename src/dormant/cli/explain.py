@@ -8,7 +8,7 @@ import argparse
 import sys
 
 from ..reports.terminal import is_styled
-from ..rules.catalogue import RULES, as_markdown, find_rule
+from ..rules import RULES, find_rule
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def main(arguments: argparse.Namespace) -> int:
         from rich.console import Console
         from rich.markdown import Markdown
 
-        Console().print(Markdown(as_markdown(find_rule(arguments.rule))))
+        Console().print(Markdown(find_rule(arguments.rule).as_markdown()))
     else:
-        print(as_markdown(find_rule(arguments.rule)), end="")
+        print(find_rule(arguments.rule).as_markdown(), end="")
     return 0

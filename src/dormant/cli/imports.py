@@ -12,7 +12,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 
-from ..judge import DEFAULT_TIMEOUT, judge_imports
+from ..imports.judge import DEFAULT_TIMEOUT, judge_imports
 from ..reports.terminal import is_styled
 from .options import Options, add_machine_options, add_report_options, names, seconds
 
@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int], object]]:
     if not is_styled(sys.stderr):
-        yield lambda done, total: None
+        yield lambda begun, total: None
         return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn
@@ -52,7 +52,7 @@ def _progress_bar() -> Iterator[Callable[[int, int], object]]:
     console = Console(stderr=True)
     with Progress(SpinnerColumn(), "{task.description}", console=console, transient=True) as bar:
         task = bar.add_task("Importing")
-        yield lambda done, total: bar.update(task, description=f"Importing: {done} of {total} done")
+        yield lambda begun, total: bar.update(task, description=f"Importing: {begun} of {total}")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -70,7 +70,6 @@ def main(arguments: argparse.Namespace) -> int:
             timeout=arguments.timeout,
             defer=arguments.defer_init,
             with_timelines=options.draws_timelines,
-            kept=options.policy.kept,
             progress=progress,
         )
     return options.deliver(report, sys.stdout)

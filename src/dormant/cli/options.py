@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ..errors import DormantError
+from ..model.findings import Report
+from ..policy.selection import Policy
 from ..project_python import project_python
 from ..reports import FORMATS, words, write_report
 from ..reports.terminal import printable
-from ..rules.catalogue import ONLY_IN_SOURCE
-from ..rules.findings import Report
-from ..rules.policy import Policy
+from ..rules import ONLY_IN_SOURCE
 from ..settings import find_settings
 
 if TYPE_CHECKING:  # `check` runs nothing, and does not pay for what the other commands import
@@ -129,7 +129,7 @@ class Options:
         if output and output.resolve() in [path.resolve() for path in baselines if path]:
             raise DormantError(f"cannot write the report to {output}: that is the baseline")
         if written:
-            from ..rules.baseline import existing_sections
+            from ..policy.baseline import existing_sections
 
             existing_sections(written)
 
@@ -153,7 +153,7 @@ class Options:
 
     def _accept(self, report: Report) -> Report:
         """Move the findings into the baseline that is to be written."""
-        from ..rules.baseline import write_baseline
+        from ..policy.baseline import write_baseline
 
         path = self.arguments.write_baseline
         command = {"report": "run"}.get(self.arguments.command_name, self.arguments.command_name)

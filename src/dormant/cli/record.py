@@ -12,9 +12,9 @@ import shutil
 import signal
 from pathlib import Path
 
-from ..diagnose.recording import UNATTENDED
 from ..errors import DormantError
 from ..launch.watch import Watch
+from ..model.run import UNATTENDED
 from ..simulation.machines import parse_machine
 from .options import add_command, command_in
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..diagnose import diagnose
-from ..diagnose.reader import read_folders
-from ..diagnose.recording import Run
-from ..rules.findings import Report
+from ..model.findings import Report
+from ..model.run import Run
+from ..record.reader import read_folders
 from .options import Options, add_report_options
 
 

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..diagnose import diagnose
-from ..diagnose.reader import read_run
 from ..errors import DormantError
 from ..launch.supervise import supervise
 from ..launch.watch import Watch
+from ..record.reader import read_run
 from .options import (
     Options,
     add_command,

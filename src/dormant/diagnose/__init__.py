@@ -1,36 +1,40 @@
-"""Turns a recording into findings. There is a module for each rule."""
+"""Turns a run into a report: what the rules find, how the command ended, and what was not seen."""
 
-from ..rules.findings import Report
-from .blame import Blame
-from .failures import last_failure
-from .fork_after_init import fork_after_init
+from collections.abc import Iterator
+
+from ..analysis.blame import Blame
+from ..analysis.naming import error_text
+from ..model.events import Failure
+from ..model.findings import Report
+from ..model.run import Run
+from ..rules import RULES
 from .gaps import describe_outcome, find_gaps
-from .hardcoded import hardcoded
-from .import_init import import_init
-from .late_visibility import late_visibility
-from .probe import judge_import
-from .recording import Run
-from .stale_count import stale_count, unseen_caches
-from .stray_context import stray_contexts
-
-PROCESS_RULES = (import_init, late_visibility, stale_count, fork_after_init)
+from .imports import explain_import
 
 
-def diagnose(run: Run, optional: bool = False) -> Report:
+def _last_failure(run: Run) -> Iterator[str]:
+    """Sentences on the last device call that failed, and on what had started the driver."""
     blame = Blame(run)
-    report = Report(run.machine)
-    for process in run.processes:
-        for backend in process.backends:
-            for rule in PROCESS_RULES:
-                report.findings += rule(blame, process, backend)
-            report.limits += unseen_caches(blame, process, backend)
-    report.findings += stray_contexts(blame)
-    report.findings += hardcoded(blame)
+    if failure := max(run.events(Failure), key=lambda event: event.time, default=None):
+        where = str(blame.line(failure))
+        yield f"A device call had failed at {where}, with {error_text(failure)}."
+        start = run.process_of(failure).driver_start(failure.backend)
+        if start and str(blame.line(start)) != where:
+            yield f"The driver was first started at {blame.line(start)}."
 
+
+def diagnose(run: Run, is_submodule: bool = False) -> Report:
+    """`is_submodule` excuses an import that needs a package which is not installed."""
+    report = Report(run.machine)
+    for rule in RULES.values():
+        if rule.check:
+            report.findings += rule.check(run)
+        if rule.limits:
+            report.limits += rule.limits(run)
     if run.target:
-        report.extend(judge_import(blame, optional))
+        explain_import(run, report, is_submodule)
     elif run.outcome and (run.outcome.status or run.outcome.stopped):
         ending = describe_outcome(run.program, run.outcome)
-        report.problems.append(f"{ending}. {last_failure(blame)}".removesuffix(". "))
-    report.extend(find_gaps(blame))
+        report.problems.append(f"{ending}. {' '.join(_last_failure(run))}".removesuffix(". "))
+    report.extend(find_gaps(run))
     return report

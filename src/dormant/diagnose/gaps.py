@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from ..analysis.blame import Blame
+from ..analysis.visibility import Visibility
 from ..errors import describe_status
 from ..hardware.vendors import NVIDIA
-from ..rules.findings import Report
-from .blame import Blame
-from .recording import Outcome, Run
-from .visibility import Visibility
+from ..model.events import DeviceCall, FrameworkImport, Gap
+from ..model.findings import Report
+from ..model.run import UNATTENDED, Outcome, Run
 
 LIMITS = {
     "eager": "torch.compile fell back to eager, first at {place}",
@@ -50,27 +51,27 @@ def _losses(run: Run) -> Iterator[str]:
     if not run.processes:
         yield f"nothing was recorded: {run.program} loaded neither of dormant's recorders"
     for process in run.processes:
-        if process.lacks_python_level and process.first("call"):
+        if process.lacks_python_recorder and process.first(DeviceCall):
             yield (
                 f"{process} used the device, but only its driver calls were seen. "
                 f"{PYTHON_LEVEL_NEEDS}"
             )
-        if run.has_native and "native" not in process.levels and process.forked_at is None:
+        if run.has_native and "native" not in process.recorders and process.forked_at is None:
             yield (
                 f"{process} did not load dormant's native libraries, so no driver was simulated "
                 "or watched in it. Are they on a noexec disk, or did something drop LD_PRELOAD?"
             )
-        start = process.initialiser()
-        if start and start.stack is None:
+        start = process.driver_start()
+        if start and start.is_stack_lost:
             yield f"{process} started the driver from an unknown line: another thread kept the GIL"
 
 
 def _isolated_python(run: Run) -> Report:
     """A Python that made no driver call, and whose other calls were not watched."""
     report = Report(run.machine)
-    is_all = not any("python" in process.levels for process in run.processes)
+    is_all = not any("python" in process.recorders for process in run.processes)
     sees_every_driver = not any(run.devices[name] for name in run.devices.keys() - {NVIDIA.name})
-    silent = (p for p in run.processes if p.lacks_python_level and not p.first("call"))
+    silent = (p for p in run.processes if p.lacks_python_recorder and not p.first(DeviceCall))
     # Tools start such helpers all the time, and the native recorder vouches for those.
     if (process := next(silent, None)) and (is_all or not sees_every_driver):
         texts = report.problems if is_all and not sees_every_driver else report.limits
@@ -95,22 +96,29 @@ def _survivors(run: Run) -> Report:
 
 
 def _blind_spots(run: Run) -> Iterator[str]:
-    yield from run.unseen_workers()
+    if run.outcome and run.outcome.detail == UNATTENDED:
+        yield "`dormant record` does not see how a command ends, or whether it has"
+    joined = any(call.backend == "ray" for call in run.events(DeviceCall))
+    if joined and not any(process.program == "raylet" for process in run.processes):
+        yield (
+            "the program joined a Ray cluster that was already running, whose workers are "
+            "recorded only if their py_executable is `dormant record DIR -- python`"
+        )
     if not run.has_native:
         yield (
             "dormant's native libraries are not installed, so it saw only torch's Python calls, "
             "and no child that was given an environment of its own"
         )
-    for event in run.events("framework"):
-        if not event.fields["cuda"] and (run.machine != "real" or not run.devices):
+    for event in run.events(FrameworkImport):
+        if not event.has_cuda and (run.machine != "real" or not run.devices):
             yield (
-                f"{event.name} {event.fields['version']} is built without CUDA, so code that runs "
+                f"{event.name} {event.version} is built without CUDA, so code that runs "
                 "only where there is a GPU was not reached"
             )
     if run.machine == "real" and not run.devices:
         yield "this machine has no accelerator, so code that needs one was not reached"
-    visibility = Visibility(run, "cuda")
-    if run.processes and any(run.devices.values()):
+    visibility = Visibility.of(run, "cuda")
+    if run.processes and run.has_devices:
         environ = run.processes[0].environ
         if visibility.variable in environ and visibility.view(environ).count == 0:
             yield (
@@ -119,21 +127,19 @@ def _blind_spots(run: Run) -> Iterator[str]:
             )
 
 
-def find_gaps(blame: Blame) -> Report:
-    run = blame.run
+def find_gaps(run: Run) -> Report:
     report = Report(run.machine, problems=list(_losses(run)), limits=list(_blind_spots(run)))
     told = set()
-    for gap in run.events("gap"):
-        kind = gap.fields["kind"]
+    for gap in run.events(Gap):
+        kind = gap.kind
         if kind == "fallback" and run.target:
             continue  # it bears only on models that run
         if (kind, gap.name) not in told:  # once, however many ranks there are
             told.add((kind, gap.name))
             texts = report.limits if kind in LIMITS else report.problems
             template = LIMITS.get(kind) or PROBLEMS.get(kind, "{process} was not fully watched")
-            texts.append(
-                template.format(name=gap.name, place=str(blame.line(gap)), process=gap.process)
-            )
+            place, process = Blame(run).line(gap), run.process_of(gap)
+            texts.append(template.format(name=gap.name, place=str(place), process=process))
     report.extend(_isolated_python(run))
     report.extend(_survivors(run))
     return report

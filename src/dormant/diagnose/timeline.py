@@ -1,72 +1,88 @@
-"""Boils a recording down to the few events in each process that a picture should show."""
+"""Reduces a run to the few events in each process that a picture should show."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePath
 
+from ..analysis.blame import Blame
+from ..analysis.naming import call_name, device_noun, error_text
+from ..analysis.stacks import is_framework
+from ..analysis.visibility import Visibility
 from ..model.effects import QUERY
+from ..model.events import (
+    CacheHit,
+    ContextCreated,
+    DeviceCall,
+    Event,
+    Failure,
+    ImportEnd,
+    PackageImport,
+    VariableWrite,
+)
+from ..model.findings import Finding
+from ..model.frames import Place
+from ..model.run import Process, Run, only
+from ..model.timeline import Context, Kind, Lane, Mark, Stage, Timeline, Trail
 from ..ranks import RANK_VARIABLES
-from ..rules.catalogue import STRAY_CONTEXT
-from ..rules.findings import Finding, Place, origin_of
-from ..rules.sentences import device_noun
-from ..rules.timeline import Context, Kind, Lane, Mark, Stage, Timeline, Trail
-from .blame import Blame, call_name
-from .failures import error_text
-from .recording import Event, Process, Run
-from .visibility import Visibility
+from ..rules.stray_context import STRAY_CONTEXT
 
 MAX_ROUTINE_MARKS = 12  # of each kind in a lane: a loop may set a variable a thousand times
 
 
+def _initialises(event: Event) -> bool:
+    return isinstance(event, DeviceCall) and event.initialises
+
+
 def _steps(blame: Blame, finding: Finding, victim: Process) -> list[Event]:
     """The event behind a finding, and then those behind its notes."""
-    history = [event for event in victim.history if event.kind != "import"]
+    history = [event for event in victim.history if not isinstance(event, PackageImport)]
     alike = [
         event
         for event in history
-        if all(frame in (event.stack or ()) for frame in finding.stack[-1:])  # the quick test first
-        and finding.stack == tuple(frame for frame in event.stack or () if not frame.is_importlib)
+        if all(frame in event.stack for frame in finding.stack[-1:])  # the quick test first
+        and finding.stack == tuple(frame for frame in event.stack if not frame.is_importlib)
     ]
     # One line makes many calls. These are the ones that the rules are about.
-    wanted = ("context",) if finding.rule == STRAY_CONTEXT.name else ("environ", "failure")
-    alike.sort(key=lambda event: (event.kind not in wanted, not event.initialises))
+    harms = VariableWrite, Failure
+    wanted = (ContextCreated,) if finding.rule == STRAY_CONTEXT.name else harms
+    alike.sort(key=lambda event: (not isinstance(event, wanted), not _initialises(event)))
     if not alike:
         return []
     steps = alike[:1]
     for frame, _ in finding.related:
-        there = [e for e in history if frame in (e.stack or ()) and blame.line(e) == frame]
-        there.sort(key=lambda e: (e.kind not in ("failure", "environ"), e.process is not victim))
+        there = [event for event in history if frame in event.stack and blame.line(event) == frame]
+        there.sort(key=lambda e: (not isinstance(e, harms), blame.run.process_of(e) is not victim))
         steps += [event for event in there if event not in steps][:1]
-    if victim is blame.run.probe and not finding.related:  # it hurts in the fork that is tried
-        trials = (c for c in victim.children if any(e.kind == "imported" for e in c.inherited))
-        steps += [failure for child in trials if (failure := child.first("failure"))][:1]
+    if victim is blame.run.importer and not finding.related:  # it hurts in the fork that is tried
+        trials = (child for child in victim.children if any(only(ImportEnd, child.inherited)))
+        steps += [failure for child in trials if (failure := child.first(Failure))][:1]
     return steps
 
 
-def _name(call: Event) -> str:
+def _name(call: DeviceCall | Failure) -> str:
     name = call_name(call)
     if name.endswith("()"):
         return name
-    is_inner = "._" in call.name or any(frame.is_framework for frame in call.stack or ())
+    is_inner = "._" in call.name or any(map(is_framework, call.stack))
     return f"use of {call.backend.upper()}" if is_inner else f"{call.name}()"
 
 
 def _program(process: Process) -> str:
     """Its script, which says more than `python`."""
-    stacks = (event.stack or () for event in process.history)
-    scripts = (frame.path for stack in stacks for frame in stack[:1] if frame.is_main)
+    outermost = (frame for event in process.history for frame in event.stack[:1])
+    scripts = (frame.path for frame in outermost if frame.is_main)
     return next((PurePath(path).name for path in scripts if path[:1] != "<"), process.program)
 
 
 def _stage_after(event: Event, stage: Stage) -> Stage:
-    if stage in ("context", "spoiled"):
+    if stage in ("context", "bad-fork"):
         return stage
-    if event.kind == "context":
+    if isinstance(event, ContextCreated):
         return "context"
-    if event.initialises:
+    if _initialises(event):
         return "initialised"
-    is_query = event.kind == "call" and event.fields["effect"] == QUERY
+    is_query = isinstance(event, DeviceCall) and event.effect == QUERY
     return "queried" if is_query and stage == "untouched" else stage
 
 
@@ -74,16 +90,7 @@ def _first_stage(process: Process) -> Stage:
     stage: Stage = "untouched"
     for event in process.inherited:
         stage = _stage_after(event, stage)
-    return "spoiled" if stage in ("initialised", "context") else stage
-
-
-def _born(process: Process) -> int:
-    return process.forked_at or process.started
-
-
-def _is_startup(event: Event) -> bool:
-    """An import that Python makes for itself, before the program's first line."""
-    return any(frame.module == "site" for frame in event.stack or ())
+    return "bad-fork" if stage in ("initialised", "context") else stage
 
 
 class Lanes:
@@ -99,49 +106,49 @@ class Lanes:
         ]
         for process in reversed(self.processes):
             is_python = process.is_python and process.program != "resource_tracker"
-            is_busy = any(event.kind != "import" for event in process.events)
+            is_busy = any(not isinstance(event, PackageImport) for event in process.events)
             if is_python or is_busy or not self.shown.isdisjoint(process.children):
                 self.shown.add(process)
 
     def _seconds(self, process: Process, time: int) -> float:
         return (time - self.epochs[process.host]) / 1e9
 
-    def _physical(self, event: Event) -> tuple[int, ...]:
-        start = event.process.initialiser(event.backend) or event
-        devices = Visibility(self.run, event.backend).view(start.environ).devices
+    def _physical(self, context: ContextCreated) -> tuple[int, ...]:
+        start = self.run.process_of(context).driver_start(context.backend) or context
+        devices = Visibility.of(self.run, context.backend).view(start.environ).devices
         return devices if isinstance(devices, tuple) else ()
 
-    def _device(self, context: Event) -> int:
-        index: int = context.fields["device"]
-        physical = self._physical(context)
+    def _device(self, context: ContextCreated) -> int:
+        index, physical = context.device, self._physical(context)
         return physical[index] if 0 <= index < len(physical) else index
 
     def _describe(self, event: Event, before: Stage, after: Stage) -> tuple[Kind, str, str] | None:
         """A kind, a label and details, if the event is worth a mark."""
-        if event.kind == "context":
-            noun = device_noun(event.backend)
-            return "context", f"context on {noun} {self._device(event)}", ""
-        if event.kind == "environ" and event.name not in RANK_VARIABLES:
-            value = event.fields.get("value")
-            return "write", f"unset {event.name}" if value is None else f"{event.name}={value}", ""
-        if event.kind == "imported":
-            error = event.fields.get("error")
-            return ("failure", "import fails", error) if error else ("note", "import done", "")
-        if event.kind == "failure":
-            return "failure", f"{_name(event)} fails", error_text(event)
-        if before != after:
-            return "query" if after == "queried" else "start", _name(event), ""
-        if event in self.steps:
-            return "call", _name(event) if event.kind == "call" else f"{event.name}()", ""
+        match event:
+            case ContextCreated(backend=backend):
+                return "context", f"context on {device_noun(backend)} {self._device(event)}", ""
+            case VariableWrite(name=name, value=value) if name not in RANK_VARIABLES:
+                return "write", f"unset {name}" if value is None else f"{name}={value}", ""
+            case ImportEnd(error=error):
+                return ("failure", "import fails", error) if error else ("note", "import done", "")
+            case Failure():
+                return "failure", f"{_name(event)} fails", error_text(event)
+            case DeviceCall() if before != after:
+                return "query" if after == "queried" else "start", _name(event), ""
+            case DeviceCall() if event in self.steps:
+                return "call", _name(event), ""
+            case CacheHit(name=name) if event in self.steps:
+                return "call", f"{name}()", ""
         return None
 
     def _marks(self, process: Process, stage: Stage) -> Iterator[tuple[int, Mark]]:
-        said: tuple[object, ...] = ()
-        kinds: list[Kind] = []
-        imports: list[Event] = []
+        previous: tuple[object, ...] = ()
+        counts: Counter[Kind] = Counter()
+        imports: list[PackageImport] = []
         for event in process.events:
-            if event.kind == "import":
-                imports += [event] * (not _is_startup(event))
+            if isinstance(event, PackageImport):
+                if not any(frame.module == "site" for frame in event.stack):  # Python's own
+                    imports.append(event)
                 continue
             before, stage = stage, _stage_after(event, stage)
             if not (description := self._describe(event, before, stage)):
@@ -149,43 +156,47 @@ class Lanes:
             kind, label, detail = description
             frame = self.blame.line(event) if event.stack else None
             # Both recorders see a write, and one bad line fails at several levels.
-            saying = kind, frame, label * (kind != "failure")
+            key = (kind, frame) if kind == "failure" else (kind, frame, label)
             is_routine = before == stage and kind != "context" and event not in self.steps
-            if is_routine and (saying == said or kinds.count(kind) >= MAX_ROUTINE_MARKS):
+            if is_routine and (key == previous or counts[kind] >= MAX_ROUTINE_MARKS):
                 continue
-            yield from self._imports(imports, before)
-            imports, said = [], saying
-            kinds.append(kind)
+            yield from self._imports(process, imports, before)
+            imports, previous = [], key
+            counts[kind] += 1
             mark = Mark(kind, label, self._seconds(process, event.time), stage, frame, detail)
             self.marks[event] = mark
             yield event.time, mark
-        yield from self._imports(imports, stage)
+        yield from self._imports(process, imports, stage)
 
-    def _imports(self, imports: list[Event], stage: Stage) -> Iterator[tuple[int, Mark]]:
+    def _imports(
+        self, process: Process, imports: list[PackageImport], stage: Stage
+    ) -> Iterator[tuple[int, Mark]]:
         """One mark for a stretch of imports, named after the one that brought in the most."""
         if not imports:
             return
-        inside = Counter(p for e in imports for p in {frame.package for frame in e.stack or ()})
-        chief = max(reversed(imports), key=lambda event: inside[event.name])
-        label = f"import {chief.name}" + f" +{len(imports) - 1}" * (len(imports) > 1)
-        names = ", ".join(event.name for event in imports) * (len(imports) > 1)
-        seconds = self._seconds(imports[0].process, imports[0].time)
-        yield imports[0].time, Mark("import", label, seconds, stage, self.blame.line(chief), names)
+        inside = Counter(p for event in imports for p in {frame.package for frame in event.stack})
+        largest = max(reversed(imports), key=lambda event: inside[event.name])
+        label, names = f"import {largest.name}", ""
+        if len(imports) > 1:
+            label += f" +{len(imports) - 1}"
+            names = ", ".join(event.name for event in imports)
+        time, frame = imports[0].time, self.blame.line(largest)
+        yield time, Mark("import", label, self._seconds(process, time), stage, frame, names)
 
     def _fork(self, children: list[Process], stage: Stage) -> Mark:
         first = children[0]
         verb = "fork" if all(child.forked_at for child in children) else "launch"
         label = f"{verb} {len(children)}" if children[1:] else verb
         frame = self.blame.innermost(first.fork_stack, first) if first.fork_stack else None
-        seconds = self._seconds(first, _born(first))
+        seconds = self._seconds(first, first.born)
         return Mark("fork", label, seconds, stage, frame, children=list(map(self.lane, children)))
 
     def lane(self, process: Process) -> Lane:
-        origin = origin_of(process)
-        lane = Lane(_program(process), origin.pid, origin.host, origin.rank, _first_stage(process))
+        stage = _first_stage(process)
+        lane = Lane(_program(process), process.pid, process.host, process.rank, stage)
         happenings: list[tuple[int, Mark | Process]] = [
             *self._marks(process, lane.stage),
-            *((_born(child), child) for child in process.children if child in self.shown),
+            *((child.born, child) for child in process.children if child in self.shown),
         ]
         in_order = (happening for _, happening in sorted(happenings, key=lambda pair: pair[0]))
         for _, group in groupby(in_order, type):
@@ -195,7 +206,7 @@ class Lanes:
                 stage = lane.marks[-1].stage if lane.marks else lane.stage
                 lane.marks.append(self._fork(children, stage))
 
-        contexts = [event for event in process.events if event.kind == "context"]
+        contexts = list(only(ContextCreated, process.events))
         lane.contexts = [Context(self._device(event), self.marks[event]) for event in contexts]
         if contexts:
             lane.backend, lane.visible = contexts[0].backend, self._physical(contexts[0])
@@ -208,8 +219,8 @@ def timeline(run: Run, findings: Sequence[Finding]) -> Timeline:
     # Where a line is found again in the same process, the first time tells the story.
     firsts: dict[tuple[Place, Process], Finding] = {}
     for finding in findings:
-        for victim in finding.processes or [run.probe]:
-            if isinstance(victim, Process):
+        for victim in finding.processes or [run.importer]:
+            if victim:
                 firsts.setdefault((finding.place, victim), finding)
     ways = [(place, _steps(blame, finding, victim)) for (place, victim), finding in firsts.items()]
     lanes = Lanes(run, {step for _, steps in ways for step in steps})

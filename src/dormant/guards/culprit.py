@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from .. import source
+from ..analysis import stacks
 from ..errors import DormantError
+from ..model.frames import NOWHERE, Frame, Stack
 from ..record.journal import stack_from
-from ..rules import source, stacks
-from ..rules.findings import Frame, Stack
 
 # The first that a guard let through.
 first_seen: "Culprit | None" = None
@@ -25,7 +26,7 @@ class Culprit(NamedTuple):
 
     def explain(self) -> str:
         """The line, and the way there."""
-        steps = [f for f in self.stack if not f.is_standard_library and not f.is_framework]
+        steps = [f for f in self.stack if not f.is_standard_library and not stacks.is_framework(f)]
         return "\n".join(
             f"{'>' if step == self.frame else ' '} {step}  {source.line_at(step).strip()}".rstrip()
             for step in steps or [self.frame]
@@ -40,7 +41,7 @@ def caller_stack() -> Stack:
 def find_culprit(depth: int = 0) -> Culprit:
     """`depth` frames are left out at the outer end: those that led to the guard's own block."""
     stack = caller_stack()[depth:]
-    frame = stacks.import_statement(stack) or stacks.innermost(stack) or stacks.NOWHERE
+    frame = stacks.import_statement(stack) or stacks.innermost(stack) or NOWHERE
     return Culprit(frame, stack)
 
 
@@ -52,15 +53,15 @@ def note_start() -> Culprit:
 
 
 def _in_the_recording() -> Frame | None:
-    from ..diagnose.blame import Blame
-    from ..diagnose.reader import RUN_SUFFIX, read_run
+    from ..analysis.blame import Blame
+    from ..record.reader import RUN_SUFFIX, read_run
 
     run = read_run(Path(os.environ["DORMANT_RECORD"] + RUN_SUFFIX))
     process = next((p for p in reversed(run.processes) if p.pid == os.getpid()), None)
-    start = process.initialiser() if process else None
+    start = process.driver_start() if process else None
     if start is None:
         return None
-    return stacks.import_statement(start.stack or ()) or Blame(run).line(start)
+    return stacks.import_statement(start.stack) or Blame(run).line(start)
 
 
 def known_starter() -> Frame | None:

@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..rules.findings import Frame
+    from ..model.frames import Frame
     from .block import Block
 
 

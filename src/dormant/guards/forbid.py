@@ -4,10 +4,11 @@ import threading
 import warnings
 from types import TracebackType
 
+from ..analysis.stacks import innermost
 from ..calls import Call
 from ..errors import EarlyInitError
 from ..hardware.queries import is_initialized
-from ..rules.stacks import NOWHERE, innermost
+from ..model.frames import NOWHERE
 from .block import Block
 from .culprit import caller_stack, find_culprit, known_starter, note_start, who_started_it
 from .guard import Guard

@@ -5,12 +5,18 @@ import sys
 import tempfile
 from typing import Any
 
+from ..analysis.visibility import Visibility
 from ..calls import Call
-from ..calls.errors import FORK_REFUSALS
 from ..hardware import cuda_driver, system, torch_build
 from ..hardware.queries import is_initialized
 from ..hardware.vendor import Vendor
 from ..hardware.vendors import NVIDIA, present
+from ..model.effects import INITIALISE, USE
+from ..model.events import DeviceCall, Event, Failure, VariableWrite
+from ..model.run import Process
+from ..record.errors import first_line
+from ..rules.fork_after_init import FORK_AFTER_INIT, bad_fork_failure
+from ..rules.late_visibility import LATE_VISIBILITY, late_writes
 from .culprit import Culprit, find_culprit
 from .guard import Guard
 from .visibility import describe
@@ -25,8 +31,8 @@ class _Notebook(Guard):
         self.starter = BEFORE_LOADING if is_initialized() else None
         self.suspect: str | None = None  # a line that starts the driver wherever there is one
         self.told: dict[str, dict[str, str]] = {}
-        # Forked children leave word here, since what they print may never reach the notebook.
-        self.mailbox = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        # What a forked child prints may never reach the notebook, so it writes here.
+        self.child_errors = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
 
     def before_cell(self, info: Any) -> None:
         self.source = info.raw_cell
@@ -51,9 +57,10 @@ class _Notebook(Guard):
                 cuda_driver.note_start_without_devices()
 
     def failed(self, call: Call, error: Exception) -> None:
-        is_refusal = any(text in str(error) for text in (*FORK_REFUSALS, "initialization failed"))
-        if os.getpid() != self.pid and is_refusal:
-            self.mailbox.write(b"!")
+        if os.getpid() != self.pid:
+            self.child_errors.write(
+                f"{call.backend} {first_line(error)}\n".encode(errors="replace")
+            )
 
     def after_cell(self, result: Any) -> None:
         if self.starter is None and is_initialized():
@@ -66,23 +73,44 @@ class _Notebook(Guard):
             environ = system.environment(vendor.variables)
             if environ != self.told.get(vendor.name) and vendor.has_started():
                 self.told[vendor.name] = environ
-                self._check_visibility(vendor)
-        if self.mailbox.seek(0, os.SEEK_END):
-            self.mailbox.truncate(0)
-            self._warn(
-                "fork-after-init",
-                "a forked child could not use the device",
-                'Use the "spawn" start method or dormant.DevicePool(), or restart the kernel and '
-                "fork before that line.",
-            )
+                self._check_visibility(vendor, environ)
+        self._check_forks()
 
-    def _check_visibility(self, vendor: Vendor) -> None:
+    def _check_forks(self) -> None:
+        self.child_errors.seek(0)
+        lines = self.child_errors.read().decode(errors="replace").splitlines()
+        self.child_errors.truncate(0)
+        for backend, _, message in (line.partition(" ") for line in lines):
+            start = DeviceCall(name="", backend=backend, effect=INITIALISE)
+            failure = Failure(name="", backend=backend, message=message)
+            child = Process(pid=0, forked_at=0, inherited=[start], events=[failure])
+            if bad_fork_failure(child, backend):
+                self._warn(
+                    FORK_AFTER_INIT.name,
+                    "a forked child could not use the device",
+                    'Use the "spawn" start method or dormant.DevicePool(), or restart the kernel '
+                    "and fork before that line.",
+                )
+                return
+
+    def _check_visibility(self, vendor: Vendor, environ: dict[str, str]) -> None:
+        """Asks the rule what a use of the device in the next cell would run into."""
         wanted, actual = vendor.would_see(), vendor.visible()
-        physical = [[d.physical_index for d in seen.devices] for seen in (wanted, actual)]
-        if wanted.certain and physical[0] != physical[1]:
+        if not wanted.certain or not vendor.variables:
+            return
+        kind, variable = vendor.kind, vendor.variables[0]
+        # The start may have come before the extension, so the driver is asked what it took.
+        at_start = environ | vendor.variables_for(actual.devices)
+        events: list[Event] = [
+            DeviceCall(name="", backend=kind, effect=INITIALISE, environ=at_start),
+            VariableWrite(name=variable, value=environ.get(variable), environ=environ),
+            DeviceCall(name="", backend=kind, effect=USE, environ=environ),
+        ]
+        visibility = Visibility(kind, vendor, vendor.inventory())
+        if any(late_writes(Process(self.pid, events=events), visibility)):
             self._warn(
-                "late-visibility",
-                f"{vendor.variables[0]} now asks for {describe(wanted.devices)}, but this kernel "
+                LATE_VISIBILITY.name,
+                f"{variable} now asks for {describe(wanted.devices)}, but this kernel "
                 f"keeps {describe(actual.devices)}",
                 "Restart the kernel, and set the variable before that line.",
             )
@@ -111,5 +139,5 @@ def unload_ipython_extension(shell: Any) -> None:
         shell.events.unregister("pre_run_cell", _loaded.before_cell)
         shell.events.unregister("post_run_cell", _loaded.after_cell)
         _loaded.release()
-        _loaded.mailbox.close()
+        _loaded.child_errors.close()
         _loaded = None

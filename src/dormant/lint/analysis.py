@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from ..rules.findings import Report
+from ..model.findings import Report
 from .cache import Entry
 from .events import Kind
 from .outcome import Found, Outcome

@@ -40,7 +40,7 @@ def _code_version() -> bytes:
     package = os.path.dirname(os.path.dirname(__file__))
     stamps = [
         stamp(os.path.join(folder, name))
-        for part in ("lint", "calls", "rules", "hardware")
+        for part in ("lint", "calls", "rules", "hardware", "model", "source")
         for folder, _, names in sorted(os.walk(os.path.join(package, part)))
         for name in sorted(names)
         if name.endswith(".py")

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..rules.findings import Frame, Stack
+from ..model.frames import Frame, Stack
 
 
 class Kind(Enum):

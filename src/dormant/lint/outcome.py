@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..rules.findings import Finding, Report
+from ..model.findings import Finding, Report
 from .fixing.edits import Fix
 
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..calls.spellings import SWITCHES
+from ..source.loader import UnreadableError, is_notebook, read_bytes
 from .events import AS_MAIN, RESTORED, Event, Kind
-from .reading.source import UnreadableError, is_notebook, read_bytes
 from .summary import Summary
 from .tracing import environment, frameworks
 

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..source.loader import TOO_DEEP, UnreadableError, parse
 from .events import Event, Kind
 from .portability import hits_in
 from .portability.file import Hit
 from .reading import screen
 from .reading.finder import Finder, Layout, Place
 from .reading.modules import Library, Module, read
-from .reading.source import TOO_DEEP, Source, UnreadableError, parse
+from .reading.source import Source
 from .reading.stamps import Stamp, Stamps, stamp
 from .reading.syntax import IMPORTS
 from .tracing.environment import WATCHED

@@ -14,6 +14,11 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
+def class_names(error: BaseException) -> list[str]:
+    """The names by which an `except` can catch it."""
+    return [kind.__name__ for kind in type(error).__mro__[:-1]]
+
+
 def raised_at(error: BaseException) -> tuple[BaseException, list[Frame]]:
     """The root of an error that was caught and raised as another, with the whole way to it."""
     way: list[tuple[FrameType, int]] = []
@@ -39,5 +44,5 @@ def record_fatal_error(journal: Journal) -> None:
         root, stack = raised_at(error)
         if any(words in str(root) for words in NO_CUDA_ERRORS):
             journal.write(
-                "failure", name="torch", backend="cuda", message=first_line(root), stack=stack
+                "failure", name="torch", message=first_line(root), fatal=True, stack=stack
             )

@@ -1,23 +1,21 @@
-"""Starts the Python recorder, and decides which calls are worth an event."""
+"""Decides which calls are worth an event."""
 
 import os
 import sys
 from time import monotonic_ns
 
 from ..calls import Call
-from ..intercept.imports import IMPORTS_IN_PROGRESS, AfterImport, is_import
+from ..intercept.imports import IMPORTS_IN_PROGRESS
 from ..intercept.wrap import disguise, leave_traceback
 from ..model.effects import INITIALISE
 from .caches import AnswerCache, cached_callers
-from .errors import first_line
-from .frameworks import FrameworkWatcher
+from .errors import class_names, first_line
 from .journal import FORMAT_VERSION, Journal, stack_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from importlib.machinery import ModuleSpec
-    from types import CodeType, FrameType, ModuleType
+    from collections.abc import Callable
+    from types import CodeType, FrameType
     from typing import Any
 
     from ..intercept.wrap import Function
@@ -26,23 +24,6 @@ if TYPE_CHECKING:
 LOOP_CALLS = 100
 
 current: "Recorder"
-
-
-class ImportWatcher(AfterImport):
-    """Notes each package. Its submodules show in the stack of whatever they go on to do."""
-
-    def __init__(self, journal: Journal) -> None:
-        super().__init__()
-        self.journal = journal
-        self.noted = set(sys.stdlib_module_names)
-
-    def find_spec(
-        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
-    ) -> "ModuleSpec | None":
-        if path is None and name not in self.noted and is_import(sys._getframe()):
-            self.noted.add(name)
-            self.journal.write("import", name=name, stack=stack_from(sys._getframe(1)))
-        return super().find_spec(name, path, target)
 
 
 class Epoch:
@@ -186,8 +167,14 @@ class Recorder:
         ):
             message = first_line(error)
             if self.may_be_news(call, caller, message):
-                fields = {"name": call.name, "backend": call.runtime or call.backend}
-                self.journal.write("failure", **fields, message=message, stack=stack_from(caller))
+                self.journal.write(
+                    "failure",
+                    name=call.name,
+                    backend=call.runtime or call.backend,
+                    message=message,
+                    exception=class_names(error),
+                    stack=stack_from(caller),
+                )
 
     # Cached answers
 
@@ -224,18 +211,3 @@ class Recorder:
                     environ=self.environ(),
                     stack=cache.stack,
                 )
-
-
-def start() -> None:
-    global current
-    journal = Journal(os.environ["DORMANT_RECORD"])
-    current = Recorder(journal, os.environ.get("DORMANT_WATCH", "").split(","))
-    current.started(os.getppid(), environ=current.environ())
-
-    os.putenv = current.watch_writes(os.putenv)
-    os.unsetenv = current.watch_writes(os.unsetenv)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=current.before_fork, after_in_child=current.after_fork_in_child)
-    imports = ImportWatcher(journal)
-    sys.meta_path.insert(0, imports)
-    FrameworkWatcher(current, imports)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TextIO
 
-from ..rules.findings import Report
+from ..model.findings import Report
 
 FORMATS = ("text", "concise", "json", "sarif", "github", "html")
 

@@ -3,7 +3,9 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from ..rules.findings import Finding, Frame, Stack
+from ..analysis.stacks import is_framework
+from ..model.findings import Finding
+from ..model.frames import Frame, Stack
 from .words import plural
 
 
@@ -18,7 +20,7 @@ class Stretch(NamedTuple):
 
 def stretches(finding: Finding) -> list[Stretch]:
     def is_plumbing(frame: Frame) -> bool:
-        is_foreign = frame.is_framework and frame.package != finding.frame.package
+        is_foreign = is_framework(frame) and frame.package != finding.frame.package
         return frame != finding.frame and (is_foreign or frame.is_standard_library)
 
     return [Stretch(tuple(group), key) for key, group in groupby(finding.stack, is_plumbing)]

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from ..rules.findings import Finding, Frame
+from ..model.findings import Finding
+from ..model.frames import Frame
 from .paths import brief_place
 from .words import headline
 

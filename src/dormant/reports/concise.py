@@ -2,7 +2,7 @@
 
 from typing import TextIO
 
-from ..rules.findings import Finding, Report
+from ..model.findings import Finding, Report
 from .paths import place
 from .terminal import SEVERITY_STYLES, Line, write_lines
 from .text import ending

@@ -3,8 +3,9 @@
 import json
 from typing import TextIO
 
-from ..rules import source
-from ..rules.findings import Finding, Frame, Report
+from .. import source
+from ..model.findings import Finding, Report
+from ..model.frames import Frame
 from .paths import shorten
 
 VERSION = 1

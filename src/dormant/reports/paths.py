@@ -3,7 +3,7 @@
 import os
 from pathlib import PurePath
 
-from ..rules.findings import Frame
+from ..model.frames import Frame
 
 
 def shorten(text: str) -> str:

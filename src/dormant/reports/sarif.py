@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import quote
 
-from .. import __version__
-from ..rules import source
-from ..rules.catalogue import RULES, Rule, as_markdown
-from ..rules.findings import Finding, Frame, Related, Report
+from .. import __version__, source
+from ..model.findings import Finding, Related, Report
+from ..model.frames import Frame
+from ..model.rule import Rule
+from ..rules import RULES
 from . import words
 from .checkout import Checkout, annotation
 from .paths import brief_place
@@ -32,7 +33,7 @@ def _rule(rule: Rule) -> Json:
         "id": rule.name,
         "shortDescription": {"text": rule.summary},
         "fullDescription": {"text": " ".join(rule.why.partition("\n\n")[0].split())},
-        "help": {"text": rule.why, "markdown": as_markdown(rule)},
+        "help": {"text": rule.why, "markdown": rule.as_markdown()},
     }
 
 

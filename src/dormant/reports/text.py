@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import TextIO
 
-from ..rules import source
-from ..rules.findings import Finding, Report
+from .. import source
+from ..model.findings import Finding, Report
 from . import words
 from .chain import stretches
 from .paths import brief_place, place, shorten

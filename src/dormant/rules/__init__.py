@@ -1,1 +1,40 @@
-"""What dormant reports: the rules and their texts, findings, and which findings to keep."""
+"""A file for each rule, with its text and its logic."""
+
+from ..errors import unknown
+from ..model.rule import Rule
+from .cuda_only_api import CUDA_ONLY_API
+from .cuda_only_test import CUDA_ONLY_TEST
+from .fork_after_init import FORK_AFTER_INIT
+from .hardcoded_backend import HARDCODED_BACKEND
+from .hardcoded_device import HARDCODED_DEVICE
+from .import_init import IMPORT_INIT
+from .import_needs_device import IMPORT_NEEDS_DEVICE
+from .late_visibility import LATE_VISIBILITY
+from .stale_count import STALE_COUNT
+from .stray_context import STRAY_CONTEXT
+from .unmapped_load import UNMAPPED_LOAD
+
+RULES = {
+    rule.name: rule
+    for rule in (
+        IMPORT_INIT,
+        IMPORT_NEEDS_DEVICE,
+        LATE_VISIBILITY,
+        STALE_COUNT,
+        FORK_AFTER_INIT,
+        STRAY_CONTEXT,
+        HARDCODED_DEVICE,
+        HARDCODED_BACKEND,
+        CUDA_ONLY_API,
+        CUDA_ONLY_TEST,
+        UNMAPPED_LOAD,
+    )
+}
+ONLY_IN_SOURCE = frozenset(rule.name for rule in RULES.values() if rule.check is None)
+PORTABILITY = frozenset(rule.name for rule in RULES.values() if rule.is_portability)
+
+
+def find_rule(name: str) -> Rule:
+    if name not in RULES:
+        raise unknown("rule", name, RULES)
+    return RULES[name]

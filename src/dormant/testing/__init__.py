@@ -24,10 +24,10 @@ def assert_import_clean(
     import io
     import sys
 
-    from ..judge import judge_imports
+    from ..imports.judge import judge_imports
     from ..launch.choice import default_machine
+    from ..policy.selection import Policy
     from ..reports import write_report
-    from ..rules.policy import Policy
     from ..settings import find_settings
     from ..simulation.machines import parse_machine
 
@@ -43,7 +43,6 @@ def assert_import_clean(
         ],
         root=root,
         path=sys.path,
-        kept=policy.kept,
     )
     report = policy.apply(report)
     if report.exit_status:

@@ -2,14 +2,17 @@
 
 import pytest
 
+from ..analysis.blame import Blame
 from ..errors import DormantError
+from ..guards.culprit import Culprit
 from ..guards.witness import Witness
 from ..hardware.queries import is_initialized
 from ..launch.choice import batch_job_variable
-from ..rules.findings import Frame
-from ..rules.source import is_ignored
+from ..model.frames import Frame
+from ..rules.import_init import IMPORT_INIT, culprits
 from ..simulation.activate import simulate
 from ..simulation.machines import REAL, parse_machine
+from ..source import is_ignored
 from .items import Check, record_warning
 
 HARM = (
@@ -33,7 +36,8 @@ class Session:
             raise pytest.UsageError(f"dormant: {error}") from None
         self.is_explained = is_initialized()
         self.witness = Witness()
-        self.witness.engage()
+        if not self.is_explained:  # or collection is not to blame
+            self.witness.engage()
         config.add_cleanup(self.witness.release)
 
     def pytest_report_header(self) -> str:
@@ -42,7 +46,7 @@ class Session:
     def _look_for_a_native_start(self, path: str) -> None:
         if not self.is_explained and is_initialized():
             self.is_explained = True
-            if not self.witness.culprits:
+            if not self.witness.calls:
                 self.starts[Frame(path, 0)] = (
                     f"native code started the driver while {path} was collected. "
                     f"`dormant run -- pytest` names the line. {HARM}"
@@ -59,10 +63,13 @@ class Session:
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
         self.witness.release()
-        for frame, culprit in self.witness.culprits.items():
-            if not any(is_ignored(step, "import-init") for step in culprit.stack):
-                way = culprit.from_first_import().explain()
-                self.starts[frame] = f"{frame} starts the driver during collection:\n{way}\n{HARM}"
+        run = self.witness.run()
+        for process, backend in run.each_backend():
+            for call, frame, _ in culprits(Blame(run), process, backend, only_imports=True):
+                if not any(is_ignored(step, IMPORT_INIT.name) for step in call.stack):
+                    way = Culprit(frame, call.stack).from_first_import().explain()
+                    message = f"{frame} starts the driver during collection:\n{way}\n{HARM}"
+                    self.starts.setdefault(frame, message)
         if self.strict:
             items.append(Check.of(session, "collection", self._assert_no_start))
             return

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ...source.loader import UnreadableError, decode, is_notebook, parse, read_bytes
 from ..reading import notebook
 from ..reading.modules import read
-from ..reading.source import UnreadableError, decode, is_notebook, parse, read_bytes
 from . import imports
 from .edits import HELPER, Edit, Fix
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from ...rules.findings import Report
+from ...model.findings import Report
+from ...source.loader import UnreadableError
 from ..outcome import Found
-from ..reading.source import UnreadableError
 from .edits import Fix
 from .helper import find_helper
 from .imports import OURS

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from ...rules.catalogue import CUDA_ONLY_API
+from ...rules.cuda_only_api import CUDA_ONLY_API
 from ..fixing.edits import ACCELERATOR_TYPE, Fix
 from ..reading.syntax import last_name, text_of
 from .choosers import is_for_an_old_torch

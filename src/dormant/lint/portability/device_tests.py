@@ -8,7 +8,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from ...rules.catalogue import CUDA_ONLY_TEST
+from ...rules.cuda_only_test import CUDA_ONLY_TEST
 from ..fixing.edits import ACCELERATOR_TYPE, Edit, Fix
 from ..reading.syntax import dotted, last_name, split_words, text_of, words_in
 from .file import File, Hit

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...rules.catalogue import Rule
-from ...rules.findings import Finding
+from ...model.findings import Finding
+from ...model.rule import Rule
 from ..fixing.edits import Edit, Fix, Position
 from ..reading.modules import Module
 from ..reading.syntax import (

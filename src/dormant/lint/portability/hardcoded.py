@@ -4,7 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ...rules.catalogue import HARDCODED_BACKEND, HARDCODED_DEVICE
+from ...rules.hardcoded_backend import HARDCODED_BACKEND
+from ...rules.hardcoded_device import HARDCODED_DEVICE
 from ..fixing.edits import ACCELERATOR_DEVICE, ACCELERATOR_TYPE, DISTRIBUTED_BACKEND, Edit, Fix
 from ..reading.syntax import FUNCTIONS, last_name, text_of
 from . import roles

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from ...rules.catalogue import UNMAPPED_LOAD
+from ...rules.unmapped_load import UNMAPPED_LOAD
 from ..fixing.edits import Edit, Fix
 from ..reading.syntax import FUNCTIONS, last_name, split_words, text_of, words_in
 from .file import File, Hit

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...errors import DormantError
-from ...rules.findings import Report
+from ...model.findings import Report
 from ...settings import gitignore_spec
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...rules.findings import INSTALLED
+from ...model.frames import INSTALLED
 from .stamps import EXISTS, Stamps, listing, stamp
 
 INIT = "__init__.py"

@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 
 from ...hardware.vendors import BUILT_IN
-from .source import UnreadableError, parse
+from ...source.loader import UnreadableError, parse
 from .strings import SHORT_STRING
 
 BEGINS = r"[^ \n#)\]}]"  # a statement, as the first character of a line

@@ -7,18 +7,12 @@ import re
 from contextlib import suppress
 
 from ...calls import FRAMEWORKS
-from ...rules.findings import Frame
+from ...model.frames import Frame
+from ...source.loader import UnreadableError, decode, is_notebook, read_bytes, with_plain_line_ends
 from .finder import Finder
 from .notebook import read_notebook
 from .outline import Outline
-from .source import (
-    Source,
-    UnreadableError,
-    decode,
-    is_notebook,
-    read_bytes,
-    with_plain_line_ends,
-)
+from .source import Source
 from .stamps import Stamp, stamp
 from .syntax import COMPOUND, is_type_checking, names_bound_by, nested_statements
 

@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from .source import MAX_BYTES, Source, UnreadableError, parse, refuse_past, with_plain_line_ends
+from ...source.loader import MAX_BYTES, UnreadableError, parse, refuse_past, with_plain_line_ends
+from .source import Source
 
 # The cell magics whose body is Python that runs in the kernel.
 PYTHON_CELLS = ("time", "timeit", "capture", "prun", "debug")

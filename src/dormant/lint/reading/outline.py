@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterable
 from typing import TypeVar
 
+from ...source.loader import UnreadableError, parse
 from .folded import BEGINS, IDLE_SIGNATURE, Folded, rest_of_statement
-from .source import UnreadableError, parse
 from .strings import with_strings_on_one_line
 from .syntax import COMPOUND, AnyFunction, Definition, nested_statements
 

@@ -1,26 +1,6 @@
-"""A file's text as Python reads it, however it was saved."""
+"""The text of a module or a notebook."""
 
-import ast
-import io
-import os
-import re
-import stat
-import sys
-import tokenize
-import warnings
 from dataclasses import dataclass
-
-MAX_BYTES = 4 << 20
-MAX_NOTEBOOK_BYTES = 128 << 20  # most of a notebook is its outputs
-TOO_DEEP = "it is nested too deeply"
-
-
-class UnreadableError(Exception):
-    """The message says why, and `line` says where."""
-
-    def __init__(self, reason: str, line: int = 0) -> None:
-        super().__init__(reason)
-        self.line = line
 
 
 @dataclass
@@ -36,58 +16,3 @@ class Source:
             if line >= first:
                 return cell, line - first + 1
         return 0, line
-
-
-def is_notebook(path: str) -> bool:
-    return path.endswith(".ipynb")
-
-
-def refuse_past(limit: int, size: int) -> None:
-    if size > limit:
-        raise UnreadableError(f"it is larger than the limit of {limit >> 20} MiB")
-
-
-def read_bytes(path: str) -> bytes:
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):  # a pipe would never end
-            raise UnreadableError("it is not a regular file")
-        refuse_past(MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_BYTES, status.st_size)
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError as error:
-        raise UnreadableError(str(error.strerror)) from None
-
-
-def decode(data: bytes) -> tuple[str, str]:
-    """The text, with its own line ends, and its encoding."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise UnreadableError("it is saved as UTF-16, which Python cannot read")
-    try:
-        head = io.BytesIO(data[:1000].replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-        lines = (line.decode("utf-8", "ignore").encode() for line in head)
-        encoding = tokenize.detect_encoding(lines.__next__)[0]
-        return data.decode(encoding), encoding
-    except UnicodeDecodeError as error:
-        reason = f"it is not valid {error.encoding}, and no coding line names another encoding"
-        raise UnreadableError(reason, data.count(b"\n", 0, error.start) + 1) from None
-    except (SyntaxError, LookupError, UnicodeError) as error:
-        raise UnreadableError(str(error)) from None
-
-
-def with_plain_line_ends(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text) if "\r" in text else text
-
-
-def parse(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
-    except SyntaxError as error:
-        version = ".".join(map(str, sys.version_info[:2]))
-        raise UnreadableError(f"{error.msg} (Python {version})", error.lineno or 0) from None
-    except ValueError as error:
-        raise UnreadableError(str(error)) from None
-    except (RecursionError, MemoryError):
-        raise UnreadableError(TOO_DEEP) from None

@@ -6,12 +6,14 @@ from dataclasses import replace
 from ...calls import RUNTIMES
 from ...hardware.vendors import BUILT_IN
 from ...model.effects import FORK_FLAG
-from ...rules import sentences
-from ...rules.catalogue import IMPORT_INIT, IMPORT_NEEDS_DEVICE
-from ...rules.findings import Finding, Frame, Related, Report, Stack
+from ...model.findings import Finding, Related, Report
+from ...model.frames import Frame, Stack
+from ...rules import import_init, import_needs_device
+from ...rules.import_init import IMPORT_INIT
+from ...rules.import_needs_device import IMPORT_NEEDS_DEVICE
+from ...source.loader import is_notebook
 from ..events import AS_MAIN, REMOTE, Event, Kind
 from ..program import Program, switched
-from ..reading.source import is_notebook
 
 
 def driver_of(event: Event) -> str:
@@ -21,18 +23,18 @@ def driver_of(event: Event) -> str:
 
 def _import_init(event: Event, frame: Frame) -> Finding:
     variable = next(vendor.variables[0] for vendor in BUILT_IN if vendor.kind == event.backend)
-    help = sentences.MOVE_CALL
+    help = import_init.MOVE_CALL
     if event.subject.startswith("import "):
-        help = sentences.MOVE_IMPORT
+        help = import_init.MOVE_IMPORT
     elif event.subject.endswith("cuda.is_available()"):
-        help += f" {sentences.ASK_QUIETLY}"
+        help += f" {import_init.ASK_QUIETLY}"
     elif event.subject.startswith("jax.numpy."):
         help += " A constant can be a NumPy array."
     unless = f", depending on {event.condition}" if event.condition else ""
     return Finding(
         IMPORT_INIT.name,
         f"{event.subject} starts {driver_of(event)} at import{unless}",
-        sentences.FROZEN.format(variable=variable),
+        import_init.BREAKS.format(variable=variable),
         help,
         frame,
         event.chain,
@@ -45,8 +47,8 @@ def _needs_device(event: Event, frame: Frame) -> Finding:
     return Finding(
         IMPORT_NEEDS_DEVICE.name,
         f"{cause} at import where there is no accelerator",
-        sentences.CANNOT_IMPORT,
-        sentences.GUARD_IT,
+        import_needs_device.BREAKS,
+        import_needs_device.HELP,
         frame,
         event.chain,
     )

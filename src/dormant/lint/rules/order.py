@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from ...calls.spellings import NEEDS_NO_DEVICE
 from ...model.effects import CONTEXT, FORK_FLAG
-from ...rules import sentences
-from ...rules.catalogue import FORK_AFTER_INIT, LATE_VISIBILITY, STALE_COUNT
-from ...rules.findings import Finding, Frame, Related
-from ...rules.source import line_at
+from ...model.findings import Finding, Related
+from ...model.frames import Frame
+from ...rules import fork_after_init, late_visibility, stale_count
+from ...rules.fork_after_init import FORK_AFTER_INIT
+from ...rules.late_visibility import LATE_VISIBILITY
+from ...rules.stale_count import STALE_COUNT
+from ...source import line_at
 from ..events import AS_MAIN, COMPUTED, RESTORED, UNSET, Event, Kind
 from ..program import Program
 from ..tracing.environment import VISIBILITY, chooses_devices
@@ -121,7 +124,7 @@ class Script:
         yield Finding(
             LATE_VISIBILITY.name,
             message,
-            sentences.WRONG_DEVICES,
+            late_visibility.BREAKS,
             help,
             self._line(blamed),
             blamed.chain,
@@ -149,7 +152,7 @@ class Script:
                 yield Finding(
                     STALE_COUNT.name,
                     f"{holder} keeps the answer of {fill.subject} after {write.subject} changes",
-                    sentences.WRONG_COUNT,
+                    stale_count.BREAKS,
                     f"Ask each time, which is cheap, or set {write.subject} first.",
                     self._line(fill),
                     fill.chain,
@@ -178,11 +181,11 @@ class Script:
         blamed = use if is_innocent else start
         other = self._note(use, "the child uses the device here")
         message = f"{start.subject} spoils the device for a child that is forked later"
-        help = sentences.FORK_FIRST
+        help = fork_after_init.FORK_FIRST
         if is_innocent:
             other = self._note(start, "the parent started the driver here")
             message = f"a forked child calls {use.subject} after its parent has used a device"
-            help = sentences.SPAWN_INSTEAD
+            help = fork_after_init.SPAWN_INSTEAD
         yield Finding(
             FORK_AFTER_INIT.name,
             message,

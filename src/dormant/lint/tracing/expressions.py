@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...calls import FRAMEWORKS
-from ...rules.findings import Stack
+from ...model.frames import Stack
 from ..events import AS_MAIN, Event, Kind, Test
 from ..reading.syntax import dotted
 from . import frameworks

@@ -6,11 +6,11 @@ The same few decorators and bases recur in every file of a project, so each is t
 import ast
 from collections.abc import Callable
 
+from ...source.loader import UnreadableError
 from ..events import Kind
 from ..reading.finder import Layout
 from ..reading.folded import HOOK, Folded, Part, Parts, parse_part
 from ..reading.modules import Library
-from ..reading.source import UnreadableError
 from .definitions import Definitions, decorating
 from .scope import DEFAULT_DEVICE, Scope
 from .sight import OWN_CODE

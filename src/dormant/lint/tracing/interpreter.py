@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...calls import CALLS, FRAMEWORKS
+from ...source.loader import UnreadableError
 from ..events import REMOTE, Event, Kind
 from ..reading.modules import Module
-from ..reading.source import UnreadableError
 from ..reading.syntax import AnyFunction
 from . import frameworks, standard
 from .folds import Folds

@@ -11,7 +11,7 @@ import sys
 from abc import abstractmethod
 
 from ...calls import FRAMEWORKS
-from ...rules.findings import INSTALLED
+from ...model.frames import INSTALLED
 from ..events import Event, Kind
 from ..reading.finder import Layout, Location
 from ..reading.modules import ANY_NAME, Library, Module

@@ -17,7 +17,7 @@ def start(boot):
     if os.environ.get("DORMANT_MACHINE", "cpu") != "cpu":
         __import__("_dormant.simulation.inside", fromlist=["start"]).start()
     if os.environ.get("DORMANT_RECORD"):
-        __import__("_dormant.record.recorder", fromlist=["start"]).start()
+        __import__("_dormant.record.start", fromlist=["start"]).start()
         if os.environ.get("DORMANT_DEFER_INIT"):
             __import__("_dormant.guards.defer", fromlist=["defer_imports"]).defer_imports()
 

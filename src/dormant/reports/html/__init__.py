@@ -10,9 +10,9 @@ import jinja2
 from markupsafe import Markup
 
 from ... import __version__
-from ...rules.catalogue import RULES
-from ...rules.findings import Report
-from ...rules.timeline import Timeline, by_job
+from ...model.findings import Report
+from ...model.timeline import Timeline, by_job
+from ...rules import RULES
 from .. import words
 from ..chain import stretches
 from ..paths import brief_place, place

@@ -5,8 +5,8 @@ import functools
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Number, Operator, String
 
-from ...rules import source
-from ...rules.findings import Frame
+from ... import source
+from ...model.frames import Frame
 
 CONTEXT_LINES = 2
 MAX_COLUMNS = 240  # generated files have lines of megabytes
@@ -36,7 +36,7 @@ def excerpt(frame: Frame) -> list[tuple[int, str]]:
     if not line(frame):
         return []
     first = max(1, frame.line - CONTEXT_LINES)
-    lines = source.lines(frame.path, frame.cell)[first - 1 : frame.line + CONTEXT_LINES]
+    lines = source.file_of(frame).lines[first - 1 : frame.line + CONTEXT_LINES]
     written = [number for number, text in enumerate(lines, start=first) if text.strip()]
     numbered = enumerate(map(_cut, lines), start=first)
     return [(number, text) for number, text in numbered if written[0] <= number <= written[-1]]

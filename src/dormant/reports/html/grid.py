@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from ...rules.catalogue import STRAY_CONTEXT
-from ...rules.findings import Place
-from ...rules.sentences import device_noun
-from ...rules.timeline import Lane, Mark, Timeline
+from ...analysis.naming import device_noun
+from ...model.frames import Place
+from ...model.timeline import Lane, Mark, Timeline
+from ...rules.stray_context import STRAY_CONTEXT
 
 
 class Cell(NamedTuple):

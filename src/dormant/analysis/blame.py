@@ -1,0 +1,67 @@
+"""Finds the line to change for an event, and makes a finding there."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from ..model.events import Event
+from ..model.findings import Finding, Related, Severity
+from ..model.frames import Frame, Stack
+from ..model.run import Process, Run
+from . import stacks
+
+
+@dataclass(frozen=True)
+class Blame:
+    run: Run
+
+    def innermost(self, stack: Stack, process: Process) -> Frame:
+        """The innermost line that the user can change. Without one, the module or the program."""
+        if frame := stacks.innermost(stack, self.run.target):
+            return frame
+        end = self.run.import_end
+        if end and end.origin and process is self.run.importer:
+            return Frame(end.origin, 1 if end.origin.endswith(".py") else 0, "", self.run.target)
+        return Frame(process.program, 0)
+
+    def line(self, event: Event) -> Frame:
+        return self.innermost(event.stack, self.run.process_of(event))
+
+    def import_statement(self, stack: Stack, trimmed: bool = False) -> Frame | None:
+        return stacks.import_statement(stack, self.run.target, trimmed)
+
+    def _is_users(self, frame: Frame) -> bool:
+        if frame.is_installed or frame.is_standard_library:
+            return False
+        return frame.is_main or PurePath(frame.path).is_relative_to(self.run.folder)
+
+    def related(self, event: Event, message: str) -> Related:
+        return Related(self.line(event), message)
+
+    def finding(
+        self,
+        rule: str,
+        event: Event,
+        *,
+        message: str,
+        breaks: str,
+        help: str,
+        frame: Frame | None = None,
+        related: Iterable[Related] = (),
+        severity: Severity = "error",
+        victim: Process | None = None,
+    ) -> Finding:
+        """A finding at the event's line, or at `frame`. `victim` is the process that it hurt."""
+        frame = frame or self.line(event)
+        whole = event.stack
+        way = whole[: whole.index(frame)] if frame in whole else ()
+        users = [index for index, step in enumerate(way) if self._is_users(step)]
+        if users and not self._is_users(frame):
+            verb = "imports" if whole[users[-1] + 1].is_importlib else "reaches"
+            related = (Related(way[users[-1]], f"your code {verb} it here"), *related)
+        stack = tuple(step for step in whole if not step.is_importlib)
+        # Under `imports` the processes are dormant's own, and their number says nothing.
+        processes = frozenset([] if self.run.target else [victim or self.run.process_of(event)])
+        return Finding(
+            rule, message, breaks, help, frame, stack, tuple(related), severity, processes
+        )

@@ -1,0 +1,82 @@
+"""Which failures on a machine with no CUDA the program was not ready for."""
+
+import ast
+import builtins
+from collections.abc import Iterable, Iterator
+
+from .. import source
+from ..calls.errors import CATCH_ALL, DEVICE_ERRORS
+from ..model.events import Failure
+from ..model.frames import Frame
+from ..model.run import Run
+from ..source import last_name
+from .blame import Blame
+
+EXITS = ("exit", "_exit", "abort")
+EXPECTING = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
+
+
+def _class_names(nodes: Iterable[ast.expr | None], frame: Frame, hops: int = 3) -> Iterator[str]:
+    """The exception classes that expressions name, through tuples and the file's variables."""
+    for node in nodes:
+        node = node.value if isinstance(node, ast.Starred) else node
+        values = source.file_of(frame).bindings.get(ast.unparse(node)) if node and hops else None
+        if isinstance(node, (ast.Tuple, ast.List)):
+            yield from _class_names(node.elts, frame, hops)
+        elif values:
+            yield from _class_names(values, frame, hops - 1)
+        elif not isinstance(node, ast.Constant):
+            yield last_name(node)
+
+
+class _Handlers:
+    """Reads the `try` and `with` statements that one failure passes on its way out."""
+
+    def __init__(self, failure: Failure, has_succeeded: bool) -> None:
+        # A recording may not name the class. torch raises ValueError for a backend that it lacks.
+        usual = (*DEVICE_ERRORS, "ValueError") if "distributed" in failure.name else DEVICE_ERRORS
+        self.classes = CATCH_ALL.union(failure.exception or usual)
+        self.has_succeeded = has_succeeded
+
+    def _catches(self, nodes: Iterable[ast.expr | None], frame: Frame) -> bool:
+        # An imported name may be an alias or a tuple. If the command succeeded, it was.
+        return any(
+            name in self.classes or (self.has_succeeded and not hasattr(builtins, name))
+            for name in _class_names(nodes, frame)
+        )
+
+    def _carries_on(self, statement: ast.stmt, frame: Frame) -> bool:
+        if isinstance(statement, ast.Try) and frame.line <= (statement.body[-1].end_lineno or 0):
+            for handler in statement.handlers:
+                if self._catches([handler.type], frame):
+                    last = handler.body[-1]
+                    exits = last_name(getattr(last, "value", None)) in EXITS
+                    return not exits and not isinstance(last, ast.Raise)
+        for item in statement.items if isinstance(statement, ast.With) else ():
+            manager = item.context_expr
+            is_expected = isinstance(manager, ast.Call) and last_name(manager) in EXPECTING
+            if is_expected and self._catches(getattr(manager, "args", ()), frame):
+                return True
+        return False
+
+    def carry_on_at(self, frame: Frame) -> bool:
+        return any(self._carries_on(around, frame) for around in source.statements_around(frame))
+
+
+def _has_a_fallback(run: Run, failure: Failure) -> bool:
+    """A test runner or a worker's main loop catches every error, and that is no fallback."""
+    if failure.is_fatal:
+        return False
+    handlers = _Handlers(failure, has_succeeded=bool(run.outcome and run.outcome.status == 0))
+    line, frames = Blame(run).line(failure), failure.own_frames
+    below = frames[frames.index(line) :] if line in frames else ()
+    above = [frame for frame in frames if frame.package == line.package or not frame.is_installed]
+    return any(handlers.carry_on_at(f) for f in (*above, *below) if not f.is_standard_library)
+
+
+def failures_without_cuda(run: Run) -> Iterator[Failure]:
+    """Those that have no fallback. In an import they are left to import-needs-device."""
+    has_cuda = any(device.kind == "cuda" for devices in run.devices.values() for device in devices)
+    if not has_cuda and not run.target:
+        failures = (failure for failure in run.events(Failure) if failure.message)
+        yield from (failure for failure in failures if not _has_a_fallback(run, failure))

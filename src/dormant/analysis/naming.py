@@ -1,0 +1,70 @@
+"""What to call an event in a message."""
+
+import re
+from itertools import takewhile
+
+from .. import source
+from ..calls import TITLES
+from ..calls.errors import CUDA_ERRORS
+from ..model.events import DeviceCall, Failure, VariableWrite
+from ..model.frames import Frame
+from .stacks import entry_call, is_framework
+
+
+def _split(call: DeviceCall | Failure) -> tuple[list[Frame], list[Frame]]:
+    """The program's frames, and those of the framework that it called."""
+    frames = [frame for frame in call.stack if not frame.is_standard_library]
+    inside = list(takewhile(is_framework, reversed(frames)))[::-1]
+    return frames[: len(frames) - len(inside)], inside
+
+
+def other_framework(call: DeviceCall | Failure) -> str | None:
+    """The name of the framework that the program called, unless that is torch."""
+    _, inside = _split(call)
+    return TITLES.get(inside[0].package if inside else call.name.partition(".")[0])
+
+
+def _as_written(call: DeviceCall | Failure) -> str | None:
+    """The call as its line spells it. Frameworks define functions far from where they publish."""
+    outside, inside = _split(call)
+    line = source.line_at(outside[-1]) if outside else ""
+    for function in (*(frame.function for frame in inside), call.name.rpartition(".")[2]):
+        if found := re.search(rf"((?:\w+\.)*\b{re.escape(function)})([(.])", line):
+            return f"{found[1]}()" if found[2] == "(" else found[1]
+    return None
+
+
+def call_name(call: DeviceCall | Failure) -> str:
+    """A name that the reader finds on the line, or else "this use of CUDA"."""
+    if framework := other_framework(call):
+        return _as_written(call) or f"this use of {framework}"
+    entry = entry_call(call.stack)
+    if entry and "._" not in entry.name:
+        return f"{entry.name}()"
+    if call.name.endswith("._engine_run_backward"):
+        return "backward()"
+    if call.name.endswith(".__enter__"):
+        return f"{call.name.removesuffix('.__enter__')}()"
+    outside, inside = _split(call)
+    frames = outside + inside
+    is_spelt = not call.is_native or not frames or call.name in source.line_at(frames[-1])
+    if "._" in call.name.replace(".__config__", "") or not is_spelt:
+        return f"this use of {call.backend.upper()}"
+    return f"{inside[0].module}, through {call.name}()," if inside else f"{call.name}()"
+
+
+def describe_write(write: VariableWrite) -> str:
+    return f"unsetting {write.name}" if write.value is None else f"{write.name}={write.value!r}"
+
+
+def error_text(failure: Failure) -> str:
+    if failure.code is None:
+        return '"{}"'.format(failure.message.partition(". ")[0])
+    if failure.code in CUDA_ERRORS:
+        return f"error {failure.code} ({CUDA_ERRORS[failure.code]})"
+    return f"error {failure.code}"
+
+
+def device_noun(backend: str) -> str:
+    """As in "GPU 0" and "NPU 0"."""
+    return "GPU" if backend == "cuda" else backend.upper()

@@ -1,0 +1,77 @@
+"""Which physical devices a process's variables stood for, on the machine that was recorded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ..hardware.device import Device
+from ..model.run import Run
+
+if TYPE_CHECKING:
+    from ..hardware.vendor import Vendor
+
+# Where the hardware could not be listed, values are compared as if there were this many devices.
+UNLISTED_DEVICES = 16
+
+
+@dataclass(frozen=True)
+class View:
+    """The visible devices, by physical index; or the raw value, where only a driver can tell."""
+
+    devices: tuple[int, ...] | str
+
+    def __str__(self) -> str:
+        if isinstance(self.devices, str):
+            return self.devices
+        noun = "devices" if len(self.devices) > 1 else "device"
+        return f"{noun} {','.join(map(str, self.devices))}" if self.devices else "no device"
+
+    @property
+    def count(self) -> int | None:
+        return None if isinstance(self.devices, str) else len(self.devices)
+
+
+@cache
+def _unlisted(kind: str) -> list[Device]:
+    return [Device(kind=kind, physical_index=index) for index in range(UNLISTED_DEVICES)]
+
+
+class Visibility:
+    """`installed` is None where the hardware could not be listed."""
+
+    def __init__(
+        self, backend: str, vendor: "Vendor | None", installed: Sequence[Device] | None
+    ) -> None:
+        self.backend = backend
+        self.driver = f"the {backend.upper()} driver"
+        self.variables = vendor.variables if vendor else ()
+        self.variable = self.variables[0] if self.variables else "the visible devices"
+        self._vendor = vendor
+        self._installed = installed
+
+    @classmethod
+    def of(cls, run: Run, backend: str) -> "Visibility":
+        from ..hardware.vendors import BUILT_IN  # only now: every command loads the rules
+
+        candidates = [vendor for vendor in BUILT_IN if vendor.kind == backend]
+        vendor = min(candidates, key=lambda v: v.name not in run.devices, default=None)
+        return cls(backend, vendor, run.devices.get(vendor.name) if vendor else None)
+
+    def view(self, environ: Mapping[str, str]) -> View:
+        if self._vendor is None:
+            return View("unknown devices")
+        value = environ.get(self.variable)
+        if self._installed is None and (value is None or not value.replace(",", "").isdecimal()):
+            return View("all devices" if value is None else repr(value))
+        installed = _unlisted(self._vendor.kind) if self._installed is None else self._installed
+        selection = self._vendor.select(installed, environ)
+        if not selection.certain and not selection.devices:
+            return View(repr(value))
+        return View(tuple(device.physical_index for device in selection.devices))
+
+    def first_model(self, environ: Mapping[str, str]) -> str | None:
+        """The name of the default device."""
+        names = {device.physical_index: device.name for device in self._installed or ()}
+        devices = self.view(environ).devices
+        return names.get(devices[0]) if devices and isinstance(devices, tuple) else None

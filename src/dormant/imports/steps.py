@@ -1,0 +1,106 @@
+"""Works out what importing a module would run next in this process, without running it."""
+
+import os
+import sys
+from types import ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from ..record.journal import Frame
+    from .plan import Plan
+
+Import = tuple[str, str]  # a module, and the name that `from` asks of it or nothing
+
+
+class Step:
+    """An import that comes next, and what would be in progress around it.
+
+    `frames` are the import statements that lead to it, innermost first, and `running` their
+    modules. `postponed` are the imports from the standard library that come before it.
+    """
+
+    def __init__(self, frames: "list[Frame]", running: list[str], postponed: list[str]) -> None:
+        self.frames = frames
+        self.running = running
+        self.postponed = postponed
+
+
+def _namespace(name: str) -> dict[str, object] | None:
+    """The variables of a loaded module. None if it may yet run, as after `LazyLoader`."""
+    module = sys.modules.get(name)
+    is_plain = type(module).__getattribute__ is ModuleType.__getattribute__
+    return vars(module) if is_plain and issubclass(type(module), ModuleType) else None
+
+
+class Steps:
+    def __init__(self, plan: "Plan") -> None:
+        self.plan = plan
+        self.done: set[Import] = set()  # a module's __getattr__ need not keep what it returns
+
+    def _is_as_planned(self, name: str) -> bool:
+        """Whether importing it would run the file that the plan was made from."""
+        if name not in self.plan or name in sys.modules:
+            return False
+        parent = _namespace(name.rpartition(".")[0])
+        if parent is None:  # it is itself about to run
+            return True
+        folders = parent.get("__path__")
+        first = folders[0] if isinstance(folders, list) and folders else None
+        return self.plan[name][0].startswith(f"{first}{os.sep}")
+
+    def _to_run(self, module: str, name: str, running: list[str]) -> "Iterator[Import | None]":
+        """What is left to do for one import statement. None where that cannot be told."""
+        parts = module.split(".")
+        for package in (".".join(parts[: end + 1]) for end in range(len(parts))):
+            if package not in running and _namespace(package) is None:
+                yield package, ""
+        if not name:
+            return
+        namespace = _namespace(module)
+        if namespace is None or name == "*":
+            yield None
+        elif name not in namespace:
+            is_lazy = "__getattr__" in namespace or type(sys.modules[module]) is not ModuleType
+            submodule = f"{module}.{name}"
+            if is_lazy or submodule not in self.plan:
+                yield module, name
+            elif submodule not in running:
+                yield submodule, ""
+
+    def _first_to_run(
+        self, imports: list[tuple[int, str, str]], running: list[str], postponed: list[str]
+    ) -> tuple[int, Import] | None:
+        """The first of the imports that has something left to do. Adds to `postponed`."""
+        for line, module, name in imports:
+            if module.partition(".")[0] in sys.stdlib_module_names and module not in self.plan:
+                postponed.append(module)
+                continue
+            for work in self._to_run(module, name, running):
+                if work is None:
+                    return None
+                if work not in self.done:
+                    return line, work
+        return None
+
+    def next_for(self, target: str) -> dict[Import, Step]:
+        """The imports that would begin next, each inside the one before it.
+
+        Nothing else would run before the last, so each of them can be made ahead of the target.
+        """
+        steps: dict[Import, Step] = {}
+        frames: list[Frame] = []
+        running: list[str] = []
+        postponed: list[str] = []
+        imports = [(0, target, "")]
+        while found := self._first_to_run(imports, running, postponed):
+            line, (module, name) = found
+            if running:
+                frames = [(self.plan[running[-1]][0], line, "<module>", running[-1], True), *frames]
+            if not any(module.startswith(f"{package}.") for package in running):
+                steps[module, name] = Step(frames, running, postponed.copy())
+            if name or not self._is_as_planned(module):
+                break
+            running, imports = [*running, module], self.plan[module][1]
+        return steps

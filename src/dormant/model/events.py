@@ -1,0 +1,156 @@
+"""What a process did: a class for each kind of event. Events are compared by identity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .effects import CONTEXT, INITIALISE
+from .frames import Stack
+
+Environ = Mapping[str, str]  # only the variables that choose devices or give a rank
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Event:
+    time: int = 0  # monotonic nanoseconds
+    thread: int = 0
+    is_native: bool = False  # it was seen in C, and not in Python
+    environ: Environ = field(default_factory=dict)  # just after the event
+    stack: Stack = ()
+    forked_frames: int = 0  # how many of the outer frames were there when the process was forked
+    is_stack_lost: bool = False  # another thread kept the GIL
+    borrowed: bool = False  # Python does not know the thread, so the stack is the main thread's
+
+    @property
+    def own_frames(self) -> Stack:
+        return self.stack[self.forked_frames :]
+
+    @property
+    def is_at_import(self) -> bool:
+        return any(frame.is_importlib for frame in self.own_frames)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeviceEvent(Event):
+    backend: str = "cuda"  # torch's device type, or a framework that has a runtime of its own
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeviceCall(DeviceEvent):
+    """A call to the driver, or to a row of the call table."""
+
+    name: str
+    effect: str
+    role: str = ""
+    device: int | None = None  # the visible index that it selects
+    count: int | None = None  # the number of devices that it returned
+    counted_with: Environ = field(default_factory=dict)  # os.environ, which C can leave behind
+    commits: bool = False  # a driver call that chooses a device, or puts data on one
+
+    @property
+    def initialises(self) -> bool:
+        """Whether it starts the driver, or would have if nothing had before."""
+        return self.effect in (INITIALISE, CONTEXT)
+
+    @property
+    def is_deliberate_use(self) -> bool:
+        """Whether the program itself, outside any import, chooses a device or puts data on one."""
+        uses = self.commits or self.role in ("selects", "enters", "computes")
+        return uses and not self.is_at_import
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Failure(DeviceEvent):
+    """A device call failed, with a CUDA error code or an exception."""
+
+    name: str
+    code: int | None = None
+    message: str = ""
+    exception: tuple[str, ...] = ()  # the names of its class and of the bases
+    is_fatal: bool = False  # nothing caught it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ContextCreated(DeviceEvent):
+    device: int  # a visible index
+    named: bool  # false if the caller only got the default device
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CacheHit(DeviceEvent):
+    """A `functools` cache gave out an answer about devices again. The stack is what filled it."""
+
+    name: str
+    count: int | None = None  # None for a device's properties
+    filled_with: Environ
+    counted_with: Environ = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VariableWrite(Event):
+    name: str
+    value: str | None = None  # None unsets it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PackageImport(Event):
+    name: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FrameworkImport(Event):
+    name: str
+    version: str
+    has_cuda: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gap(Event):
+    """Something was skipped, refused or not seen. `diagnose.gaps` lists the kinds."""
+
+    kind: str
+    name: str = ""
+
+
+# The rest come only from `dormant imports`.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SharedImport(Event):
+    """The process is about to make an import on behalf of several modules."""
+
+    name: str  # the first of those modules
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImportStart(Event):
+    name: str
+    # For each shared import before it, the module's own statements that would have led there.
+    reached_from: tuple[Stack, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImportEnd(Event):
+    """The stack is the error's. What follows in the process is the trial of symptoms."""
+
+    error: str = ""
+    missing: str = ""  # the module that was not found
+    origin: str = ""  # the file that was imported
+    is_folder: bool = False  # it is a namespace package, so nothing ran
+    loads_driver: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FailedImport(Event):
+    """An optional import that failed, so that the code behind it did not run."""
+
+    name: str
+    installed: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Symptoms(Event):
+    """What came of a fork and of a narrower CUDA_VISIBLE_DEVICES, tried after the import."""
+
+    mask: str
+    fork_error: str = ""
+    driver_count: int | None = None  # None if the driver had not started

@@ -1,0 +1,74 @@
+"""Findings, and the report that holds them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from .frames import Frame, Place, Stack
+from .run import Origin, Process
+from .timeline import Timeline
+
+Severity = Literal["error", "warning"]
+
+
+class Related(NamedTuple):
+    frame: Frame
+    message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    message: str
+    breaks: str
+    help: str
+    frame: Frame  # the line to change
+    stack: Stack
+    related: tuple[Related, ...] = ()
+    severity: Severity = "error"
+    processes: frozenset[Process] = frozenset()  # those in which it was found
+    fix: str = ""  # "safe" or "unsafe", if `dormant check` can make the change
+    limit: str = ""  # what it may be hiding, for the report to say if it shows the finding
+
+    @property
+    def place(self) -> Place:
+        return self.rule, self.frame.path, self.frame.cell, self.frame.line
+
+    @property
+    def origins(self) -> list[Origin]:
+        return sorted(
+            (p.origin for p in self.processes), key=lambda o: (o.host, o.rank or 0, o.pid)
+        )
+
+
+@dataclass
+class Report:
+    machine: str  # empty for a static check, which runs nothing
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # why there is no verdict
+    limits: list[str] = field(default_factory=list)  # what this mode is known not to see
+    baselined: int = 0  # how many findings a baseline left out
+    timelines: list[Timeline] = field(default_factory=list)  # only for a format that draws them
+
+    def extend(self, other: "Report") -> None:
+        self.findings += other.findings
+        self.problems += other.problems
+        self.limits += other.limits
+        self.timelines += other.timelines
+
+    @property
+    def exit_status(self) -> int:
+        if any(finding.severity == "error" for finding in self.findings):
+            return 1
+        return 3 if self.problems else 0
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each rule and line, at its worst."""
+    merged: dict[Place, Finding] = {}
+    for finding in findings:
+        if kept := merged.get(finding.place):
+            worst = finding if (kept.severity, finding.severity) == ("warning", "error") else kept
+            finding = replace(worst, processes=kept.processes | finding.processes)
+        merged[finding.place] = finding
+    return list(merged.values())

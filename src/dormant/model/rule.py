@@ -1,0 +1,30 @@
+"""What every rule provides."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from .findings import Finding
+from .run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """`dormant explain` and docs/rules.md are made from its text."""
+
+    name: str
+    summary: str
+    why: str
+    fine: tuple[str, ...]  # the look-alikes that it does not report
+    broken: str
+    repaired: str
+    check: Callable[[Run], Iterable[Finding]] | None = None  # None if only source can show it
+    limits: Callable[[Run], Iterable[str]] | None = None  # what it could not see in a run
+    is_portability: bool = False  # the setting `cuda-only` turns it off in `dormant check`
+
+    def as_markdown(self) -> str:
+        fine = "\n".join(f"- {case}" for case in self.fine)
+        return (
+            f"## {self.name}\n\n{self.summary}\n\n{self.why}\n\nNot reported:\n\n{fine}\n\n"
+            f"Broken:\n\n```python\n{self.broken}\n```\n\n"
+            f"Repaired:\n\n```python\n{self.repaired}\n```\n"
+        )

@@ -1,0 +1,1 @@
+"""Which findings the user wants: selected rules, ignore comments and baselines."""

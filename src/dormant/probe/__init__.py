@@ -1,1 +1,0 @@
-"""The program that `dormant imports` runs in the project's interpreter, under the recorder."""

@@ -1,0 +1,47 @@
+"""The rule hardcoded-backend."""
+
+from collections.abc import Iterator
+
+from ..analysis.blame import Blame
+from ..analysis.fallbacks import failures_without_cuda
+from ..analysis.naming import error_text
+from ..calls.errors import NO_CUDA_ERRORS
+from ..model.findings import Finding
+from ..model.rule import Rule
+from ..model.run import Run
+
+
+def check(run: Run) -> Iterator[Finding]:
+    for failure in failures_without_cuda(run):
+        if any(words in failure.message for words in NO_CUDA_ERRORS):
+            continue  # that is hardcoded-device
+        if failure.name.startswith("torch.distributed.") and "nccl" in failure.message.lower():
+            yield Blame(run).finding(
+                HARDCODED_BACKEND.name,
+                failure,
+                message="this line asks for NCCL, which the machine does not have",
+                breaks=f"Without an NVIDIA GPU it fails with {error_text(failure)}.",
+                help="Pass dormant.distributed_backend() as the backend.",
+            )
+
+
+HARDCODED_BACKEND = Rule(
+    name="hardcoded-backend",
+    summary="NCCL is named as the backend in code that could use another.",
+    why="""\
+NCCL needs a CUDA device. Ascend uses HCCL, Intel XCCL, and a CPU Gloo, so making the process group
+fails on each of them.
+
+This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
+making the group fails on a machine that has no CUDA, such as `2xascend` or `cpu`.""",
+    fine=(
+        "Code behind a CUDA test, an early return or a skip marker.",
+        'A chooser with a fallback: `"nccl" if torch.cuda.is_available() else "gloo"`.',
+    ),
+    broken="""\
+torch.distributed.init_process_group("nccl")""",
+    repaired="""\
+torch.distributed.init_process_group(dormant.distributed_backend())""",
+    check=check,
+    is_portability=True,
+)

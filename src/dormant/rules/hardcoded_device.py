@@ -1,0 +1,50 @@
+"""The rule hardcoded-device."""
+
+from collections.abc import Iterator
+
+from ..analysis.blame import Blame
+from ..analysis.fallbacks import failures_without_cuda
+from ..analysis.naming import error_text
+from ..calls.errors import NO_CUDA_ERRORS
+from ..model.findings import Finding
+from ..model.rule import Rule
+from ..model.run import Run
+
+
+def check(run: Run) -> Iterator[Finding]:
+    for failure in failures_without_cuda(run):
+        if any(words in failure.message for words in NO_CUDA_ERRORS):
+            yield Blame(run).finding(
+                HARDCODED_DEVICE.name,
+                failure,
+                message="this line asks for CUDA, which the machine does not have",
+                breaks=f"Without an NVIDIA GPU it fails with {error_text(failure)}.",
+                help="Name the device with dormant.accelerator_device(), or its type with "
+                "dormant.accelerator_type(). Reach functions such as synchronize() through "
+                "torch.get_device_module() of that type.",
+            )
+
+
+HARDCODED_DEVICE = Rule(
+    name="hardcoded-device",
+    summary="CUDA is named as the device in code that could run on another.",
+    why="""\
+`"cuda"`, `.cuda()`, `autocast("cuda")` and `torch.cuda.current_device()` as a device all fail on an
+Ascend NPU, an Intel GPU, a Mac and a CPU, with "Torch not compiled with CUDA enabled".
+
+This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
+reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`.""",
+    fine=(
+        "Code behind a CUDA test, an early return or a skip marker.",
+        'A chooser with a fallback: `"cuda" if torch.cuda.is_available() else "cpu"`.',
+        'A comparison with `"cuda"`, or a table of device types that holds it.',
+        "A helper that its file uses only behind a CUDA test, or a `try` that has a fallback.",
+        "A function or a module that uses a CUDA-only library or kernel anyway.",
+    ),
+    broken="""\
+flag = torch.zeros(1, device="cuda")""",
+    repaired="""\
+flag = torch.zeros(1, device=dormant.accelerator_type())""",
+    check=check,
+    is_portability=True,
+)

@@ -1,0 +1,170 @@
+"""The rule late-visibility."""
+
+from bisect import bisect
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..analysis.blame import Blame
+from ..analysis.naming import call_name, describe_write, other_framework
+from ..analysis.visibility import View, Visibility
+from ..calls import RUNTIMES
+from ..model.effects import USE
+from ..model.events import DeviceCall, VariableWrite
+from ..model.findings import Finding
+from ..model.rule import Rule
+from ..model.run import Process, Run, only
+from .fork_after_init import bad_fork_failure
+
+BREAKS = "The driver reads the variable only once, so the process runs on the wrong devices."
+
+# Libraries start these on their own account, so they show nothing of what the program meant.
+HELPER_PROGRAMS = {"sh", "uname", "file", "ldconfig", "lscpu", "git", "which", "objdump", "getconf"}
+HELPER_PROGRAMS |= {"cc", "gcc", "g++", "c++", "clang", "nvcc", "ptxas", "ninja", "ld"}
+HELPER_PROGRAMS |= {"resource_tracker"}
+
+RAY_ASSIGNS_GPUS = "ray._private.utils"
+
+
+class LateWrite(NamedTuple):
+    start: DeviceCall
+    write: VariableWrite
+    use: DeviceCall  # the first after the write, which gets the old devices
+    was_in_use: bool  # the program had chosen a device, or put data on one, before the write
+
+
+def _asks_driver(call: DeviceCall, torch_has_started: bool, frozen: View) -> bool:
+    if call.role == "counts":  # torch counts through the driver once it has started it itself
+        return torch_has_started and call.count == frozen.count
+    return call.role != "wakes" and (call.initialises or call.effect == USE)
+
+
+def _backends_on(process: Process, backend: str) -> set[str]:
+    """The backend, and each runtime, such as JAX's, that was seen to start its driver."""
+    starts = (
+        c for c in only(DeviceCall, process.history) if c.backend == backend and c.initialises
+    )
+    callers = {frame.package for start in starts for frame in start.stack}
+    return {backend, *(callers & RUNTIMES.keys())}
+
+
+def late_writes(process: Process, visibility: Visibility) -> Iterator[LateWrite]:
+    """Each change of the visible devices that comes between the driver's start and a use."""
+    start = process.driver_start(visibility.backend)
+    if start is None:
+        return
+    backends = _backends_on(process, visibility.backend)
+    frozen = wanted = visibility.view(start.environ)
+    write: VariableWrite | None = None
+    has_started = torch_has_started = is_in_use = was_in_use = False
+    for index, event in enumerate(process.before_trial):
+        if isinstance(event, DeviceCall) and event.backend in backends:
+            is_own = index >= len(process.inherited)
+            if write and is_own and _asks_driver(event, torch_has_started, frozen):
+                yield LateWrite(start, write, event, was_in_use)
+                write = None
+            has_started |= event is start
+            torch_has_started |= event.role == "starts"
+            is_in_use |= event.is_deliberate_use
+        elif (
+            isinstance(event, VariableWrite) and has_started and event.name in visibility.variables
+        ):
+            view = visibility.view(event.environ)
+            # Setting a variable says more than having unset it, even for the same devices.
+            says_more = write is not None and write.name == event.name and write.value is None
+            if view != wanted or says_more:
+                write = None if view == frozen else event
+                wanted, was_in_use = view, is_in_use
+
+
+def check(run: Run) -> Iterator[Finding]:
+    for process, backend in run.each_backend():
+        if not bad_fork_failure(process, backend):  # which would be the deeper cause
+            visibility = Visibility.of(run, backend)
+            for late in late_writes(process, visibility):
+                yield _finding(Blame(run), visibility, late)
+
+
+def _was_for_a_child(run: Run, visibility: Visibility, late: LateWrite) -> bool:
+    """Whether a program was started with the new value, between the write and the use."""
+    wanted = visibility.view(late.write.environ)
+    parents = [run.process_of(late.write)]
+    while parents:
+        children = parents.pop().children
+        first = bisect(children, late.write.time, key=lambda child: child.started)
+        last = bisect(children, late.use.time, key=lambda child: child.started)
+        for child in children[first:last]:
+            is_program = child.forked_at is None and child.program not in HELPER_PROGRAMS
+            if is_program and visibility.view(child.environ) == wanted:
+                return True
+            if child.program == "sh" or child.forked_at:
+                parents.append(child)
+    return False
+
+
+def _finding(blame: Blame, visibility: Visibility, late: LateWrite) -> Finding:
+    start, write, use, was_in_use = late
+    change = describe_write(write)
+    devices = f"wanted {visibility.view(write.environ)}, got {visibility.view(start.environ)}"
+    is_torch = other_framework(start) is None
+    # The user cannot move Ray's write, so their own line stays the one to change.
+    is_rays = any(frame.module == RAY_ASSIGNS_GPUS for frame in write.stack)
+    culprit: DeviceCall | VariableWrite
+    if was_in_use and not is_rays:
+        culprit, other = write, blame.related(start, "the driver was started here")
+        message = f"{change} comes after the program has begun to use the device: {devices}"
+        selector = f"torch.{start.backend}.set_device()" if is_torch else "the framework's own call"
+        help = (
+            f"Set {write.name} before the first use of the device. To change device later, use "
+            f"{selector}; to give the value to a child, pass env=."
+        )
+    else:
+        culprit, other = start, blame.related(write, "the variable is changed here, too late")
+        message = f"{call_name(start)} starts {visibility.driver} before {change}: {devices}"
+        counter = f"torch.{start.backend}" if is_torch else "dormant"
+        help = (
+            f"Make this call after {write.name} is set, or ask without starting the driver: "
+            f"{counter}.device_count() does."
+        )
+    if is_rays:
+        help = (
+            "Ray gave other GPUs to a worker in which the driver was already up. Leave the device "
+            "alone until a task with num_gpus runs, and keep max_calls=1 on such tasks."
+        )
+    return blame.finding(
+        LATE_VISIBILITY.name,
+        culprit,
+        message=message,
+        breaks=BREAKS,
+        help=help,
+        related=(other, blame.related(use, "the driver is used here")),
+        severity="warning" if _was_for_a_child(blame.run, visibility, late) else "error",
+        victim=blame.run.process_of(use),
+    )
+
+
+LATE_VISIBILITY = Rule(
+    name="late-visibility",
+    summary="The visible devices were changed after the driver had started.",
+    why="""\
+The driver ignores the change, so the process goes on to use other devices than it asked for.
+Workers that each pick a GPU this way all land on the same one.
+
+The finding points at the line that started the driver. If the program had itself chosen a device,
+or put data on one, that line is innocent, and the finding points at the late write. It is only a
+warning when a child was first started with the new value, which may be all that was meant.
+`dormant check` also warns when the value stays, and neither a use nor a child is in its sight.""",
+    fine=(
+        "Another spelling of the same devices.",
+        "A value that is restored before the next use of the driver.",
+        "A change after which the process leaves the driver alone.",
+    ),
+    broken="""\
+torch.cuda.is_available()
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+torch.empty(1, device="cuda")  # on GPU 0""",
+    repaired="""\
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+torch.cuda.is_available()
+torch.empty(1, device="cuda")  # on GPU 1""",
+    check=check,
+)

@@ -1,0 +1,158 @@
+"""The rule stale-count."""
+
+import ast
+from collections.abc import Iterator
+
+from .. import source
+from ..analysis.blame import Blame
+from ..analysis.naming import describe_write
+from ..analysis.stacks import is_framework
+from ..analysis.visibility import View, Visibility
+from ..model.events import CacheHit, DeviceCall, VariableWrite
+from ..model.findings import Finding
+from ..model.frames import Frame
+from ..model.rule import Rule
+from ..model.run import Process, Run
+
+BREAKS = "Code that trusts the count starts too many workers, or asks for a missing device."
+
+
+def check(run: Run) -> Iterator[Finding]:
+    for process, backend in run.each_backend():
+        yield from _stale_answers(Blame(run), process, Visibility.of(run, backend))
+
+
+def _stale_answers(blame: Blame, process: Process, visibility: Visibility) -> Iterator[Finding]:
+    frozen: View | None = None  # what the driver took, once torch counts through it
+    filler: DeviceCall | None = None  # the first call that gave the latest right count
+    write: VariableWrite | None = None
+    for index, event in enumerate(process.history):
+        if isinstance(event, VariableWrite) and event.name in visibility.variables:
+            write = event
+        if not isinstance(event, (DeviceCall, CacheHit)) or event.backend != visibility.backend:
+            continue
+        is_own = index >= len(process.inherited)
+        if event.count is None:
+            if isinstance(event, CacheHit) and write and is_own:
+                yield from _stale_properties(blame, visibility, event, write)
+            elif isinstance(event, DeviceCall) and event.role == "starts" and frozen is None:
+                frozen = visibility.view((process.driver_start(event.backend) or event).environ)
+            continue
+        right = visibility.view(event.counted_with).count
+        if right in (event.count, None):
+            if isinstance(event, DeviceCall) and not (filler and filler.count == event.count):
+                filler = event
+        elif write and is_own and not (frozen and frozen.count == event.count):
+            if isinstance(event, CacheHit):
+                yield _finding(blame, event, write, None, right)
+            elif filler and filler.count == event.count:
+                yield _finding(blame, filler, write, event, right)
+
+
+def _stale_properties(
+    blame: Blame, visibility: Visibility, hit: CacheHit, write: VariableWrite
+) -> Iterator[Finding]:
+    kept = visibility.first_model(hit.filled_with)
+    current = visibility.first_model(hit.counted_with)
+    if kept and kept != current:
+        wanted = f"the {current}" if current else "no device"
+        yield blame.finding(
+            STALE_COUNT.name,
+            hit,
+            message=f"{hit.name}() caches a device's properties here: after "
+            f"{describe_write(write)} it still describes the {kept}, in place of {wanted}",
+            breaks="Code picks kernels and sizes for a GPU that it does not mean to run on.",
+            help=f"Set {write.name} before the first call to {hit.name}().",
+            related=(blame.related(write, "the variable is changed here"),),
+        )
+
+
+def _finding(
+    blame: Blame,
+    filler: DeviceCall | CacheHit,
+    write: VariableWrite,
+    use: DeviceCall | None,
+    right: int | None,
+) -> Finding:
+    related = []
+    # The write and the recount that `dormant imports` tries have no place in the user's code.
+    if any(not frame.is_standard_library for frame in write.stack):
+        related.append(blame.related(write, "the variable is changed here"))
+    if use and use.stack:
+        related.append(blame.related(use, "the old count is given here"))
+    if use:
+        help = (
+            "Set the variable before this line, or call "
+            f"{filler.name}.cache_clear() after setting it. torch 2.14 keeps no such cache."
+        )
+    else:
+        help = f"Remove the cache from {filler.name}(), or clear it when the variable changes."
+    return blame.finding(
+        STALE_COUNT.name,
+        filler,
+        message=f"{filler.name}() caches the device count here: after {describe_write(write)} it "
+        f"answers {filler.count} where {right} is right",
+        breaks=BREAKS,
+        help=help,
+        related=related,
+    )
+
+
+def _is_only_tested(frame: Frame) -> bool:
+    """Whether the line compares the count that it takes, or branches on it, and so drops it."""
+    for statement in source.statements_around(frame)[-1:]:
+        if isinstance(statement, (ast.If, ast.While, ast.Assert)):
+            return not any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement.test))
+        nodes = list(ast.walk(statement))
+        counts = {n for n in nodes if isinstance(n, ast.Call) and "count" in source.last_name(n)}
+        compared = (ast.iter_child_nodes(n) for n in nodes if isinstance(n, ast.Compare))
+        return bool(counts) and not counts.difference(*compared)
+    return False
+
+
+def limits(run: Run) -> Iterator[str]:
+    """Counts that the program took before a change. Whether it kept one cannot be seen."""
+    for process, backend in run.each_backend():
+        visibility = Visibility.of(run, backend)
+        counts: list[DeviceCall] = []
+        for event in process.history:
+            if isinstance(event, DeviceCall) and (event.role, event.backend) == ("counts", backend):
+                if event.stack and not is_framework(event.stack[-1]):
+                    counts.append(event)
+            elif counts and isinstance(event, VariableWrite):
+                right = visibility.view(event.environ).count
+                if right in (None, counts[-1].count):
+                    continue
+                kept = (call for call in reversed(counts) if not _is_only_tested(call.stack[-1]))
+                if count := next(kept, None):
+                    yield (
+                        f"the count taken at {Blame(run).line(count)} is out of date once "
+                        f"{event.name} changes, and dormant cannot see whether a variable keeps it"
+                    )
+                    break
+                counts = []
+
+
+STALE_COUNT = Rule(
+    name="stale-count",
+    summary="A cached count or property outlived a change of the visible devices.",
+    why="""\
+Counting through NVML leaves the driver asleep, so the devices can still change. A cache that was
+filled before the change goes on giving the old number. `torch.cuda.device_count()` had such a cache
+in torch 2.3, and `import torch._dynamo` filled it.
+
+The finding points at what filled the cache. dormant sees torch's own cache, and a `functools`
+cache of what torch said: the count, or the properties of a GPU that is no longer the first. A run
+does not see a count that is kept in a variable, and says so under the limits. `dormant check` sees
+one in a global variable or a class attribute.""",
+    fine=("An answer that follows the variable.", "A cache that is cleared after the change."),
+    broken="""\
+@functools.cache
+def gpu_count():
+    return torch.cuda.device_count()""",
+    repaired="""\
+def gpu_count():
+    return torch.cuda.device_count()""",
+    check=check,
+    limits=limits,
+)
