@@ -15,7 +15,6 @@ from ..launch.choice import DEFAULT
 from ..record.journal import Journal
 from ..simulation.machines import parse_machine
 from .items import record_warning
-from .plugin import ONLY_TEST
 
 
 class OnlyTest:
@@ -55,7 +54,7 @@ def _failure(item: pytest.Item, message: str) -> pytest.TestReport:
     return pytest.TestReport(item.nodeid, item.location, {}, "failed", message, "call")
 
 
-def _run(item: pytest.Item, name: str) -> list[pytest.TestReport]:
+def _run(item: pytest.Item, name: str, variable: str) -> list[pytest.TestReport]:
     config = item.config
     environ = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST_")}
     machine = parse_machine(name)
@@ -70,11 +69,11 @@ def _run(item: pytest.Item, name: str) -> list[pytest.TestReport]:
 
     start = f"import sys, pytest; sys.path[:] = {sys.path!a}; sys.exit(pytest.main())"
     command = [sys.executable, "-c", start, *config.invocation_params.args]
-    command += ["-n0"] * config.pluginmanager.has_plugin("xdist")
+    command += ["-n0"] * hasattr(config.option, "numprocesses")  # xdist, under whatever name
     with tempfile.TemporaryDirectory(prefix="dormant-") as folder:
         reports = Path(folder, "reports")
         reports.touch()
-        environ[ONLY_TEST] = json.dumps([item.nodeid, str(item.path), str(reports)])
+        environ[variable] = json.dumps([item.nodeid, str(item.path), str(reports)])
         # Its own, or it would empty the session's.
         command += [f"--basetemp={folder}/tmp"]
         command += ["-o", f"cache_dir={folder}/cache"] * hasattr(config, "cache")
@@ -116,11 +115,12 @@ def _machine_of(marker: pytest.Mark) -> str:
 
 
 def run_in_fresh_process(
-    item: pytest.Item, nextitem: pytest.Item | None, marker: pytest.Mark
+    item: pytest.Item, nextitem: pytest.Item | None, marker: pytest.Mark, variable: str
 ) -> None:
+    """The new process finds the order for its `OnlyTest` in the environment, under `variable`."""
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     try:
-        reports = _run(item, _machine_of(marker))
+        reports = _run(item, _machine_of(marker), variable)
     except DormantError as error:
         reports = [_failure(item, f"dormant: {error}")]
     # The test before this one left up the fixtures that the two share. The next may not need them.

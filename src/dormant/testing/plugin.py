@@ -1,4 +1,9 @@
-"""The pytest plugin. Until an option, a setting or a marker asks, it does nothing."""
+"""The pytest plugin. Until an option, a setting or a marker asks, it does nothing.
+
+Every pytest loads this module wherever dormant is installed, so it must be harmless in the oldest.
+"""
+
+from __future__ import annotations  # old releases do not export the classes that these name
 
 import os
 
@@ -6,6 +11,13 @@ import pytest
 
 MARKER = "dormant_machine"
 ONLY_TEST = "DORMANT_ONLY_TEST"  # set in the fresh process of a marked test
+IS_SUPPORTED = hasattr(pytest, "Config")  # new in 7.0; a checkout's version number can be anything
+
+
+def _too_old(feature: str) -> pytest.UsageError:
+    return pytest.UsageError(
+        f"dormant: {feature} needs pytest 7.0 or later, and this is {pytest.__version__}"
+    )
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -23,6 +35,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Early enough, since a conftest.py may import torch."""
     options = early_config.known_args_namespace
+    if not IS_SUPPORTED:
+        for name in ("dormant_machine", "dormant_strict", "dormant_imports"):
+            if getattr(options, name, None):
+                raise _too_old(f"--{name.replace('_', '-')}")
+            if early_config.getini(name):
+                raise _too_old(f"the setting {name}")
+        return
     strict = options.dormant_strict or early_config.getini("dormant_strict")
     is_asked = options.dormant_machine or early_config.getini("dormant_machine") or strict
     if ONLY_TEST in os.environ:
@@ -44,19 +63,40 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
     modules = session.config.getini("dormant_imports")
     # Someone who names a file or a test wants only that.
-    is_default = session.config.args_source is not session.config.ArgsSource.ARGS
+    is_default = not session.config.getoption("file_or_dir")
     if modules and (is_default or all(map(os.path.isdir, session.config.args))):
         from .items import import_check
 
         items += [import_check(session, module) for module in modules]
 
 
+def _refuse_the_marker(item: pytest.Item) -> None:
+    # It was get_marker before 3.6.
+    find = getattr(item, "get_closest_marker", None) or item.get_marker  # type: ignore[attr-defined]
+    if find(MARKER):
+        raise _too_old(f"the marker {MARKER}")
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    # In a worker of xdist, a usage error here is an internal error. There the test's setup fails.
+    if not IS_SUPPORTED and not hasattr(session.config, "workerinput"):
+        for item in session.items:
+            _refuse_the_marker(item)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if not IS_SUPPORTED:
+        _refuse_the_marker(item)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not IS_SUPPORTED:
+        return None
     marker = item.get_closest_marker(MARKER)
     if marker is None or item.config.pluginmanager.has_plugin(ONLY_TEST):
         return None
     from .fresh_process import run_in_fresh_process
 
-    run_in_fresh_process(item, nextitem, marker)
+    run_in_fresh_process(item, nextitem, marker, ONLY_TEST)
     return True
