@@ -19,9 +19,8 @@ static _Thread_local bool inside_init;
 
 void observe_next_epoch(void) { epoch++; }
 
-static uint64_t fingerprint(const struct site *site, const char *stack, unsigned now) {
-    uint64_t hash = (uintptr_t)site ^ (uint64_t)now << 48;
-    while (*stack) hash = (hash ^ (unsigned char)*stack++) * 0x100000001b3u; /* FNV-1a */
+uint64_t hash_text(uint64_t hash, const char *text) {
+    while (*text) hash = (hash ^ (unsigned char)*text++) * 0x100000001b3u;
     return hash;
 }
 
@@ -33,7 +32,7 @@ static bool matters(const struct site *site) {
 /* Frees the stack. */
 static void write_unless_repeated(const struct site *site, struct stack stack, unsigned now) {
     struct event event;
-    uint64_t hash = fingerprint(site, stack.json ? stack.json : "", now);
+    uint64_t hash = hash_text((uintptr_t)site ^ (uint64_t)now << 48, stack.json ? stack.json : "");
     if (seen[hash % SEEN_SLOTS] == hash || !event_begin(&event, "call")) {
         free(stack.json);
         return;

@@ -71,6 +71,8 @@ __attribute__((constructor)) static void start(void) {
     if (record && *record && (prefix = strdup(record))) {
         is_python = stack_find_python();
         if (is_python && boot) put_first_on_python_path(boot);
+        const char *copies = getenv("DORMANT_COPY_SOURCE");
+        if (copies && *copies) copies_enable(prefix);
         environ_watch(getenv("DORMANT_WATCH"));
         record_start(getppid(), 0);
         pthread_atfork(before_fork, NULL, after_fork_in_child);

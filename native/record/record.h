@@ -25,6 +25,12 @@ void event_string(struct event *event, const char *key, const char *value);
 void event_write(struct event *event);
 void json_string(FILE *out, const char *value);
 
+/* copies.c */
+
+void copies_enable(const char *prefix);
+/* Copies a source file into the recording, unless that has it already. */
+void copies_keep(const char *path);
+
 /* stack.c: the Python stack, read without ever waiting on the GIL for good */
 
 struct stack {
@@ -40,6 +46,8 @@ struct stack stack_capture(void);
 void event_write_with(struct event *event, struct stack stack);
 
 /* observe.c */
+
+uint64_t hash_text(uint64_t hash, const char *text); /* FNV-1a */
 
 /* After a fork or a change of visibility, every call is worth recording once more. */
 void observe_next_epoch(void);

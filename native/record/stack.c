@@ -86,12 +86,13 @@ bool stack_find_python(void) {
     return Py_IsInitialized != NULL;
 }
 
-/* Writes a str as JSON, and returns whether it contains `part`. */
-static bool write_text(FILE *out, void *text, const char *part) {
+/* Writes a str as JSON, and returns whether it contains `part`. `then` is also given the text. */
+static bool write_text(FILE *out, void *text, const char *part, void (*then)(const char *)) {
     void *bytes = text ? PyUnicode_EncodeFSDefault(text) : NULL;
     const char *value = bytes ? PyBytes_AsString(bytes) : "";
     bool matches = part && strstr(value, part);
     json_string(out, value);
+    if (then) then(value);
     Py_DecRef(bytes);
     PyErr_Clear();
     return matches;
@@ -105,12 +106,12 @@ static void write_frame(FILE *out, void *frame, bool is_innermost, struct stack 
     void *globals = PyObject_GetAttrString(frame, "f_globals");
 
     fputc('[', out);
-    stack->importing |= write_text(out, path, "<frozen importlib.");
+    stack->importing |= write_text(out, path, "<frozen importlib.", copies_keep);
     fprintf(out, ",%d,", PyFrame_GetLineNumber(frame));
-    write_text(out, function, NULL);
+    write_text(out, function, NULL, NULL);
     fputc(',', out);
     void *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
-    stack->ours |= write_text(out, module, "dormant.hardware.cuda_driver") && is_innermost;
+    stack->ours |= write_text(out, module, "dormant.hardware.cuda_driver", NULL) && is_innermost;
     fputs(flags && PyLong_AsLong(flags) & CO_OPTIMIZED ? ",false]" : ",true]", out);
 
     void *owned[] = {globals, flags, function, path, code};

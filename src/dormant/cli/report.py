@@ -35,10 +35,10 @@ def report_on(runs: Sequence[Run], options: Options) -> Report:
 
 
 def _edited_since(folders: Sequence[Path], report: Report) -> Iterator[str]:
-    """A recording has line numbers and no source."""
+    """A limit for each file that the recording has no copy of, and that is newer than it."""
     files = (file for folder in folders for file in (folder, *folder.rglob("*.jsonl")))
     recorded = max(map(_modified, files))
-    for path in dict.fromkeys(finding.frame.path for finding in report.findings):
+    for path in dict.fromkeys(f.frame.path for f in report.findings if not f.frame.copy):
         if _modified(Path(path)) > recorded:
             yield f"{path} has changed since it was recorded, so its lines may have moved"
 

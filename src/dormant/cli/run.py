@@ -13,10 +13,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .. import source
 from ..diagnose import diagnose
 from ..errors import DormantError
 from ..launch.supervise import supervise
 from ..launch.watch import Watch
+from ..model.events import ContextCreated, DeviceCall
+from ..model.findings import Report
+from ..model.run import Run
 from ..record.reader import read_run
 from .options import (
     Options,
@@ -62,6 +66,17 @@ def _error_detector(watch: Watch, options: Options) -> Callable[[], bool]:
     return found_an_error
 
 
+def _copies_needed(run: Run, report: Report) -> set[str]:
+    """The copies of source that the rules have read, or that any report of the run may show."""
+    frames = []
+    for finding in report.findings:
+        frames += [finding.frame, *finding.stack, *(note.frame for note in finding.related)]
+    if run.rank is not None:  # a context may prove stray only beside the other ranks' recordings
+        frames += [frame for event in run.events(ContextCreated) for frame in event.stack]
+        frames += [frame for call in run.events(DeviceCall) if call.role for frame in call.stack]
+    return source.paths_read() | {frame.copy for frame in frames}
+
+
 def main(arguments: argparse.Namespace) -> int:
     command = command_in(arguments)
     if not command:
@@ -75,7 +90,11 @@ def main(arguments: argparse.Namespace) -> int:
         watch = Watch(Path(folder), machine, command, defer=arguments.defer_init)
         detector = _error_detector(watch, options) if arguments.fail_fast else None
         status = supervise(watch, command, arguments.timeout, detector)
-        verdict = options.deliver(report_on([read_run(watch.path)], options), sys.stderr)
+        run = read_run(watch.path)
+        report = report_on([run], options)
+        if arguments.record:
+            watch.prune_copies(_copies_needed(run, report))
+        verdict = options.deliver(report, sys.stderr)
     if arguments.keep_status:
         return status if status >= 0 else 128 - status  # as a shell reports a signal
     return verdict

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .. import native
@@ -13,6 +13,7 @@ from ..errors import DormantError
 from ..hardware.device import Device
 from ..hardware.vendors import NVIDIA, VARIABLES, present
 from ..ranks import RANK_VARIABLES
+from ..record.copies import SUFFIX
 from ..record.journal import FORMAT_VERSION, Journal, break_seal, host_name, start_ticks
 from ..simulation.machines import Machine
 
@@ -77,7 +78,8 @@ class Watch:
         self.prefix = str(self.folder / self.name)
         self.environ = machine_environment(machine)
         self.environ["DORMANT_RECORD"] = self.prefix
-        self.environ["DORMANT_DEFER_INIT"] = "1" * defer
+        self.environ["DORMANT_DEFER_INIT"] = "1" if defer else ""
+        self.environ["DORMANT_COPY_SOURCE"] = "" if target else "1"  # `imports` keeps no recording
         inventory = _inventory(machine)
         self._head = {
             "event": "run",
@@ -138,6 +140,13 @@ class Watch:
             self._write({**outcome, "survivors": survivors, "sizes": self.sizes()})
         except OSError:  # what was recorded until then is still worth a report
             break_seal(self.prefix)
+
+    def prune_copies(self, needed: Collection[str]) -> None:
+        """Remove the other copies of source, which may well hold what is nobody else's business."""
+        with contextlib.suppress(OSError):
+            for file in self.folder.glob(f"{self.name}.*{SUFFIX}*"):
+                if str(file) not in needed and file.suffix != ".jsonl":
+                    file.unlink()
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):

@@ -7,6 +7,8 @@ from os import close, getpid, unlink, write  # bound now, out of reach of the pr
 from os import open as open_file
 from time import monotonic_ns
 
+from .copies import keep_copy
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
@@ -93,6 +95,7 @@ def _tell_launcher(prefix: str) -> None:
 class Journal:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
+        self.copies_source = bool(os.environ.get("DORMANT_COPY_SOURCE"))
         self.follow_process()
 
     def follow_process(self) -> None:
@@ -105,15 +108,21 @@ class Journal:
             self.follow_process()
         record = {"event": event, "level": "python", "time": monotonic_ns(), "thread": get_ident()}
         record.update(fields)
-        line = f"{to_json(record)}\n".encode()
+        if not self._append(f"{to_json(record)}\n".encode()):
+            if not break_seal(self.prefix) and event not in ROUTINE_EVENTS:
+                _tell_launcher(self.prefix)
+        elif self.copies_source and isinstance(stack := fields.get("stack"), (list, tuple)):
+            # No finding has the stack of an import. The script is copied before it can be edited.
+            for path, _, _, module, _ in stack:
+                if event != "import" or module == "__main__":
+                    keep_copy(self.prefix, path)
+
+    def _append(self, line: bytes) -> bool:
         try:
             descriptor = open_file(self.path, APPEND, 0o600)
             try:
-                if write(descriptor, line) == len(line):
-                    return
+                return write(descriptor, line) == len(line)
             finally:
                 close(descriptor)
         except OSError:
-            pass
-        if not break_seal(self.prefix) and event not in ROUTINE_EVENTS:
-            _tell_launcher(self.prefix)
+            return False

@@ -11,6 +11,7 @@ from ..errors import DormantError
 from ..model.events import Event
 from ..model.run import Outcome, Process, Run
 from ..ranks import global_rank
+from .copies import copy_name
 from .journal import FORMAT_VERSION
 from .lineage import link
 from .parser import NewerFormatError, Parser, Record, RecorderStart, RunEnd, RunStart
@@ -121,7 +122,14 @@ def _size(file: Path) -> int:
 
 def _read_run(path: Path, process_files: list[Path]) -> Run:
     name = path.name.removesuffix(RUN_SUFFIX)
-    parser = Parser(lambda source: "")
+
+    def copy_of(source: str) -> str:
+        with contextlib.suppress(ValueError):  # no file has such a name
+            if os.path.isfile(copy := copy_name(str(path.with_name(name)), source)):
+                return copy
+        return ""
+
+    parser = Parser(copy_of)
     damage: list[str] = []
     records = {type(record): record for record in _records(path, parser, damage)}
     head, end = records.get(RunStart), records.get(RunEnd)

@@ -33,7 +33,8 @@ HARDCODED_DEVICE = Rule(
 Ascend NPU, an Intel GPU, a Mac and a CPU, with "Torch not compiled with CUDA enabled".
 
 This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
-reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`.""",
+reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`, unless an
+`except` catches that very error and carries on.""",
     fine=(
         "Code behind a CUDA test, an early return or a skip marker.",
         'A chooser with a fallback: `"cuda" if torch.cuda.is_available() else "cpu"`.',

@@ -166,8 +166,9 @@ Until a thread chooses a device, it uses device 0. A context there holds hundred
 as long as the process lives, so with eight ranks GPU 0 runs out of memory first. The current
 device belongs to the thread: a new thread starts on device 0 again.
 
-A worker is a process with a rank variable, or with siblings on different devices. It owns the
-devices that it names. Devices are compared by physical GPU.""",
+A worker is a process with a rank of its own, or with siblings on different devices. It owns the
+devices that it names; a rank's child that names none goes by the rank's. Devices are compared by
+physical GPU.""",
     fine=(
         "One process that uses several devices.",
         "A worker that names device 0, or that can see no other.",
