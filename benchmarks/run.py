@@ -8,9 +8,7 @@ import runpy
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dormant.simulation.machines import parse_machine
@@ -61,29 +59,6 @@ def _start_up():
     compare("`run` on is_available(), to the plain run", RUN + FIRST_QUESTION, FIRST_QUESTION, 15)
 
 
-def _recursive_imports():
-    """The peer uses every core too. Only a tenth of its 200 interpreters are timed."""
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        Path(folder, "package").mkdir()
-        Path(folder, "package/__init__.py").touch()
-        for number in range(200):
-            source = "import torch\n\nclass Model(torch.nn.Module):\n    pass\n"
-            Path(folder, f"package/module_{number}.py").write_text(source)
-        environ = {**os.environ, "PYTHONPATH": folder}
-
-        def ours():
-            return seconds([*DORMANT, "imports", "package", "--recursive", *MACHINE], environ)
-
-        def fresh():
-            began = time.perf_counter()
-            commands = ([PYTHON, "-c", f"import package.module_{n}"] for n in range(20))
-            list(pool.map(lambda command: seconds(command, environ), commands))
-            return (time.perf_counter() - began) * 10
-
-        label = "`imports --recursive` on 200 modules, to an interpreter for each"
-        compare(label, ours, fresh, 1, lambda work: work())
-
-
 def _training_step():
     def measure(machine):
         command = [python_beside(*TRANSFORMERS), Path(__file__).with_name("training_step.py")]
@@ -103,7 +78,7 @@ def _training_step():
 
 PARTS = {
     "start": _start_up,
-    "imports": _recursive_imports,
+    "imports": lambda: runpy.run_path(f"{HERE}/imports.py", run_name="__main__"),
     "training": _training_step,
     "recording": lambda: runpy.run_path(f"{HERE}/recording.py", run_name="__main__"),
     "check": lambda: runpy.run_path(f"{HERE}/check.py", run_name="__main__"),

@@ -137,4 +137,5 @@ class Batch:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make little garbage, and looking for it takes an eighth
     Batch(sys.argv.pop()).run()
