@@ -38,6 +38,21 @@ int context_retain_primary(int device, bool named, struct context **context) {
     return retain(*context, device, named);
 }
 
+int context_ensure_primary(int device, bool named) {
+    struct context *context;
+    TRY(context_primary(device, &context));
+    return context->holders ? SUCCESS : retain(context, device, named);
+}
+
+int context_select(int device) {
+    struct context *context;
+    TRY(context_primary(device, &context));
+    machine_lock();
+    context->device = device;
+    machine_unlock();
+    return context_set_current(context);
+}
+
 /* Never freed: another thread may still have it current, and must then get an error. */
 int context_create(int device, struct context **context) {
     TRY(machine_visible_gpu(device, NULL));
@@ -62,6 +77,8 @@ int context_release(struct context *context, bool completely) {
 }
 
 struct context *context_current(void) { return depth ? stack[depth - 1] : NULL; }
+
+int context_current_device(void) { return depth ? context_current()->device : 0; }
 
 int context_require(void) {
     TRY(machine_ready());

@@ -11,14 +11,14 @@ static int gpu_count;
 static int visible[MAX_GPUS];
 static int visible_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic enum { ASLEEP, STARTED, FOUND_NO_DEVICE, SPOILED_BY_FORK } state;
+static _Atomic enum { ASLEEP, STARTED, FOUND_NO_DEVICE, BAD_FORK } state;
 
 void machine_lock(void) { pthread_mutex_lock(&lock); }
 
 void machine_unlock(void) { pthread_mutex_unlock(&lock); }
 
 static void after_fork_in_child(void) {
-    if (state == STARTED) state = SPOILED_BY_FORK;
+    if (state == STARTED) state = BAD_FORK;
     machine_unlock();
 }
 
@@ -62,6 +62,8 @@ int machine_initialise(void) {
 int machine_ready(void) { return state == STARTED ? SUCCESS : NOT_INITIALIZED; }
 
 bool machine_has_started(void) { return state != ASLEEP; }
+
+int machine_is_bad_fork(void) { return state == BAD_FORK; }
 
 int machine_visible_count(void) { return visible_count; }
 

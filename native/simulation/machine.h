@@ -54,6 +54,8 @@ EXPORT int machine_initialise(void);
 EXPORT int machine_ready(void);
 /* True from the first cuInit on, whatever came of it. */
 EXPORT bool machine_has_started(void);
+/* Whether this process was forked after the driver had started with devices. */
+EXPORT int machine_is_bad_fork(void);
 EXPORT int machine_visible_count(void);
 EXPORT int machine_visible_gpu(int device, struct gpu **gpu);
 void machine_lock(void);
@@ -74,6 +76,11 @@ struct context {
 
 EXPORT int context_retain_primary(int device, bool named, struct context **context);
 EXPORT int context_primary(int device, struct context **context);
+/* Creates the device's primary context unless it exists. */
+EXPORT int context_ensure_primary(int device, bool named);
+/* Makes the device this thread's current one, without creating its context. */
+EXPORT int context_select(int device);
+EXPORT int context_current_device(void);
 EXPORT int context_create(int device, struct context **context);
 EXPORT int context_release(struct context *context, bool completely);
 EXPORT struct context *context_current(void);

@@ -23,19 +23,15 @@ int refuse_in_runtime(const char *function) {
     return remember(status == SUCCESS ? refuse(function) : status);
 }
 
-static int current_device(void) { return context_current() ? context_current()->device : 0; }
-
 static int use_device(int device, bool named) {
-    struct context *context;
-    TRY(context_primary(device, &context));
-    if (!context->holders) TRY(context_retain_primary(device, named, &context));
-    return context_set_current(context);
+    TRY(context_ensure_primary(device, named));
+    return context_select(device);
 }
 
 /* A thread that never chose a device gets device 0: this is where stray contexts come from. */
 static int enter_context(void) {
     TRY(machine_initialise());
-    return context_require() == SUCCESS ? SUCCESS : use_device(current_device(), false);
+    return context_require() == SUCCESS ? SUCCESS : use_device(context_current_device(), false);
 }
 
 /* Defines an observed entry point. Each one starts the driver; some also need a context. */
@@ -100,12 +96,12 @@ static int can_access_peer(int *can, int device, int peer) {
 
 static int reset_device(void) {
     struct context *context;
-    TRY(context_primary(current_device(), &context));
+    TRY(context_primary(context_current_device(), &context));
     return context->holders ? context_release(context, true) : SUCCESS;
 }
 
 ASKS(cudaGetDeviceCount, (int *count), GIVE(count, machine_visible_count()))
-ASKS(cudaGetDevice, (int *device), GIVE(device, current_device()))
+ASKS(cudaGetDevice, (int *device), GIVE(device, context_current_device()))
 CHOOSES(cudaSetDevice, (int device), use_device(device, true))
 ASKS(cudaDeviceReset, (void), reset_device())
 ASKS(cudaDeviceGetAttribute, (int *value, int attribute, int device),

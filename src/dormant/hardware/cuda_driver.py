@@ -73,7 +73,7 @@ def frozen() -> list[Seen] | None:
 
 
 def note_start_without_devices() -> None:
-    """A driver that found no device answers as if asleep, so only a witness can tell us."""
+    """Record that cuInit found no device. The driver then answers as if it had not started."""
     global _frozen
     _frozen = []
 

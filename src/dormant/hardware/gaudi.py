@@ -2,7 +2,7 @@
 
 from . import system
 from .device import Device
-from .grammar import Selection, plain_integer, read_undocumented_list
+from .grammar import Selection, plain_integer
 from .vendor import Vendor
 
 TYPE_CHECKING = False
@@ -32,7 +32,6 @@ class Gaudi(Vendor):
         return [Device(kind=self.kind, physical_index=module) for module in modules]
 
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
-        value = environ.get("HABANA_VISIBLE_MODULES")
-        if value == "":
+        if environ.get("HABANA_VISIBLE_MODULES") == "":
             return Selection(installed, certain=False)
-        return read_undocumented_list(value, installed)
+        return super().select(installed, environ)

@@ -4,12 +4,11 @@ import ctypes
 
 from . import system
 from .device import Device
-from .grammar import Selection, read_undocumented_list
 from .vendor import Vendor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
 
 class MooreThreads(Vendor):
@@ -27,6 +26,3 @@ class MooreThreads(Vendor):
         failed = mtml.mtmlLibraryCountDevice(session, ctypes.byref(count))
         mtml.mtmlLibraryShutDown(session)
         return self.numbered(0 if failed else count.value)
-
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
-        return read_undocumented_list(environ.get("MUSA_VISIBLE_DEVICES"), installed)

@@ -1,5 +1,6 @@
 """NVIDIA GPUs. native/simulation/visibility.c is this grammar's twin."""
 
+from .. import torch_compat
 from . import cuda_driver, nvml, system
 from .device import Device
 from .grammar import Selection, at, leading_integer, only_with_uuid, read_list
@@ -86,8 +87,7 @@ class Nvidia(Vendor):
         if cuda_driver.frozen() is not None:
             return True
         # Imported only after the fork, we can go by nothing but torch's flag.
-        in_bad_fork = getattr(self.torch_module(), "_is_in_bad_fork", bool)
-        return not cuda_driver.watched_a_fork and in_bad_fork()
+        return not cuda_driver.watched_a_fork and torch_compat.is_in_bad_fork(self.torch_module())
 
     def _is_mixed(self) -> bool:
         return len({device.name for device in self.inventory()}) > 1
@@ -124,6 +124,6 @@ class Nvidia(Vendor):
         return Selection(devices, parsed.reason if agrees else "the driver does not show it")
 
     def current_index(self) -> int:
-        if getattr(self.torch_module(), "is_initialized", bool)():
+        if self.torch_is_initialized():
             return super().current_index()
         return cuda_driver.current_device() if cuda_driver.frozen() else 0

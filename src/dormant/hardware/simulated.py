@@ -11,9 +11,15 @@ if TYPE_CHECKING:
 
 VARIABLE = "DORMANT_PYTHON_DEVICES"
 
-# Each vendor's variables when its driver started. It is kept on `sys`, because the simulation and
-# the program may each have loaded a copy of this module.
-environ_at_start: dict[str, dict[str, str]] = vars(sys).setdefault("_dormant_started", {})
+
+def register_driver(driver: object) -> None:
+    """Keep it on `sys`, since the simulation and the program may each have a copy of dormant."""
+    vars(sys)["_dormant_driver"] = driver
+
+
+def environ_at_start() -> dict[str, str] | None:
+    """Return the variables that the driver in Python read, or None if it has not started."""
+    return getattr(vars(sys).get("_dormant_driver"), "environ_at_start", None)
 
 
 def describe(vendor: str, devices: "Sequence[Device]") -> str:

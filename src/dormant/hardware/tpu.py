@@ -2,12 +2,11 @@
 
 from . import system
 from .device import Device
-from .grammar import Selection, read_undocumented_list
 from .vendor import Vendor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
 
 PCI = "/sys/bus/pci/devices"
@@ -36,9 +35,6 @@ class Tpu(Vendor):
         googles = [a for a in system.entries(PCI) if system.read(f"{PCI}/{a}/vendor") == PCI_VENDOR]
         names = filter(None, (MODELS.get(system.read(f"{PCI}/{a}/device")) for a in googles))
         return [Device(kind=self.kind, physical_index=i, name=n) for i, n in enumerate(names)]
-
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
-        return read_undocumented_list(environ.get("TPU_VISIBLE_CHIPS"), installed)
 
     def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
         values = super().variables_for(devices)

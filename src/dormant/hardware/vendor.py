@@ -2,9 +2,10 @@
 
 import sys
 
+from .. import torch_compat
 from . import simulated, system
 from .device import Device
-from .grammar import Selection, as_list
+from .grammar import Selection, as_list, read_undocumented_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,8 +35,12 @@ class Vendor:
         raise NotImplementedError
 
     def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
-        """What the driver would see if it started with these variables."""
-        return Selection(installed)
+        """What the driver would see if it started with these variables.
+
+        By default the first variable is a list of numbers, which ends at a bad entry.
+        """
+        value = environ.get(self.variables[0]) if self.variables else None
+        return read_undocumented_list(value, installed)
 
     def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
         """The values that would make exactly these visible."""
@@ -43,10 +48,8 @@ class Vendor:
 
     def has_started(self) -> bool:
         if self.is_simulated:
-            return self.name in simulated.environ_at_start
-        module = self.torch_module()
-        in_bad_fork = getattr(module, "_is_in_bad_fork", bool)
-        return bool(getattr(module, "is_initialized", bool)() or in_bad_fork())
+            return simulated.environ_at_start() is not None
+        return self.torch_is_initialized() or torch_compat.is_in_bad_fork(self.torch_module())
 
     # What follows from that
 
@@ -62,6 +65,9 @@ class Vendor:
     def torch_module(self) -> "Any":
         """torch.<kind>, if the program has imported it."""
         return getattr(sys.modules.get("torch"), "__dict__", {}).get(self.kind)
+
+    def torch_is_initialized(self) -> bool:
+        return bool(getattr(self.torch_module(), "is_initialized", bool)())
 
     @property
     def is_simulated(self) -> bool:
@@ -89,19 +95,15 @@ class Vendor:
     def _at_start(self) -> Selection:
         """torch tells how many devices the driver took, but not which: find values that fit."""
         if self.is_simulated:
-            return self.select(self.inventory(), simulated.environ_at_start[self.name])
+            return self.select(self.inventory(), simulated.environ_at_start() or {})
         earlier = [self._latest[1]] if self._latest else []
         now = self.would_see()
-        module = self.torch_module()
-        if not getattr(module, "is_initialized", bool)():
+        if not self.torch_is_initialized():
             return now
-        count = module.device_count()
+        count = self.torch_module().device_count()
         fitting = [seen for seen in (now, *earlier) if len(seen.devices) == count]
         reason = "the variable changed after the driver had started"
         return fitting[0] if fitting else Selection(self.inventory()[:count], reason, certain=False)
 
     def current_index(self) -> int:
-        module = self.torch_module()
-        if getattr(module, "is_initialized", bool)():
-            return int(module.current_device())
-        return 0
+        return int(self.torch_module().current_device()) if self.torch_is_initialized() else 0

@@ -7,7 +7,8 @@ from dataclasses import replace
 from .. import native
 from ..errors import DormantError
 from ..hardware import simulated, vendors
-from . import inside
+from . import startup
+from .cudart import has_machine
 from .machines import CPU, parse_machine
 
 NVIDIA_LIBRARIES = ("libcudart.so", "libcuda.so", "libnvidia-ml.so")
@@ -24,7 +25,7 @@ def simulate(machine: str = "2xh100") -> None:
     wanted = parse_machine(machine)
     if wanted.is_real:
         raise DormantError("simulate() needs a simulated machine, such as '2xh100', not 'real'")
-    if _is_simulating():
+    if simulated.vendor_name() or has_machine():
         current = os.environ.get("DORMANT_MACHINE", CPU.name)
         if replace(parse_machine(current), name=wanted.name) == wanted:
             return
@@ -41,14 +42,4 @@ def simulate(machine: str = "2xh100") -> None:
         ctypes.CDLL(str(native.simulated_folder() / name), mode=ctypes.RTLD_GLOBAL)
     vendors.forget()
     if wanted != CPU:
-        inside.start()
-
-
-def _is_simulating() -> bool:
-    if simulated.vendor_name():
-        return True
-    try:
-        ctypes.CDLL("libdormant-machine.so", mode=os.RTLD_NOLOAD)
-    except (OSError, AttributeError):
-        return False
-    return True
+        startup.start()

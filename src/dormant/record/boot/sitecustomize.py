@@ -15,7 +15,7 @@ def start(boot):
     sys.modules[package.__name__] = package
     # The simulation first, so that the recorder and the guards get in front of what it changes.
     if os.environ.get("DORMANT_MACHINE", "cpu") != "cpu":
-        __import__("_dormant.simulation.inside", fromlist=["start"]).start()
+        __import__("_dormant.simulation.startup", fromlist=["start"]).start()
     if os.environ.get("DORMANT_RECORD"):
         __import__("_dormant.record.start", fromlist=["start"]).start()
         if os.environ.get("DORMANT_DEFER_INIT"):

@@ -1,0 +1,33 @@
+"""Records what the simulation does not do, so that the report can say so."""
+
+import os
+import sys
+
+from ..record.journal import Journal, stack_from
+
+_recorded: set[tuple[str, str]] = set()
+
+
+class NotSimulatedError(RuntimeError):
+    """The program needs something that only hardware can do."""
+
+
+def record(event: str, **fields: object) -> None:
+    """Write an event with the caller's stack, if this process is being recorded."""
+    if prefix := os.environ.get("DORMANT_RECORD"):
+        Journal(prefix).write(event, **fields, stack=stack_from(sys._getframe(1)))
+
+
+def record_gap(kind: str, name: str = "", aloud: str = "") -> None:
+    """Record a gap once, and print `aloud` on stderr. The report has a text for each kind."""
+    if (kind, name) not in _recorded:
+        _recorded.add((kind, name))
+        record("gap", kind=kind, name=name)
+        if aloud:
+            print(f"dormant: {aloud}", file=sys.stderr)
+
+
+def refusal(what: str) -> NotSimulatedError:
+    """Record a gap, and return the error to raise. `what` is such as "the Triton kernel fill"."""
+    record_gap("function", what)
+    return NotSimulatedError(f"dormant's simulated machine cannot run {what}")

@@ -1,0 +1,1 @@
+"""A module for each library other than torch. startup.py loads it along with the library."""

@@ -1,0 +1,102 @@
+"""A simulated device's memory is host memory, so the CPU can work on it in place."""
+
+from typing import Any
+
+import torch
+
+from ... import torch_compat
+
+CPU = torch.device("cpu")
+
+
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def dense_strides(tensor: Any) -> Any:
+    """Return the strides of a tensor with this shape and order, and no gaps."""
+    return torch.empty_like(tensor, device="meta").stride()
+
+
+def view(tensor: Any, storages: dict[int, Any] | None = None) -> Any:
+    """Return a CPU tensor over the same memory. It does not keep that alive.
+
+    A sparse or nested tensor is copied instead. Views that share `storages` share a storage too,
+    which is how kernels notice an overlap.
+    """
+    if tensor.is_cpu or not _is_dense(tensor):
+        return tensor.cpu()
+    storages = {} if storages is None else storages
+    own = tensor.untyped_storage()
+    address = own.data_ptr()
+    if address not in storages:
+        storages[address] = torch_compat.storage_at_address(address, CPU, own.nbytes())
+    result = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    result.set_(storages[address], tensor.storage_offset(), tensor.size(), tensor.stride())
+    if tensor.is_conj():
+        torch_compat.set_conj(result, True)
+    if tensor.is_neg():
+        torch_compat.set_neg(result, True)
+    return result
+
+
+def place(result: Any, device: Any) -> Any:
+    """Copy a kernel's result, whatever its structure, to the device."""
+    if isinstance(result, (list, tuple)):
+        return type(result)(place(item, device) for item in result)
+    if not isinstance(result, torch.Tensor) or not result.is_cpu:
+        return result
+    if not _is_dense(result) or result.is_quantized:
+        return result.to(device)
+    placed = torch.empty_like(result, device=device)
+    view(placed).copy_(result)
+    return placed
+
+
+def _write_back(tensor: Any, written: Any) -> None:
+    """Follow a kernel that gave its output another shape, or other memory."""
+    if tensor.layout is not torch.strided:
+        placed = written.to(tensor.device)
+        (tensor if tensor.is_sparse else tensor.resize_as_sparse_(placed)).copy_(placed)
+        return
+    is_in_place = written.data_ptr() == tensor.data_ptr()
+    if written.shape != tensor.shape:
+        tensor.resize_(written.shape)
+    elif is_in_place and written.stride() == tensor.stride():
+        return
+    if is_in_place or tensor.is_contiguous():
+        tensor.as_strided_(written.shape, dense_strides(written))
+    if not is_in_place:
+        view(tensor).copy_(written)
+
+
+class Views:
+    """The arguments of one call, as the CPU's kernel gets them."""
+
+    def __init__(self, may_grow: bool) -> None:
+        self.may_grow = may_grow
+        self.storages: dict[int, Any] = {}
+        self.views: dict[int, Any] = {}
+        self.outputs: dict[int, tuple[Any, Any]] = {}
+
+    def of(self, value: Any, is_written: bool) -> Any:
+        if isinstance(value, list):
+            return [self.of(item, is_written) for item in value]
+        if not isinstance(value, torch.Tensor):
+            return value
+        if id(value) not in self.views:  # some kernels ask whether two arguments are one tensor
+            self.views[id(value)] = view(value, self.storages)
+        viewed = self.views[id(value)]
+        if is_written:
+            if self.may_grow or not value.numel():  # a view has no memory of its own to resize
+                viewed = viewed.clone()
+            self.outputs[id(viewed)] = value, viewed
+        return viewed
+
+    def finish(self, result: Any) -> Any:
+        """Write the outputs back, and return the result with the device's tensor for each."""
+        for tensor, written in self.outputs.values():
+            _write_back(tensor, written)
+        if isinstance(result, tuple):
+            return tuple(self.outputs.get(id(item), [item])[0] for item in result)
+        return self.outputs.get(id(result), [result])[0]

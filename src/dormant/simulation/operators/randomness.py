@@ -1,0 +1,88 @@
+"""Random numbers on a device.
+
+A device's generator is a seed and an offset. Each draw seeds a CPU generator of its own from the
+two, and moves the offset on. So seeding, saving and restoring the state work as on hardware, and
+the CPU's generator is left alone. The numbers are not those that hardware would give.
+"""
+
+import hashlib
+import struct
+import threading
+import weakref
+from typing import Any
+
+import torch
+
+from ... import torch_compat
+
+STEP = 4  # torch insists that an offset is a multiple of this
+SEEDS = 1 << 32  # the CPU's generator ignores further bits
+STATE = struct.Struct("<Qq")
+
+_lock = threading.Lock()
+# By address, because a kernel is given a new wrapper of the plain class.
+_generators: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+def next_draw(generator: Any, kind: str) -> Any:
+    """Return a CPU generator for one operator, and advance the device's."""
+    generator = _generators.get(torch_compat.address_of(generator), generator)
+    if generator.device.type != kind:
+        raise RuntimeError(
+            f"Expected a '{kind}' device type for generator but found '{generator.device.type}'"
+        )
+    with _lock:
+        offset = generator.get_offset()
+        generator.set_offset(offset + STEP)
+    digest = hashlib.blake2b(str(generator.initial_seed()).encode(), digest_size=4).digest()
+    seed = int.from_bytes(digest, "little") + offset // STEP
+    return torch_compat.generator_base().manual_seed(seed % SEEDS)
+
+
+class Generator(torch_compat.generator_base.get()):  # type: ignore[misc]
+    """A generator for a device that torch cannot make one for. It is the CPU's underneath."""
+
+    device: Any = None
+
+    def __new__(cls, device: Any) -> Any:
+        return super().__new__(cls)
+
+    def __init__(self, device: Any) -> None:
+        self.device = torch.device(device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.device,), self.get_state()
+
+    def __setstate__(self, state: Any) -> None:
+        self.set_state(state)
+
+    def clone_state(self) -> Any:
+        return type(self)(self.device).set_state(self.get_state())
+
+
+class OffsetGenerator(Generator):
+    """A generator with a state like CUDA's, which DTensor takes apart."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        self._offset = 0
+        _generators[torch_compat.address_of(self)] = self
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> Any:
+        self._offset = offset
+        return self
+
+    def manual_seed(self, seed: int) -> Any:
+        super().manual_seed(seed)
+        return self.set_offset(0)
+
+    def get_state(self) -> Any:
+        state = STATE.pack(self.initial_seed(), self._offset)
+        return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
+
+    def set_state(self, state: Any) -> Any:
+        seed, offset = STATE.unpack(bytes(state.tolist()))
+        return self.manual_seed(seed).set_offset(offset)

@@ -1,0 +1,136 @@
+"""Gives each of torch's operators a kernel for a simulated device."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from ... import torch_compat
+from ...torch_compat import has_kernel, operators_with_kernel
+from ..gaps import refusal
+from ..protocol import Backend
+from . import attention, host, substitutes  # noqa: F401  (attention adds to the substitutes)
+from .fallback import Operator
+
+Kernel = Callable[..., Any]
+
+EXPLICIT, IMPLICIT = "CompositeExplicitAutograd", "CompositeImplicitAutograd"
+
+# These compute nothing: they change how memory is seen, or allocate. Each backend has its own.
+VIEWS = ("view", "view_as_real", "view_as_complex", "as_strided", "_reshape_alias", "unfold")
+STRUCTURAL = {
+    *VIEWS,
+    *("empty", "empty_strided", "_efficientzerotensor", "resize_", "set_", "is_set_to"),
+    *("record_stream", "_nested_view_from_buffer", "_fused_sdp_choice"),
+}
+# These have no kernel for the device, but would go on to launch one, or to call cuDNN.
+ALSO_ON_THE_HOST = (
+    *("_convolution", "convolution_backward", "ldexp.Tensor", "ldexp_", "ldexp.out"),
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "_scaled_dot_product_flash_attention_for_cpu_backward",
+)
+# A sparse or nested tensor is copied to the CPU for these. The rest only arrange its dense parts.
+SPARSE = {
+    *("_coalesce", "add", "add_", "mul", "mul_", "mm", "addmm", "addmm_", "bmm", "addmv"),
+    *("sparse_mask", "index_select", "_sparse_sparse_matmul", "sparse_sampled_addmm"),
+    *("_sparse_sum_backward", "_sparse_softmax", "_sparse_softmax_backward_data"),
+}
+NESTED = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention", "to_padded_tensor"}
+
+_libraries: dict[str, Any] = {}  # a kernel stays registered for as long as its library lives
+
+
+def register(kernels: Mapping[str, Kernel], key: str) -> None:
+    """Register kernels for a dispatch key, less those for operators newer than this torch."""
+    options = torch_compat.override_options()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Warning only once for all operators")
+        for name, kernel in kernels.items():
+            namespace, _, short = name.partition("::")
+            if namespace not in _libraries:
+                _libraries[namespace] = torch.library.Library(namespace, "IMPL")
+            if torch_compat.has_operator(name):
+                _libraries[namespace].impl(short, kernel, key, **options)
+
+
+def on_the_host(name: str, backend: Backend) -> Kernel:
+    operator = functools.cache(lambda: Operator(name, backend))  # most are never called
+    return lambda *args, **kwargs: operator()(args, kwargs)
+
+
+def redirected(name: str, key: str) -> Kernel:
+    """Return a kernel that runs the one that the operator has for another key."""
+    return lambda *args, **kwargs: torch_compat.run_kernel(name, key, *args, **kwargs)
+
+
+def _refused(name: str) -> Kernel:
+    def kernel(*args: object, **kwargs: object) -> None:
+        raise refusal(f"the operator {name}")
+
+    return kernel
+
+
+def _copy(backend: Backend) -> Kernel:
+    def copy_(target: Any, source: Any, non_blocking: bool = False) -> Any:
+        backend.launch((source if target.is_cpu else target).get_device())
+        storages: dict[int, Any] = {}
+        with torch_compat.without_torch_function():
+            source = host.view(source, storages) if isinstance(source, torch.Tensor) else source
+            host.view(target, storages).copy_(source)
+        return target
+
+    return copy_
+
+
+def _kernel_for(name: str, backend: Backend) -> Kernel:
+    if has_kernel(name, "CPU"):
+        return on_the_host(name, backend)
+    key = next((key for key in (EXPLICIT, IMPLICIT) if has_kernel(name, key)), None)
+    return redirected(name, key) if key else _refused(name)
+
+
+def _packet(name: str) -> str | None:
+    return name[6:].partition(".")[0] if name.startswith("aten::") else None
+
+
+def install_other_layouts(backend: Backend) -> None:
+    for layout, packets in (("Sparse", SPARSE), ("SparseCsr", SPARSE), ("NestedTensor", NESTED)):
+        names = [name for name in operators_with_kernel(f"{layout}CPU") if _packet(name) in packets]
+        register({n: on_the_host(n, backend) for n in names}, layout + backend.dispatch_key)
+
+
+def install_extensions(backend: Backend) -> None:
+    """Cover the operators of C++ libraries that have a CPU kernel, such as torchvision's."""
+    key, load_library = backend.dispatch_key, type(torch.ops).load_library
+
+    def cover() -> None:
+        for name in operators_with_kernel(key):
+            is_extension = not name.startswith(("aten::", "c10d::")) and has_kernel(name, "CPU")
+            if is_extension and not torch_compat.has_python_kernel(name, key):
+                register({name: on_the_host(name, backend)}, key)
+
+    def load_and_cover(ops: Any, path: str) -> None:
+        load_library(ops, path)
+        cover()
+
+    cover()
+    type(torch.ops).load_library = load_and_cover
+
+
+def install(backend: Backend, like: str) -> None:
+    """Cover each of torch's own operators that has a kernel for the dispatch key `like`."""
+    names = [n for n in operators_with_kernel(like) if _packet(n) not in (None, *STRUCTURAL)]
+    kernels = {name: _kernel_for(name, backend) for name in names}
+    kernels |= {f"aten::{n}": on_the_host(f"aten::{n}", backend) for n in ALSO_ON_THE_HOST}
+    kernels["aten::copy_"] = _copy(backend)
+    for name, adapter in substitutes.ADAPTERS.items():
+        if name not in kernels:
+            raise torch_compat.missing(f"{like} kernel for {name}")
+        kernels[name] = functools.partial(adapter, kernels[name])
+    # Where the CPU differentiates the parts, the device has a backward kernel that the CPU lacks.
+    composite = {name: kernels[name] for name in names if has_kernel(name, IMPLICIT)}
+    composite = {name: kernel for name, kernel in composite.items() if not has_kernel(name, "CPU")}
+    register(kernels | substitutes.KERNELS | substitutes.COMPOSITES, backend.dispatch_key)
+    register(composite | substitutes.COMPOSITES, f"Autograd{backend.dispatch_key}")

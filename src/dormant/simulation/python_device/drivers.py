@@ -1,0 +1,75 @@
+"""The owner of the driver's state: the native simulation where it has the devices, else Python.
+
+That state is whether the driver has started and with which devices, whether this process is a bad
+fork, each thread's current device, and which devices have a context. Nothing else keeps it.
+"""
+
+import os
+import threading
+from collections.abc import Sequence
+
+from ...hardware import cuda_driver, simulated, system
+from ...hardware.device import Device
+from ...hardware.vendor import Vendor
+from ..cudart import machine
+from ..gaps import record
+
+
+class NativeDriver:
+    """Asks native/simulation, which every other library in the process reaches too."""
+
+    def __init__(self, vendor: Vendor) -> None:
+        self._vendor = vendor
+
+    def start(self) -> Sequence[Device]:
+        """Read the vendor's variables unless it has, and return the devices that they left."""
+        return self._vendor.visible().devices if cuda_driver.start() == 0 else ()
+
+    def is_bad_fork(self) -> bool:
+        return bool(machine().machine_is_bad_fork())
+
+    def current_device(self) -> int:
+        return int(machine().context_current_device())
+
+    def select(self, index: int) -> None:
+        """Make the device this thread's current one. That creates no context."""
+        machine().context_select(index)
+
+    def ensure_context(self, index: int) -> None:
+        if machine().context_ensure_primary(index, index != 0):
+            raise RuntimeError("CUDA error: out of memory")
+
+
+class PythonDriver:
+    """The same methods and rules in Python, for Ascend and for a pure-Python install."""
+
+    def __init__(self, vendor: Vendor) -> None:
+        self._vendor = vendor
+        self._devices: Sequence[Device] = ()
+        self._started_in = 0
+        self._contexts: set[int] = set()
+        self._thread = threading.local()
+        self.environ_at_start: dict[str, str] | None = None
+        simulated.register_driver(self)
+
+    def start(self) -> Sequence[Device]:
+        if self.environ_at_start is None:
+            environ = system.environment(self._vendor.variables)
+            self._started_in = os.getpid()
+            self._devices = self._vendor.select(self._vendor.inventory(), environ).devices
+            self.environ_at_start = environ
+        return self._devices
+
+    def is_bad_fork(self) -> bool:
+        return bool(self._devices) and self._started_in != os.getpid()
+
+    def current_device(self) -> int:
+        return getattr(self._thread, "current", 0)
+
+    def select(self, index: int) -> None:
+        self._thread.current = index
+
+    def ensure_context(self, index: int) -> None:
+        if index not in self._contexts:
+            self._contexts.add(index)
+            record("context", backend=self._vendor.kind, device=index, named=index != 0)

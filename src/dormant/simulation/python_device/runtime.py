@@ -1,0 +1,190 @@
+"""What torch's C++ does for a device, written in Python over one of the two drivers."""
+
+import contextlib
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from ... import torch_compat
+from ...calls import CONTEXT
+from ...hardware.device import Device
+from ...hardware.vendor import Vendor
+from ..gaps import record
+from ..streams import Streams
+from .drivers import NativeDriver, PythonDriver
+
+# The methods that are also functions of the same name in a module such as torch.cuda.
+MODULE_FUNCTIONS = (
+    *("Stream", "Event", "stream", "current_stream", "default_stream", "set_stream"),
+    *("is_current_stream_capturing", "mem_get_info", "memory_allocated", "memory_reserved"),
+    *("max_memory_allocated", "max_memory_reserved"),
+)
+
+
+class Runtime:
+    """The base of each backend that is written in Python. `module` is torch.cuda or the like."""
+
+    generator_class: type
+
+    def __init__(self, vendor: Vendor, module: Any) -> None:
+        self.vendor, self.kind, self.module = vendor, vendor.kind, module
+        self.driver = PythonDriver(vendor) if vendor.is_simulated else NativeDriver(vendor)
+        self._is_set_up = False
+        self._last_allocation_environ: object = None
+        self._allocated: Counter[int] = Counter()
+        self._peak: Counter[int] = Counter()
+        streams = Streams(self.kind, self.use)
+        self.Stream, self.Event = streams.classes()
+        self.current_stream, self.default_stream = streams.current, streams.default
+        self.set_stream = streams.select
+
+    def export(self, names: Iterable[str]) -> None:
+        """Put methods in the module as plain functions, which the recorder and guards can wrap."""
+
+        def as_function(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+            def function(*args: Any, **kwargs: Any) -> Any:
+                return method(*args, **kwargs)
+
+            function.__module__ = self.module.__name__
+            function.__name__ = function.__qualname__ = name
+            return function
+
+        for name in names:
+            member = getattr(self, torch_compat.DEVICE_MODULE_HOOKS.get(name, name))
+            is_class = isinstance(member, type)
+            setattr(self.module, name, member if is_class else as_function(name, member))
+
+    # Starting
+
+    def add_kernels(self) -> None:
+        """Register what computes on the device. It is called when torch initialises the device."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        self.find(0)
+        self.add_kernels()
+        devices = [torch.device(self.kind, index) for index in range(len(self.devices))]
+        self.module.default_generators = tuple(map(self.generator_class, devices))
+        self._is_set_up = True
+
+    def is_initialized(self) -> bool:
+        return self._is_set_up and not self.driver.is_bad_fork()
+
+    # Devices
+
+    @functools.cached_property
+    def devices(self) -> Sequence[Device]:
+        """Start the driver. Like torch's C++, ask it once and keep the answer across a fork."""
+        return self.driver.start()
+
+    def find(self, index: int) -> Device:
+        """Return the device with that index, or raise what torch raises for the driver's error."""
+        devices, kind = self.devices, self.kind.upper()
+        if self.driver.is_bad_fork():
+            raise RuntimeError(f"{kind} error: initialization error")
+        if not devices:
+            raise RuntimeError(f"No {kind} devices are available")
+        if index not in range(len(devices)):
+            raise RuntimeError(f"{kind} error: invalid device ordinal")
+        return devices[index]
+
+    def index(self, device: Any = None) -> int:
+        """Initialise, and return the index of `device`, which by default is the current one."""
+        torch_compat.lazy_init_of(self.module)()  # the recorder and the guards wrap the module's
+        if device is not None and not isinstance(device, int):
+            device = torch.device(device)
+            if device.type != self.kind:
+                raise ValueError(f"Expected a {self.kind} device, but got: {device}")
+            device = device.index
+        return self.driver.current_device() if device is None else int(device)
+
+    def use(self, device: Any = None, allocates: bool = False) -> int:
+        """Create a context on the device unless it has one, and return its index."""
+        index = self.index(device)
+        self.find(index)
+        # Like the native recorder, record an allocation again once a variable has changed.
+        environ = [os.environ.get(name) for name in self.vendor.variables]
+        if allocates and environ != self._last_allocation_environ:
+            self._last_allocation_environ = environ
+            record("call", name="_allocate", backend=self.kind, effect=CONTEXT, commits=True)
+        self.driver.ensure_context(index)
+        return index
+
+    def launch(self, index: int) -> None:
+        self.use(index, allocates=True)
+
+    def default_generator(self, index: int) -> Any:
+        return self.module.default_generators[index]
+
+    def accelerator(self) -> Any:
+        return torch.device(self.kind)
+
+    def current_device(self) -> int:
+        return self.index()
+
+    def set_device(self, device: Any) -> None:
+        if not isinstance(device, int) or device >= 0:
+            self.driver.select(self.use(device))
+
+    def exchange_device(self, index: int) -> int:
+        if index < 0:
+            return -1
+        previous = self.index()
+        self.find(index)
+        self.driver.select(index)
+        return previous
+
+    # Streams
+
+    def synchronize(self, device: Any = None) -> None:
+        self.use(device)
+
+    def stream(self, stream: Any) -> Any:
+        return stream or contextlib.nullcontext()
+
+    def is_current_stream_capturing(self) -> bool:
+        return False
+
+    # Memory. Nothing is cached, so what is reserved is what is allocated.
+
+    def charge(self, index: int, size: int) -> None:
+        if self._allocated[index] + size > (self.find(index).total_memory or 0):
+            raise torch.OutOfMemoryError(
+                f"{self.kind.upper()} out of memory. Tried to allocate {size / 2**30:.2f} GiB"
+            )
+        self._allocated[index] += size
+        self._peak[index] = max(self._peak[index], self._allocated[index])
+
+    def refund(self, index: int, size: int) -> None:
+        self._allocated[index] -= size
+
+    def memory_allocated(self, device: Any = None) -> int:
+        return self._allocated[self.index(device)] if self.is_initialized() else 0
+
+    def max_memory_allocated(self, device: Any = None) -> int:
+        return self._peak[self.index(device)] if self.is_initialized() else 0
+
+    memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+
+    def reset_peak_memory_stats(self, device: Any = None) -> None:
+        index = self.index(device)
+        self._peak[index] = self._allocated[index]
+
+    reset_max_memory_allocated = reset_peak_memory_stats
+
+    def memory_stats(self, device: Any = None) -> dict[str, int]:
+        now, peak = self.memory_allocated(device), self.max_memory_allocated(device)
+        kinds, sizes = ("allocated", "reserved", "active"), {"current": now, "peak": peak}
+        return {f"{k}_bytes.all.{when}": size for k in kinds for when, size in sizes.items()}
+
+    def mem_get_info(self, device: Any = None) -> tuple[int, int]:
+        index = self.use(device)
+        total = self.find(index).total_memory or 0
+        return total - self._allocated[index], total
+
+    def empty_cache(self) -> None:
+        pass

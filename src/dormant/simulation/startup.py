@@ -1,0 +1,85 @@
+"""Arranges for torch and other libraries to find the simulated machine when they are imported.
+
+Every Python on such a machine runs this at start-up, so the tables hold names, and a module is
+loaded only once its library is.
+"""
+
+import os
+import sys
+
+from ..hardware import simulated
+from ..intercept.imports import AfterImport
+from .gaps import record_gap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .protocol import Backend
+
+# For each vendor: its module in backends/, and the package that adds its devices to torch, if any.
+BACKENDS = {"NVIDIA": ("cuda", None), "Ascend": ("ascend", "torch_npu")}
+
+# For each module of another library: the function in libraries/ that adapts it.
+LIBRARIES = {
+    "cuda.bindings.runtime": "cuda_python.answer_runtime",
+    "cuda.cudart": "cuda_python.answer_runtime",  # its name before cuda-python 12.6
+    "cupy_backends.cuda.api.runtime": "cupy.answer_runtime",
+    "cupy": "cupy.answer_classes",
+    "jax._src.xla_bridge": "jax.add_gpu_backend",
+    "jax": "jax.answer_default_backend",
+    "numba.cuda.dispatcher": "numba.refuse_kernels",
+    "triton.runtime.jit": "triton.refuse_kernels",
+    "triton.compiler.compiler": "triton.refuse_compiled_kernels",
+}
+
+# Packages that swap torch's operators for downloaded native kernels, which could not run here, and
+# the variable that stops each.
+KERNEL_SWITCHES = {"kernels": "DISABLE_KERNEL_MAPPING"}
+
+
+def _load(path: str) -> "Any":
+    module, _, name = path.rpartition(".")
+    return getattr(__import__(f"{__package__}.{module}", fromlist=[name]), name)
+
+
+def _library_adapter(path: str) -> "Callable[[Any], None]":
+    def adapt(module: "Any") -> None:
+        from .cudart import has_gpus
+
+        if has_gpus():
+            adapter = _load(f"libraries.{path}")
+            try:
+                adapter(module)
+            except AttributeError:  # a release that is laid out otherwise must still be importable
+                record_gap("function", f"this release of {module.__name__}")
+
+    return adapt
+
+
+def start() -> None:
+    imports = AfterImport()
+    sys.meta_path.insert(0, imports)
+    family, package = BACKENDS[simulated.vendor_name() or "NVIDIA"]
+
+    def install_backend(module: object) -> None:
+        from .. import torch_compat
+
+        # A program may catch the error and go on, and the run must still have no verdict.
+        torch_compat.listeners[:] = [lambda message: record_gap("torch", message, aloud=message)]
+        backend: Backend = _load(f"backends.{family}.create")()
+        backend.install()
+
+    if package:
+        from .python_device.finder import PackageFinder
+
+        sys.meta_path.insert(0, PackageFinder(package, install_backend))
+    else:
+        imports.add("torch", install_backend)
+    imports.add("torch", lambda torch: _load("compiler.install")())
+    for name, variable in KERNEL_SWITCHES.items():
+        if os.environ.setdefault(variable, "1") == "1":
+            imports.add(name, lambda module: record_gap("fallback", module.__name__))
+    for name, path in LIBRARIES.items():
+        imports.add(name, _library_adapter(path))

@@ -1,0 +1,99 @@
+"""Streams and events for a driver that does all work at once, so that none ever waits."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+class Streams(threading.local):
+    """Each thread's current stream on each device."""
+
+    def __init__(self, kind: str, use: Callable[[Any], int]) -> None:
+        self.kind, self.use = kind, use
+        self.chosen: dict[int, Stream] = {}
+        self.outer: list[Stream] = []
+
+    def classes(self) -> tuple[type, type]:
+        """Return the Stream and Event classes for this kind of device."""
+        stream, event = (type(c.__name__, (c,), {"streams": self}) for c in (Stream, Event))
+        return stream, event
+
+    def default(self, device: Any = None) -> "Stream":
+        stream = Stream.__new__(Stream)
+        stream.streams, stream.priority, stream.stream_id = self, 0, 0
+        stream.device = torch.device(self.kind, self.use(device))
+        return stream
+
+    def current(self, device: Any = None) -> "Stream":
+        return self.chosen.get(self.use(device)) or self.default(device)
+
+    def select(self, stream: "Stream") -> None:
+        self.chosen[stream.device.index] = stream
+
+
+def _do_nothing(*args: object, **kwargs: object) -> None:
+    pass
+
+
+class _Finished:
+    """What streams and events have in common: their work is always done."""
+
+    streams: Streams
+    synchronize = _do_nothing
+
+    def query(self) -> bool:
+        return True
+
+
+class Stream(_Finished):
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        self.device = torch.device(self.streams.kind, self.streams.use(device))
+        self.priority, self.stream_id = priority, id(self)
+
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and hash(self) == hash(other)
+
+    def __hash__(self) -> int:
+        return hash((self.device, self.stream_id))
+
+    def __enter__(self) -> "Stream":
+        self.streams.outer.append(self.streams.current(self.device))
+        self.streams.select(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.streams.select(self.streams.outer.pop())
+
+    def record_event(self, event: "Event | None" = None) -> "Event":
+        event = event or Event()
+        event.record(self)
+        return event
+
+    wait_event = wait_stream = _do_nothing
+
+    def is_capturing(self) -> bool:
+        return False
+
+
+class Event(_Finished):
+    def __init__(self, enable_timing: bool = False, *args: object, **options: object) -> None:
+        self.is_timed = enable_timing
+        self.time: float | None = None
+
+    def record(self, stream: Stream | None = None) -> None:
+        self.device = (stream or self.streams.current()).device
+        self.time = time.perf_counter()
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        if not (self.is_timed and end_event.is_timed and self.time and end_event.time):
+            raise RuntimeError("Both events must be recorded, with enable_timing=True")
+        return (end_event.time - self.time) * 1000
+
+    wait = _do_nothing
