@@ -1,13 +1,71 @@
+import json
+import shutil
+
 import pytest
-from support import python_path, python_with, release
+from support import ROOT, python_path, python_with, release, torchrun
+
+from dormant.torch_compat import SUPPORTED
 
 pytestmark = pytest.mark.field
+
+PROGRAMS = ROOT / "tests/simulation/programs"
+OLDEST = "{}.{}.0".format(*SUPPORTED[0])
+GPUS = "2xh100,a100,t4"
 
 
 @pytest.fixture
 def torch_2_3():
     """A CUDA 12 build, in an interpreter where dormant is not installed."""
     return python_with("torch==2.3.0", "numpy<2")
+
+
+def failed_checks(project, version, machine, program):
+    """Run a program of tests/simulation, which runs it with the newest supported torch."""
+    python = python_with(f"torch=={version}", "numpy")
+    path = PROGRAMS / f"{program}.py"
+    command = torchrun(path, python=python) if program == "ranks" else (python, path)
+    result = project.run(*command, machine=machine, env=python_path(ROOT / "src"))
+    assert (result.status, result.findings) == (0, []), result
+    outputs = [json.loads(file.read_text()) for file in project.folder.glob("checks*.json")]
+    assert outputs
+    assert all(len(output) >= 7 for output in outputs)
+    return {name: error for output in outputs for name, error in output.items() if error}
+
+
+@pytest.mark.parametrize("program", ["values", "ranks"])
+@pytest.mark.parametrize("machine", [GPUS, "2xascend"])
+def test_the_oldest_supported_torch(project, machine, program):
+    assert failed_checks(project, OLDEST, machine, program) == {}
+
+
+def test_the_oldest_supported_torch_without_native_libraries(project):
+    shutil.copytree(ROOT / "src", project.folder / "pure", ignore=lambda *_: ["lib"])
+    project.environ.update(python_path(project.folder / "pure"))
+    source = """
+        import torch
+        torch.cuda.is_available()  # reported: late-visibility
+        os.environ[VARIABLE] = "1"
+        print(torch.ones(2, device="cuda").sum().item())
+    """
+    result = project.check(source, python_with(f"torch=={OLDEST}", "numpy"), "main.py")
+    assert result.stdout == "2.0\n"
+    assert "simulated at the Python level" in result.limits
+
+
+def test_cuda_computes_with_torch_2_6(project):
+    assert failed_checks(project, "2.6.0", GPUS, "values") == {}
+
+
+def test_what_the_gloo_of_torch_2_6_lacks_raises(project):
+    failed = failed_checks(project, "2.6.0", GPUS, "ranks")
+    assert set(failed) == {"check_reductions", "check_sharding"}
+    assert all("Cannot use ReduceOp.AVG" in error for error in failed.values())
+
+
+def test_ascend_names_what_an_older_torch_lacks(project, torch_2_3):
+    result = project.run(torch_2_3, "-c", "import torch_npu", machine="2xascend")
+    assert "_setup_privateuseone_for_python_backend, which dormant's" in result.stderr
+    assert (result.status, result.findings) == (3, [])
 
 
 def test_vllm_config_starts_the_driver(project):

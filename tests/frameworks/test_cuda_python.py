@@ -32,7 +32,7 @@ def test_memory_and_errors(project):
     assert result.limits == ""
 
 
-def test_it_freezes_visibility_and_spoils_forks(project):
+def test_it_freezes_visibility_and_breaks_forks(project):
     result = project.check("""
         from cuda.bindings import runtime as cuda
         cuda.cudaGetDeviceCount()  # reported: late-visibility, fork-after-init
@@ -44,7 +44,7 @@ def test_it_freezes_visibility_and_spoils_forks(project):
 
 
 def test_no_adapter_is_loaded_before_its_framework(project):
-    source = "import sys; print([name for name in sys.modules if '.others.' in name])"
+    source = "import sys; print([name for name in sys.modules if '.libraries.' in name])"
     assert project.run(sys.executable, "-c", source).stdout == "[]\n"
 
 

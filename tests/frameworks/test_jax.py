@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from shared_import import check_each
 from support import python_path, release
 
 
@@ -63,51 +64,27 @@ def test_an_import_that_insists_on_a_gpu(project, jax):
     project.check_import(source, env=jax)
 
 
-def test_it_sees_the_simulated_gpus_and_computes_rightly(project, jax):
-    result = project.check(
-        """
-        import jax, jax.numpy as jnp
-        os.environ[VARIABLE] = "1,2"
-        print(jax.default_backend(), [(d.platform, d.device_kind) for d in jax.devices("gpu")])
-        print([d.platform for d in jax.devices("cpu")])
-        print(jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(jnp.array([1, 2])))
-        """,
-        machine="2xa100,1xt4",
-        env=jax,
-    )
-    assert result.stdout.splitlines() == [
-        "gpu [('gpu', 'NVIDIA A100-SXM4-80GB'), ('gpu', 'Tesla T4')]",
-        "['cpu']",
-        "[3 3]",
-    ]
-
-
-def test_a_program_that_asks_for_many_cpu_devices_gets_them(project, jax):
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
-    assert project.check("import jax\nprint(jax.device_count())", env=jax | flags).stdout == "8\n"
-
-
 LATE = """
     import jax
     jax.devices(){}
     os.environ[VARIABLE] = "1"
     print(len(jax.devices()))
-    """
-
-
-def test_late_visibility(project, jax):
-    result = project.check(LATE.format("  # reported: late-visibility"), env=jax)
-    assert result.stdout == "2\n"
-    assert result.findings[0]["message"].startswith("jax.devices() starts the CUDA driver before")
-
-
-def test_visibility_is_nothing_to_a_backend_on_the_cpu(project, jax):
-    project.check(LATE.format(""), env={**jax, "JAX_PLATFORMS": "cpu"})
-
-
-def test_fork(project, jax):
-    project.check(
-        """
+"""
+PROGRAMS = {
+    "computes": """
+        import jax, jax.numpy as jnp
+        os.environ[VARIABLE] = "1,2"
+        print(jax.default_backend(), [(d.platform, d.device_kind) for d in jax.devices("gpu")])
+        print([d.platform for d in jax.devices("cpu")])
+        print(jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(jnp.array([1, 2])))
+    """,
+    "many_cpu_devices": """
+        import jax
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
+        print(jax.device_count())
+    """,
+    "late": LATE.format("  # reported: late-visibility"),
+    "bad_fork": """
         import jax
         jax.devices()  # reported: fork-after-init
         def compute():
@@ -116,21 +93,30 @@ def test_fork(project, jax):
             except RuntimeError as error:
                 assert "initialization error" in str(error)
         in_fork(compute)
-        """,
-        env=jax,
-    )
-
-
-def test_forks_that_are_fine(project, jax):
-    project.check(
-        """
+    """,
+    "forks_that_are_fine": """
         import jax
         in_fork(lambda: jax.numpy.sin(1.0).block_until_ready())
         jax.numpy.sin(1.0)
         in_fork(jax.devices)
-        """,
-        env=jax,
-    )
+    """,
+}
+
+
+def test_programs_see_the_simulated_gpus_under_the_drivers_rules(project, jax):
+    result, printed = check_each(project, "import jax", PROGRAMS, machine="2xa100,1xt4", env=jax)
+    assert printed["computes"].splitlines() == [
+        "gpu [('gpu', 'NVIDIA A100-SXM4-80GB'), ('gpu', 'Tesla T4')]",
+        "['cpu']",
+        "[3 3]",
+    ]
+    assert (printed["many_cpu_devices"], printed["late"]) == ("8\n", "3\n")
+    [late] = (finding for finding in result.findings if finding["path"] == "late.py")
+    assert late["message"].startswith("jax.devices() starts the CUDA driver before")
+
+
+def test_visibility_is_nothing_to_a_backend_on_the_cpu(project, jax):
+    project.check(LATE.format(""), env={**jax, "JAX_PLATFORMS": "cpu"})
 
 
 def test_forbid_init_stops_it(project, jax):

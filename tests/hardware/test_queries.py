@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from shared_import import check_each
 from support import quickly
 
 import dormant
@@ -43,7 +44,9 @@ def in_place_of(project, name, source):
 def test_no_question_starts_the_driver(project, trouble):
     env = {}
     if "NVML" in trouble:
-        env = in_place_of(project, "libnvidia-ml.so.1", FAILING_NVML * (trouble != "no NVML"))
+        env = in_place_of(
+            project, "libnvidia-ml.so.1", FAILING_NVML if "failing" in trouble else ""
+        )
     elif trouble == "WSL":
         project.write("root/proc/sys/kernel/osrelease", "6.6.87.2-microsoft-standard-WSL2")
         env = {"DORMANT_SYSROOT": project.folder / "root"}
@@ -136,35 +139,34 @@ def test_free_memory_is_fresh(project):
     assert done.stdout == "1000 True 1\n"
 
 
-def test_the_device_follows_set_device_in_each_thread(project):
-    result = project.check("""
-        import dormant, torch
+SET_DEVICE = """
+    import dormant, torch
 
-        def show():
-            print(dormant.accelerator_device(), flush=True)
+    def show():
+        print(dormant.accelerator_device(), flush=True)
 
-        in_fork(lambda: (runtime.cudaSetDevice(1), show()))
-        torch.cuda.set_device(1)
-        show()
-        in_thread(show)
-        in_fork(lambda: print(dormant.accelerator_device().type, flush=True))
-    """)
-    assert result.stdout.split() == ["cuda:1", "cuda:1", "cuda:0", "cuda"]
+    in_fork(lambda: (runtime.cudaSetDevice(1), show()))
+    torch.cuda.set_device(1)
+    show()
+    in_thread(show)
+    in_fork(lambda: print(dormant.accelerator_device().type, flush=True))
+"""
+GROUPS = """
+    import dormant, torch, torch.distributed as dist
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+    torch.cuda.set_device(1)
+    for backend in ("gloo", "cuda:fake", "cpu:gloo,cuda:fake"):
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        over_gloo = dist.new_group(backend="gloo")
+        print(dormant.collective_device(), dormant.collective_device(over_gloo))
+        dist.destroy_process_group()
+"""
 
 
-def test_collective_device_follows_the_groups_backend(project):
-    done = project.simulate("""
-        import torch, torch.distributed as dist
-        from torch.testing._internal.distributed.fake_pg import FakeStore
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        torch.cuda.set_device(1)
-        for backend in ("gloo", "cuda:fake", "cpu:gloo,cuda:fake"):
-            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-            over_gloo = dist.new_group(backend="gloo")
-            print(dormant.collective_device(), dormant.collective_device(over_gloo))
-            dist.destroy_process_group()
-    """)
-    assert done.stdout.splitlines() == ["cpu cpu", "cuda:1 cpu", "cuda:1 cpu"]
+def test_devices_follow_each_threads_set_device_and_each_groups_backend(project):
+    _, printed = check_each(project, "import torch", {"threads": SET_DEVICE, "groups": GROUPS})
+    assert printed["threads"].split() == ["cuda:1", "cuda:1", "cuda:0", "cuda"]
+    assert printed["groups"].splitlines() == ["cpu cpu", "cuda:1 cpu", "cuda:1 cpu"]
 
 
 @pytest.mark.parametrize(

@@ -37,31 +37,6 @@ def test_mixed_gpus_are_numbered_fastest_first_unless_asked(project, order, firs
     assert first in project.simulate(source, "t4,h100", env={"CUDA_DEVICE_ORDER": order}).stdout
 
 
-def test_torch_sees_each_profile(project):
-    done = project.simulate(
-        """
-        import torch
-        for index in range(torch.cuda.device_count()):
-            gpu = torch.cuda.get_device_properties(index)
-            print(gpu.name, gpu.major, gpu.minor, gpu.multi_processor_count, gpu.total_memory >> 30)
-        print(torch.arange(3).to("cuda:2").cpu().tolist())
-        try:
-            torch.empty(16 << 30, dtype=torch.uint8, device="cuda:2")
-        except torch.OutOfMemoryError:
-            print("full")
-        """,
-        "h100,a100,t4",
-    )
-    assert done.stdout.splitlines() == [
-        "NVIDIA H100 80GB HBM3 9 0 132 79",
-        "NVIDIA A100-SXM4-80GB 8 0 108 80",
-        "Tesla T4 7 5 40 15",
-        "[0, 1, 2]",
-        "full",
-    ]
-    assert "dormant:" not in done.stderr
-
-
 def test_nvidias_own_client_reads_nvml(project):
     done = project.simulate(
         """

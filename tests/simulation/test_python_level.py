@@ -2,9 +2,11 @@
 
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
-from support import ROOT, python_path, quickly
+from shared_import import check_each
+from support import ROOT, python_path
 
 LATE = """
     import torch, dormant
@@ -37,14 +39,57 @@ FORK = """
     in_fork(lambda: torch.ones(1))
     in_fork(too_late)
 """
+ORDINARY = """
+    import torch, torch.distributed as dist
+    torch.cuda.set_device(1)
+    own = torch.device("cuda", 1)
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=own)
+    model = torch.nn.Linear(2, 1).to(1).cuda(1)
+    for batch in torch.utils.data.DataLoader(torch.ones(2, 2), pin_memory=True):
+        with torch.cuda.nvtx.range("step"), torch.cuda.stream(torch.cuda.Stream()):
+            model(batch.to(1, non_blocking=True)).sum().backward()
+    dist.all_reduce(model.weight.grad)
+    dist.barrier()
+    print(model.weight.grad.tolist(), torch.cuda.get_device_capability(), torch.version.cuda)
+    dist.destroy_process_group()
+"""
+STRAY = """
+    import torch, dormant
+    kind = dormant.accelerator_type()
+    os.environ["LOCAL_RANK"] = "1"
+    torch.ones(1, device=kind)  # reported: stray-context
+    getattr(torch, kind).set_device(1)
+"""
+# With the native libraries, torch and every other library in the process have one driver.
+ONE_DRIVER = """
+    import torch
 
+    def show():
+        driver.cuDevicePrimaryCtxGetState(0, byref(c_int()), byref(first := c_int()))
+        driver.cuDevicePrimaryCtxGetState(1, byref(c_int()), byref(second := c_int()))
+        runtime.cudaGetDevice(byref(number))
+        print(torch.cuda.current_device(), number.value, first.value, second.value)
+
+    torch.cuda.init()
+    with torch.cuda.device(1):
+        show()
+        torch.ones(1, device="cuda")
+        show()
+        in_thread(show)
+    show()
+    runtime.cudaSetDevice(1)
+    show()
+    runtime.cudaDeviceReset()
+    show()
+    torch.ones(1, device="cuda")
+    show()
+"""
 
 MODES = ["ascend", "cpu-only wheel, no native libraries", "cpu-only wheel"]
 
 
-@pytest.fixture(params=quickly(MODES[:2], MODES))
-def run(request, project):
-    """Checks a program, in which {variable} is the vendor's."""
+@pytest.fixture(params=MODES)
+def mode(request, project):
     machine, variable, python = "2xascend", "ASCEND_RT_VISIBLE_DEVICES", sys.executable
     source = ROOT / "src"
     if request.param != "ascend":
@@ -54,25 +99,30 @@ def run(request, project):
         source = request.getfixturevalue("tmp_path_factory").mktemp("pure")
         shutil.copytree(ROOT / "src", source, dirs_exist_ok=True, ignore=lambda *_: ["lib"])
     project.environ.update(python_path(source))
-
-    def check(program):
-        return project.check(program.format(variable=variable), python, "main.py", machine=machine)
-
-    check.imports = lambda *modules: project.imports(*modules, "--python", python, machine=machine)
-    return check
+    return SimpleNamespace(name=request.param, machine=machine, variable=variable, python=python)
 
 
-def test_visibility_freezes(run):
-    assert run(LATE).stdout == "2.0\n"
-
-
-def test_a_fork_is_spoiled(run):
-    assert run(FORK).stdout == "1 1\nCannot re-initialize\n"
+def test_the_driver_keeps_its_rules(project, mode):
+    programs = {
+        "late": LATE.format(variable=mode.variable),
+        "fork": FORK.format(variable=mode.variable),
+        "stray": STRAY,
+    }
+    expected = {"late": "2.0\n", "fork": "1 1\nCannot re-initialize\n", "stray": ""}
+    if mode.name == "cpu-only wheel":
+        programs |= {"ordinary": ORDINARY, "one_driver": ONE_DRIVER}
+        expected["ordinary"] = "[[2.0, 2.0]] (9, 0) 13.0\n"
+        expected["one_driver"] = "1 1 0 0\n1 1 0 1\n0 0 0 1\n0 0 0 1\n1 1 0 1\n1 1 0 0\n1 1 0 1\n"
+    options = {"python": mode.python, "machine": mode.machine}
+    assert check_each(project, "import torch", programs, **options)[1] == expected
 
 
 @pytest.mark.field
-def test_imports(run, project, request):
-    kind = "npu" if "ascend" in request.node.name else "cuda"
+def test_imports(project, mode):
+    def imports(module):
+        return project.imports(module, "--python", mode.python, machine=mode.machine)
+
+    kind = "npu" if mode.name == "ascend" else "cuda"
     project.write(
         "guilty.py",
         f"""
@@ -81,30 +131,11 @@ def test_imports(run, project, request):
             NAME = torch.{kind}.get_device_name()  # reported: import-init
         """,
     )
-    project.assert_as_marked(run.imports("guilty"))
+    project.assert_as_marked(imports("guilty"))
     project.write("clean.py", "import torch\nCOUNT = torch.accelerator.device_count()")
-    clean = run.imports("clean")
+    clean = imports("clean")
     assert (clean.status, clean.findings) == (0, []), clean
     assert ("simulated at the Python level" in clean.limits) == (kind == "cuda")
-
-
-def test_ordinary_gpu_code_on_the_cpu_only_wheel(project, cpu_only_python):
-    project.program("""
-        import torch, torch.distributed as dist
-        torch.cuda.set_device(1)
-        own = torch.device("cuda", 1)
-        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=own)
-        model = torch.nn.Linear(2, 1).to(1).cuda(1)
-        for batch in torch.utils.data.DataLoader(torch.ones(2, 2), pin_memory=True):
-            with torch.cuda.nvtx.range("step"), torch.cuda.stream(torch.cuda.Stream()):
-                model(batch.to(1, non_blocking=True)).sum().backward()
-        dist.all_reduce(model.weight.grad)
-        dist.barrier()
-        print(model.weight.grad.tolist(), torch.cuda.get_device_capability(), torch.version.cuda)
-        dist.destroy_process_group()
-    """)
-    result = project.assert_as_marked(project.run(cpu_only_python, "main.py"))
-    assert result.stdout == "[[2.0, 2.0]] (9, 0) 13.0\n"
 
 
 @pytest.mark.field

@@ -49,9 +49,10 @@ def scenario(project, request):
         machine, env = "real", {"LD_LIBRARY_PATH": ":".join(filter(None, paths))}
 
     def run(source, gpus=1):
-        printed = project.simulate(f"{HELPERS}\nprint(installed())", machine, env=env).stdout
-        if int(printed) < gpus:
-            pytest.skip(f"needs {gpus} GPUs")
+        if machine == "real":
+            printed = project.simulate(f"{HELPERS}\nprint(installed())", machine, env=env).stdout
+            if int(printed) < gpus:
+                pytest.skip(f"needs {gpus} GPUs")
         return project.simulate(HELPERS + textwrap.dedent(source), machine, env=env).stdout.split()
 
     return run
@@ -133,7 +134,7 @@ def test_values_that_hide_everything(scenario, value):
     assert scenario(f"os.environ[VARIABLE] = {value!r}; print(driver.cuInit(0) != 0)") == ["True"]
 
 
-def test_a_fork_spoils_the_child_and_exec_starts_clean(scenario):
+def test_a_forked_child_fails_and_exec_starts_clean(scenario):
     assert scenario("""
         in_fork(lambda: print(driver.cuInit(0), flush=True))
         driver.cuInit(0)

@@ -4,10 +4,11 @@ import json
 import sys
 
 import pytest
-from support import ROOT, python_path, quickly, release, torchrun
+from support import ROOT, free_port, python_path, quickly, release, torchrun
 
 PROGRAMS = ROOT / "tests/simulation/programs"
 MACHINES = ["2xh100", "2xascend"]
+MIXED = "2xh100,a100,t4"
 
 
 def assert_all_passed(path, at_least):
@@ -16,18 +17,27 @@ def assert_all_passed(path, at_least):
     assert not any(results.values()), "\n".join(filter(None, results.values()))
 
 
-@pytest.mark.parametrize("machine", quickly([*MACHINES][:1], MACHINES))
+@pytest.mark.parametrize("machine", quickly([MIXED], [MIXED, "2xascend"]))
 def test_values(project, machine):
     result = project.run(sys.executable, PROGRAMS / "values.py", machine=machine)
     assert (result.status, result.findings) == (0, []), result
     assert_all_passed(project.folder / "checks.json", at_least=12)
     assert result.stderr.count("torch.compile falls back to eager") == 1
     assert "torch.compile fell back to eager" in result.limits
+    if machine == MIXED:
+        assert result.stderr.count("dormant:") == 1
+        assert "aten::cudnn_grid_sampler" in result.limits
 
 
-@pytest.mark.parametrize("machine", quickly([*MACHINES][:1], MACHINES))
-def test_ranks(project, machine):
-    result = project.run(*torchrun(PROGRAMS / "ranks.py"), machine=machine)
+@pytest.mark.parametrize(
+    ("machine", "launcher"),
+    [("2xh100", "fork"), *(pytest.param(m, "torchrun", marks=pytest.mark.field) for m in MACHINES)],
+)
+def test_ranks(project, machine, launcher):
+    command = torchrun(PROGRAMS / "ranks.py")
+    if launcher == "fork":
+        command = sys.executable, PROGRAMS / "fork_ranks.py", PROGRAMS / "ranks.py", free_port()
+    result = project.run(*command, machine=machine)
     assert (result.status, result.findings) == (0, []), result
     for rank in (0, 1):
         assert_all_passed(project.folder / f"checks-{rank}.json", at_least=6)
@@ -42,7 +52,8 @@ def test_ranks(project, machine):
 )
 def test_torchs_operator_database(project, machine, samples, step):
     command = sys.executable, PROGRAMS / "opinfo_sweep.py", machine, samples, step
-    done = project.execute(*command, env=python_path(release("expecttest==0.3.0")), timeout=1800)
+    env = {**python_path(release("expecttest==0.3.0")), "OMP_NUM_THREADS": 1}  # tensors are tiny
+    done = project.execute(*command, env=env, timeout=1800)
     assert done.returncode == 0, done.stderr
     verdicts = [json.loads(line) for line in done.stdout.splitlines()]
     others = [verdict for verdict in verdicts if verdict[1] != "agrees"]
@@ -82,16 +93,3 @@ def test_an_unchecked_launch_leaves_no_silent_zeros(project):
     assert "cannot run the CUDA kernel" in result.problems
     assert "main.py:4" in result.problems
     assert result.status == 3
-
-
-def test_an_operator_with_no_cpu_kernel_is_named(project):
-    result = project.check("""
-        import torch
-        x = torch.zeros(1, 1, 1, 1, device="cuda")
-        try:
-            torch.cudnn_grid_sampler(x, x)
-        except RuntimeError as error:
-            print(error)
-    """)
-    assert "cannot run the operator aten::cudnn_grid_sampler" in result.stdout
-    assert "aten::cudnn_grid_sampler" in result.limits

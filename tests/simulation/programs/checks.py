@@ -9,10 +9,10 @@ import torch
 
 
 @contextlib.contextmanager
-def raises(pattern):
+def raises(pattern, kind=Exception):
     try:
         yield
-    except Exception as error:
+    except kind as error:
         if not re.search(pattern, str(error)):
             raise
     else:

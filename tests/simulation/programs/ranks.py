@@ -28,6 +28,11 @@ def check_reductions():
     dist.barrier()
 
 
+def check_reduce_scatter_heeds_its_op():
+    dist.reduce_scatter_tensor(part := vector(0), vector(RANK + 1, 5), dist.ReduceOp.MAX)
+    assert part.item() == (2, 5)[RANK]
+
+
 def check_exchanges():
     dist.all_gather_into_tensor(whole := vector(0, 0)[None], vector(RANK + 1))
     assert whole.tolist() == [[1, 2]]

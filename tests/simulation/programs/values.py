@@ -295,6 +295,26 @@ def check_cuda_keeps_the_programs_cudnn_setting():
     same(train(FIRST), train("cpu"))
 
 
+def check_cuda_sees_each_profile():
+    gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    assert [
+        (g.name, g.major, g.minor, g.multi_processor_count, g.total_memory >> 30) for g in gpus
+    ] == [
+        *[("NVIDIA H100 80GB HBM3", 9, 0, 132, 79)] * 2,
+        ("NVIDIA A100-SXM4-80GB", 8, 0, 108, 80),
+        ("Tesla T4", 7, 5, 40, 15),
+    ]
+    assert torch.arange(3).to("cuda:3").cpu().tolist() == [0, 1, 2]
+    with raises("out of memory", torch.cuda.OutOfMemoryError):
+        torch.empty(16 << 30, dtype=torch.uint8, device="cuda:3")
+
+
+def check_cuda_names_an_operator_with_no_cpu_kernel():
+    x = torch.zeros(1, 1, 1, 1, device=FIRST)
+    with raises("cannot run the operator aten::cudnn_grid_sampler", RuntimeError):
+        torch.cudnn_grid_sampler(x, x)
+
+
 def check_cuda_graphs_are_refused():
     with raises("cannot run a CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         pass

@@ -1,0 +1,113 @@
+"""Rules for the source of simulation/ and hardware/."""
+
+import ast
+import graphlib
+import re
+import sys
+from importlib.util import resolve_name
+
+import pytest
+from support import ROOT
+
+from dormant.simulation import startup
+
+SOURCE = ROOT / "src"
+FILES = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("simulation", "hardware")
+    for path in (SOURCE / "dormant" / package).rglob("*.py")
+}
+PRIVATE = re.compile(r"_[A-Za-z]\w*")
+NOT_TORCHS = {"_getframe", "_identity", "_replace", "_dormant_driver"}
+
+
+def private_names(source):
+    """The private names that some source uses on an object, and does not define on `self`."""
+    nodes = list(ast.walk(ast.parse(source)))
+    own = {n.name for n in nodes if isinstance(n, ast.FunctionDef)}
+    own |= {n.attr for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store}
+    names = []
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            if ast.unparse(node.value) != "self" or node.attr not in own:
+                names.append(node.attr)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            paths = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+            if any(path.partition(".")[0] == "torch" for path in paths):
+                names += ".".join(paths).split(".")
+        elif isinstance(node, ast.Subscript):  # as in vars(module)["_name"]
+            names.append(start_of(node.slice))
+        elif isinstance(node, ast.Call):
+            names += [keyword.arg or "" for keyword in node.keywords]
+            if ast.unparse(node.func) in ("getattr", "setattr", "hasattr", "delattr"):
+                names.append(start_of(node.args[1]))
+    return {name for name in names if PRIVATE.fullmatch(name)} - NOT_TORCHS
+
+
+def start_of(node):
+    """A string, or an f-string up to its first field."""
+    first = node.values[0] if isinstance(node, ast.JoinedStr) else node
+    return str(first.value) if isinstance(first, ast.Constant) else ""
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("torch._C.Generator()", "_C"),
+        ("op._schema", "_schema"),
+        ("self._cdata", "_cdata"),
+        ("module._initialized = True", "_initialized"),
+        ("from torch import _dynamo", "_dynamo"),
+        ("import torch.utils._pytree", "_pytree"),
+        ("getattr(module, '_is_in_bad_fork', bool)", "_is_in_bad_fork"),
+        ("setattr(bindings, f'_cuda_{name}', function)", "_cuda_"),
+        ("vars(module)['_lazy_init']", "_lazy_init"),
+        ("vars(module).update(_utils=1)", "_utils"),
+    ],
+)
+def test_each_spelling_of_a_private_name_is_noticed(source, name):
+    assert private_names(source) == {name}
+
+
+def test_private_names_of_torch_are_only_in_torch_compat():
+    sources = {module: path.read_text() for module, path in FILES.items()}
+    # The adapter of another library may use that library's, as long as it has no torch.
+    found = {
+        module: names
+        for module, source in sources.items()
+        if ".libraries." not in module or re.search(r"\btorch\b", source)
+        if (names := private_names(source))
+    }
+    assert len(sources) > 50
+    assert found == {}
+
+
+def imported_by(module, path):
+    """With imports in functions and for type checking, and the packages that each runs."""
+    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                parts = f"{base}.{alias.name}".split(".")
+                yield from (".".join(parts[: end + 1]) for end in range(len(parts)))
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_there_is_no_import_circle():
+    graph = {name: set(imported_by(name, path)) & set(FILES) for name, path in FILES.items()}
+    by_name = {name for name in FILES if re.search(r"\.(backends|libraries)\.|\.compiler$", name)}
+    graph[startup.__name__] |= by_name
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    assert order.index("dormant.simulation.protocol") < order.index(startup.__name__)
+
+
+@pytest.mark.parametrize("machine", ["2xh100", "2xascend"])
+def test_start_up_loads_no_backend_and_nothing_slow(project, machine):
+    command = sys.executable, "-c", "import sys; print(*sys.modules)"
+    plain = set(project.execute(*command).stdout.split())
+    added = set(project.run(*command, machine=machine).stdout.split()) - plain
+    assert "_dormant.simulation.startup" in added
+    assert not [name for name in added if re.search("backends|operators|torch_compat", name)]
+    assert not added & {"typing", "ctypes", "dataclasses", "re", "functools"}
