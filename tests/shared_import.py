@@ -4,8 +4,11 @@ import sys
 import textwrap
 
 MAIN = """
-import runpy
+import gc, runpy
+gc.disable()  # it is a third of the time that importing torch takes
 {imports}
+gc.freeze()
+gc.enable()
 
 def run(name):
     os.dup2(os.open(f"{{name}}.out", os.O_WRONLY | os.O_CREAT), 1)

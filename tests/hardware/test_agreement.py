@@ -66,7 +66,10 @@ def test_the_parser_and_torch(project):
     cases = [value for value in values(2000) if not torch_is_known_to_differ(value)]
     done = project.simulate(
         f"""
+        import gc
+        gc.disable()  # it is a third of the time that importing torch takes
         import torch
+        gc.freeze()
         for value in {cases!a}:
             os.environ[VARIABLE] = value
             print(torch.cuda.device_count(), dormant.device_count())

@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from shared_import import run_each
 from support import ROOT, free_port, python_path, quickly, release, torchrun
 
 PROGRAMS = ROOT / "tests/simulation/programs"
@@ -76,7 +77,7 @@ def test_expandable_segments(project):
 
 
 def test_an_unchecked_launch_leaves_no_silent_zeros(project):
-    project.program("""
+    source = """
         import torch
         x = torch.zeros(1, device="cuda")
         runtime.cudaLaunchKernel(None)
@@ -87,9 +88,9 @@ def test_an_unchecked_launch_leaves_no_silent_zeros(project):
             except RuntimeError as error:
                 print("refused")
             runtime.cudaLaunchKernel(None)
-    """)
-    result = project.run()
-    assert result.stdout == "refused\n" * 3
+    """
+    result, printed = run_each(project, "import torch", {"launch": source})
+    assert printed["launch"] == "refused\n" * 3
     assert "cannot run the CUDA kernel" in result.problems
-    assert "main.py:4" in result.problems
+    assert "launch.py:4" in result.problems
     assert result.status == 3

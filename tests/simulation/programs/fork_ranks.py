@@ -4,6 +4,7 @@ import os
 import runpy
 import sys
 
+import rare_gc  # noqa: F401
 import torch.distributed.fsdp
 import torch.multiprocessing
 

@@ -11,6 +11,8 @@ import random
 import sys
 import warnings
 
+import rare_gc  # noqa: F401
+
 import dormant
 
 MACHINE, SAMPLES, STEP = sys.argv[1], int(sys.argv[2]), int([*sys.argv, 1][3])

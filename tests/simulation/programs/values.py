@@ -6,6 +6,7 @@ import io
 import resource
 from concurrent.futures import ThreadPoolExecutor
 
+import rare_gc  # noqa: F401
 import torch
 from checks import raises, run_all, same
 from torch import nn
