@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from .guards.forbid import forbid_init
     from .guards.pool import DevicePool
     from .guards.visibility import set_visible_devices, validate_devices
-    from .hardware.device import Device
     from .hardware.queries import (
         accelerator_device,
         accelerator_type,
@@ -54,10 +53,12 @@ if TYPE_CHECKING:
         is_available,
         is_initialized,
     )
+    from .model.device import Device
     from .simulation.activate import simulate
 else:
     _HOMES = {
         **{name: "errors" if name.endswith("Error") else "hardware.queries" for name in __all__},
+        "Device": "model.device",
         "DevicePool": "guards.pool",
         "defer_init": "guards.defer",
         "forbid_init": "guards.forbid",

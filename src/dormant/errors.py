@@ -4,7 +4,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from .hardware.device import Device
+    from .model.device import Device
 
 
 class DormantError(Exception):

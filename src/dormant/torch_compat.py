@@ -1,4 +1,4 @@
-"""Every private name of torch that the simulation relies on, and the releases that have them.
+"""Every private name of torch that dormant relies on, and the releases that have them.
 
 Importing this module does not import torch. A name is looked up when it is first needed, so a
 torch that lacks one can still run the programs that do not need it.
@@ -23,7 +23,7 @@ listeners: "list[Callable[[str], None]]" = []
 
 
 class UnsupportedTorchError(DormantError):
-    """The installed torch lacks a name that the simulation needs."""
+    """The installed torch lacks a name that dormant needs."""
 
 
 def release() -> tuple[int, int]:
@@ -206,6 +206,11 @@ _cpu_has_float16 = Name("ops.mkldnn._is_mkldnn_fp16_supported")
 _cpu_has_bfloat16 = Name("ops.mkldnn._is_mkldnn_bf16_supported")
 
 
+def trace_past(wrapper: object, function: object) -> None:
+    """Have torch.compile trace the function when it meets the wrapper."""
+    vars(wrapper)["_torchdynamo_inline"] = function
+
+
 def cpu_supports(dtype: object) -> bool:
     """Return whether oneDNN has fast kernels for float16 or bfloat16 on this CPU."""
     torch = sys.modules["torch"]
@@ -228,6 +233,10 @@ set_cudnn_attention = Name("_C._set_sdp_use_cudnn")
 flattens_rnn_weights = Name("_use_cudnn_rnn_flatten_weight")
 _set_settings = Name("_C._accelerator_setAllocatorSettings")
 _set_cuda_settings = Name("cuda.memory._set_allocator_settings")
+cuda_properties_class = Name("cuda._CudaDeviceProperties")
+cuda_device_index = Name("cuda._get_device_index")
+has_xpu = Name("xpu._is_compiled")
+register_device_module = Name("_register_device_module")
 
 
 def replace_cudnn_flag(getter: "Callable[[], bool]", setter: "Callable[[bool], None]") -> None:

@@ -277,3 +277,14 @@ def test_the_findings_are_those_of_an_interpreter_for_each_module(project, judge
     project.write("state.py", "import sys\nSEEN = set()")
     shared, alone = judge(files), project.imports(*modules)
     assert (shared.status, shared.findings) == (alone.status, alone.findings)
+
+
+@pytest.mark.parametrize("machine", quickly(["2xascend"], ["2xascend", "2xh100"]))
+def test_torch_goes_on_working_behind_a_package_that_starts_it(project, machine):
+    ask = "if dormant.is_available(): torch.ones(1).to(dormant.accelerator_device())"
+    project.write("pkg/__init__.py", f"{LOG}import dormant, torch\n{ask}  # reported: import-init")
+    for number in range(24):
+        project.write(f"pkg/m{number}.py", f"from . import *\n{ask}  # reported: import-init")
+    result = project.assert_as_marked(project.imports("pkg", "--recursive", machine=machine))
+    assert result.problems == ""
+    assert len((project.folder / "log").read_text().split()) <= 2 * 9

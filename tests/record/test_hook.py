@@ -66,3 +66,11 @@ def test_a_failure_is_shown_beside_the_initialiser(project):
 
 def test_the_cpu_machine_hides_it(project):
     assert project.check("print(driver.cuInit(0))", machine="cpu").stdout == "100\n"
+
+
+def test_recursive_imports_never_copy_a_driver_that_has_started(project):
+    project.program("driver.cuInit(0)  # reported: import-init", "pkg/__init__.py")
+    for number in range(17):
+        project.program("assert driver.cuDeviceGetCount(byref(number)) != 3", f"pkg/m{number}.py")
+    result = project.assert_as_marked(project.imports("pkg", "--recursive", machine="real"))
+    assert result.problems == ""

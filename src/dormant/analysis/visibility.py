@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ..hardware.device import Device
+from ..model.device import Device
 from ..model.run import Run
 
 if TYPE_CHECKING:

@@ -28,6 +28,7 @@ PROBLEMS = {
     "budget": "{process} made so many device calls during imports that later ones were not traced",
     "child": "the command that {name}() started at {place} was not watched, because the program "
     "had cleared its environment",
+    "torch": "{name}",
     "wrapper": "{name} could not be watched",
 }
 PYTHON_LEVEL_NEEDS = "The Python recorder needs Python 3.10 or later, without -I, -E or -S."

@@ -7,11 +7,12 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from .. import torch_compat
 from ..calls import Call
 from ..hardware import cuda_driver, torch_build
 from ..hardware.choice import vendor_of
-from ..hardware.device import Device
 from ..hardware.vendors import NVIDIA
+from ..model.device import Device
 from ..record.journal import stack_from
 from .guard import NO_ANSWER
 
@@ -55,7 +56,7 @@ class Properties:
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return _cuda()._CudaDeviceProperties
+        return torch_compat.cuda_properties_class.get()
 
     def _all(self) -> dict[str, Any]:
         values = _ask_torch_in_a_child(PROPERTIES, self._uuid)
@@ -91,7 +92,7 @@ def _device(index: int) -> Device | None:
 
 
 def _properties(device: object = None) -> object:
-    index = _cuda()._get_device_index(device, optional=True)
+    index = torch_compat.cuda_device_index(device, optional=True)
     return Properties(index, found) if (found := _device(index)) else NO_ANSWER
 
 

@@ -9,8 +9,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from ..errors import NoSuchDeviceError
-from ..hardware.device import Device
 from ..hardware.queries import devices as visible_devices
+from ..model.device import Device
 from .visibility import Wanted, resolve
 from .worker import Worker, prepare
 

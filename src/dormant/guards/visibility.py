@@ -8,10 +8,10 @@ from ..calls.errors import NOT_INITIALIZED
 from ..errors import AlreadyInitializedError, DeviceError, NoSuchDeviceError
 from ..hardware import cuda_driver, system
 from ..hardware.choice import default_vendor, intended, vendor_of
-from ..hardware.device import Device
 from ..hardware.queries import devices as visible_devices
 from ..hardware.vendor import Vendor
 from ..hardware.vendors import NVIDIA, present
+from ..model.device import Device
 from .culprit import who_started_it
 
 Wanted = int | str | Device

@@ -17,7 +17,7 @@ from loky.process_executor import TerminatedWorkerError
 
 from ..errors import DeviceError, WorkerDiedError, describe_status
 from ..hardware.choice import vendor_of
-from ..hardware.device import Device
+from ..model.device import Device
 from .visibility import describe, validate_devices
 
 T = TypeVar("T")

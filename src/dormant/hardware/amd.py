@@ -1,7 +1,7 @@
 """AMD GPUs. ROCr filters them first, and HIP then numbers what is left."""
 
+from ..model.device import Device
 from . import system
-from .device import Device
 from .grammar import Selection, at, only_with_uuid, plain_integer, read_list
 from .vendor import Vendor
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from .device import Device
+from ..model.device import Device
 from .vendor import Vendor
 
 TYPE_CHECKING = False

@@ -2,8 +2,8 @@
 
 import ctypes
 
+from ..model.device import Device
 from . import system
-from .device import Device
 from .grammar import Selection, as_list, at, plain_integer
 from .vendor import Vendor
 

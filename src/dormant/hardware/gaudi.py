@@ -1,7 +1,7 @@
 """Intel Gaudi. The physical index is the module ID, which survives a reboot."""
 
+from ..model.device import Device
 from . import system
-from .device import Device
 from .grammar import Selection, plain_integer
 from .vendor import Vendor
 

@@ -1,6 +1,6 @@
 """The pieces that vendors' readings of their variables share."""
 
-from .device import Device
+from ..model.device import Device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import os
 
+from ..model.device import Device
 from . import system
-from .device import Device
 from .grammar import Selection, as_list, leading_integer, plain_integer
 from .vendor import Vendor
 

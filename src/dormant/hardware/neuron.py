@@ -1,7 +1,7 @@
 """AWS Neuron. A device here is one NeuronCore, because that is what the variable counts."""
 
+from ..model.device import Device
 from . import system
-from .device import Device
 from .grammar import Selection, plain_integer, read_undocumented_list
 from .vendor import MAX_DEVICES, Vendor
 

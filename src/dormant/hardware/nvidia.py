@@ -1,8 +1,8 @@
 """NVIDIA GPUs. native/simulation/visibility.c is this grammar's twin."""
 
 from .. import torch_compat
+from ..model.device import Device
 from . import cuda_driver, nvml, system
-from .device import Device
 from .grammar import Selection, at, leading_integer, only_with_uuid, read_list
 from .vendor import Vendor
 

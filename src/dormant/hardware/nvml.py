@@ -2,8 +2,8 @@
 
 import ctypes
 
+from ..model.device import Device
 from . import system
-from .device import Device
 
 TEXT_SIZE = 96
 

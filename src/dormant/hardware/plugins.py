@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 
-from .device import Device
+from ..model.device import Device
 from .grammar import Selection
 from .vendor import Vendor
 

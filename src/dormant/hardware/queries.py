@@ -2,8 +2,8 @@
 
 import sys
 
+from ..model.device import Device
 from .choice import CPU, accelerator, default_vendor, vendor_of
-from .device import Device
 from .vendor import Vendor
 from .vendors import NVIDIA, present
 

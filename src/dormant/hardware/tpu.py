@@ -1,7 +1,7 @@
 """Google TPUs, from the PCI bus: the other way is the cloud's metadata server."""
 
+from ..model.device import Device
 from . import system
-from .device import Device
 from .vendor import Vendor
 
 TYPE_CHECKING = False

@@ -3,8 +3,8 @@
 import sys
 
 from .. import torch_compat
+from ..model.device import Device
 from . import simulated, system
-from .device import Device
 from .grammar import Selection, as_list, read_undocumented_list
 
 TYPE_CHECKING = False

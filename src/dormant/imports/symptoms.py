@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 
+from .. import torch_compat
 from ..calls.errors import NOT_INITIALIZED
 
 TYPE_CHECKING = False
@@ -32,7 +33,7 @@ def _torch_cuda() -> "Any":
 def _use_the_device() -> str:
     """The error that the parent's state causes, if any."""
     cuda, driver = _torch_cuda(), _driver()
-    if cuda and cuda._is_in_bad_fork():
+    if cuda and torch_compat.is_in_bad_fork(cuda):
         try:
             cuda.init()
         except RuntimeError as error:

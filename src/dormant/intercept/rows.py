@@ -31,7 +31,9 @@ class Rows:
         imports.add("torch._dynamo.eval_frame", hide_from_compiler)
 
     def _xpu_imported(self, xpu: "ModuleType") -> None:
-        if getattr(xpu, "_is_compiled", bool)():
+        from ..torch_compat import has_xpu
+
+        if has_xpu.exists() and has_xpu():
             for name in {row.module for row in WRAPPED if row.backend == "xpu"}:
                 self.visit_module(name, sys.modules.get(name))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from .. import native
 from ..errors import DormantError
-from ..hardware.device import Device
 from ..hardware.vendors import NVIDIA, VARIABLES, present
+from ..model.device import Device
 from ..ranks import RANK_VARIABLES
 from ..record.copies import SUFFIX
 from ..record.journal import FORMAT_VERSION, Journal, break_seal, host_name, start_ticks

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
-from ..hardware.device import Device
+from .device import Device
 from .events import DeviceCall, Environ, Event, ImportEnd, ImportStart
 from .frames import Stack
 

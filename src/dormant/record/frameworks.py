@@ -97,7 +97,9 @@ def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
     else:
         wrapper = _watched(function, call, recorder, depth=0)
     if call.traced:
-        vars(wrapper)["_torchdynamo_inline"] = function
+        from ..torch_compat import trace_past
+
+        trace_past(wrapper, function)
     return disguise(wrapper, function)
 
 
@@ -125,19 +127,20 @@ class FrameworkWatcher:
     def _torch_imported(self, torch: "Any") -> None:
         import atexit  # as torch has by now
 
-        members = vars(torch)
+        from ..torch_compat import cuda_device_count, register_device_module
+
         self.recorder.journal.write(
             "framework",
             name="torch",
-            version=str(members.get("__version__")),
-            cuda=hasattr(members.get("_C"), "_cuda_getDeviceCount"),
+            version=str(vars(torch).get("__version__")),
+            cuda=cuda_device_count.exists(),
         )
         atexit.register(record_fatal_error, self.recorder.journal)
-        register = members.get("_register_device_module")
+        register = register_device_module.exists() and register_device_module.get()
         if register and not _is_wrapper(register):
 
             def register_and_watch(device_type: str, module: object) -> None:
                 register(device_type, module)
                 self.rows.visit_module(f"torch.{device_type}", module)
 
-            torch._register_device_module = disguise(register_and_watch, register)
+            register_device_module.replace(disguise(register_and_watch, register))

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..hardware.device import Device
 from ..model import events
+from ..model.device import Device
 from ..model.events import Environ, Event
 from ..model.frames import Frame, Stack
 from .journal import FORMAT_VERSION

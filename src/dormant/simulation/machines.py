@@ -10,9 +10,9 @@ from typing import NamedTuple
 from .. import native
 from ..errors import DormantError, unknown
 from ..hardware import simulated
-from ..hardware.device import Device
 from ..hardware.vendor import Vendor
 from ..hardware.vendors import BUILT_IN, NVIDIA, present
+from ..model.device import Device
 from ..ranks import local_rank
 
 KIB, MIB = 1 << 10, 1 << 20

@@ -34,7 +34,7 @@ class CudaInPython(Runtime):
 
     def __init__(self) -> None:
         super().__init__(NVIDIA, torch.cuda)
-        self._poisoned_in: int | None = None
+        self._poisons_forks = self._has_bad_fork_flag = False
 
     def install(self) -> None:
         torch_compat.bind(torch_compat.CUDA_BINDINGS, self)
@@ -66,12 +66,17 @@ class CudaInPython(Runtime):
 
     def _poison_fork(self) -> None:
         """Set torch's own fork flag. Some calls set it without starting the driver."""
-        self._poisoned_in = self._poisoned_in or os.getpid()
+        if not self._poisons_forks and hasattr(os, "register_at_fork"):
+            self._poisons_forks = True
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        self._has_bad_fork_flag = True
 
     # The rest take the place of torch's C++, as torch_compat.CUDA_BINDINGS lists.
 
     def is_in_bad_fork(self) -> bool:
-        return self._poisoned_in not in (None, os.getpid())
+        return self._has_bad_fork_flag
 
     def count_with_driver(self) -> int:
         self._poison_fork()

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Sequence
 
 from ...hardware import cuda_driver, simulated, system
-from ...hardware.device import Device
 from ...hardware.vendor import Vendor
+from ...model.device import Device
 from ..cudart import machine
 from ..gaps import record
 
@@ -46,22 +46,27 @@ class PythonDriver:
     def __init__(self, vendor: Vendor) -> None:
         self._vendor = vendor
         self._devices: Sequence[Device] = ()
-        self._started_in = 0
+        self._is_bad_fork = False
         self._contexts: set[int] = set()
         self._thread = threading.local()
         self.environ_at_start: dict[str, str] | None = None
         simulated.register_driver(self)
+        # As on hardware, it is a fork handler that notices, and not a change of process ID.
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
 
     def start(self) -> Sequence[Device]:
         if self.environ_at_start is None:
             environ = system.environment(self._vendor.variables)
-            self._started_in = os.getpid()
             self._devices = self._vendor.select(self._vendor.inventory(), environ).devices
             self.environ_at_start = environ
         return self._devices
 
     def is_bad_fork(self) -> bool:
-        return bool(self._devices) and self._started_in != os.getpid()
+        return self._is_bad_fork
+
+    def _after_fork(self) -> None:
+        self._is_bad_fork = bool(self._devices)
 
     def current_device(self) -> int:
         return getattr(self._thread, "current", 0)

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from ... import torch_compat
-from ...calls import CONTEXT
-from ...hardware.device import Device
 from ...hardware.vendor import Vendor
+from ...model.device import Device
+from ...model.effects import CONTEXT
 from ..gaps import record
 from ..streams import Streams
 from .drivers import NativeDriver, PythonDriver

@@ -1,11 +1,11 @@
-"""Rules for the source of simulation/ and hardware/."""
+"""Rules for the source outside lint/."""
 
 import ast
 import graphlib
 import re
 import sys
-from importlib.util import resolve_name
 
+import grimp
 import pytest
 from support import ROOT
 
@@ -14,11 +14,12 @@ from dormant.simulation import startup
 SOURCE = ROOT / "src"
 FILES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
-    for package in ("simulation", "hardware")
-    for path in (SOURCE / "dormant" / package).rglob("*.py")
+    for path in SOURCE.rglob("*.py")
+    if "lint" not in path.relative_to(SOURCE).parts
 }
 PRIVATE = re.compile(r"_[A-Za-z]\w*")
 NOT_TORCHS = {"_getframe", "_identity", "_replace", "_dormant_driver"}
+NOT_TORCHS |= {"_exit", "_current_frames", "_register_atexit", "_Fork", "_USE_PSUTIL"}
 
 
 def private_names(source):
@@ -71,35 +72,27 @@ def test_each_spelling_of_a_private_name_is_noticed(source, name):
 
 def test_private_names_of_torch_are_only_in_torch_compat():
     sources = {module: path.read_text() for module, path in FILES.items()}
-    # The adapter of another library may use that library's, as long as it has no torch.
+    del sources["dormant.torch_compat"]
+    # A module that has nothing to do with torch may use another library's.
     found = {
         module: names
         for module, source in sources.items()
-        if ".libraries." not in module or re.search(r"\btorch\b", source)
+        if re.search(r"simulation\.(?!libraries)|hardware", module)
+        or re.search(r"\btorch\b", source)
         if (names := private_names(source))
     }
     assert len(sources) > 50
     assert found == {}
 
 
-def imported_by(module, path):
-    """With imports in functions and for type checking, and the packages that each runs."""
-    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), package)
-            for alias in node.names:
-                parts = f"{base}.{alias.name}".split(".")
-                yield from (".".join(parts[: end + 1]) for end in range(len(parts)))
-        elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-
-
 def test_there_is_no_import_circle():
-    graph = {name: set(imported_by(name, path)) & set(FILES) for name, path in FILES.items()}
+    """Imports in functions and for type checking count too."""
+    graph = grimp.build_graph("dormant", cache_dir=None)
+    modules = graph.modules.intersection(FILES)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in modules}
     by_name = {name for name in FILES if re.search(r"\.(backends|libraries)\.|\.compiler$", name)}
-    graph[startup.__name__] |= by_name
-    order = list(graphlib.TopologicalSorter(graph).static_order())
+    imports[startup.__name__] |= by_name
+    order = list(graphlib.TopologicalSorter(imports).static_order())
     assert order.index("dormant.simulation.protocol") < order.index(startup.__name__)
 
 
