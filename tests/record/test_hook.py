@@ -71,6 +71,8 @@ def test_the_cpu_machine_hides_it(project):
 def test_recursive_imports_never_copy_a_driver_that_has_started(project):
     project.program("driver.cuInit(0)  # reported: import-init", "pkg/__init__.py")
     for number in range(17):
-        project.program("assert driver.cuDeviceGetCount(byref(number)) != 3", f"pkg/m{number}.py")
+        project.program(
+            "assert driver.cuInit(0) != 3  # reported: import-init", f"pkg/m{number}.py"
+        )
     result = project.assert_as_marked(project.imports("pkg", "--recursive", machine="real"))
     assert result.problems == ""
