@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dormant.hardware.slips import find_slips
+from dormant.hardware.mistakes import find_mistakes
 
 MASK = {"CUDA_VISIBLE_DEVICES": "2,1,-1,0"}
 
@@ -47,7 +47,7 @@ def test_no_accelerator(project):
     ],
 )
 def test_slips(name, value, slip):
-    (found,) = find_slips({name: value})
+    (found,) = find_mistakes({name: value})
     assert slip in found
 
 
@@ -63,4 +63,4 @@ def test_what_only_looks_like_a_slip():
         "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
         "JAX_CUDA_VISIBLE_DEVICES": "0",
     }
-    assert list(find_slips(environ)) == []
+    assert list(find_mistakes(environ)) == []

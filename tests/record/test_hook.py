@@ -36,7 +36,7 @@ def test_cuinit_through_cugetprocaddress_and_the_rest_passed_through(project):
     assert project.check("import library", machine="real").status == 0
 
 
-def test_a_spoiled_fork(project):
+def test_a_bad_fork(project):
     source = """
         driver.cuInit(0)  # reported: fork-after-init
         in_fork(lambda: driver.cuInit(0))

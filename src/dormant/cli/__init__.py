@@ -31,7 +31,7 @@ exit status:
 
 
 class Parser(argparse.ArgumentParser):
-    """Guesses what a slip stood for, and does not bury it under the whole usage."""
+    """Guesses what a typo stood for, and does not bury it under the whole usage."""
 
     def error(self, message: str) -> NoReturn:
         from difflib import get_close_matches
@@ -39,8 +39,8 @@ class Parser(argparse.ArgumentParser):
         known = [name for action in self._actions for name in action.option_strings]
         if choices := re.search(r"\(choose from (.*)\)", message):
             known = re.findall(r"[\w-]+", choices[1])
-        if slip := re.search(r"(?:invalid choice: '|unrecognized arguments: )([\w-]+)", message):
-            guesses = get_close_matches(slip[1], known, 1, cutoff=0.7)
+        if typo := re.search(r"(?:invalid choice: '|unrecognized arguments: )([\w-]+)", message):
+            guesses = get_close_matches(typo[1], known, 1, cutoff=0.7)
             message += "".join(f". Did you mean {guess!r}?" for guess in guesses)
         _complain(f"{message}\nMore: {self.prog} --help")
         self.exit(USAGE_OR_FAULT)

@@ -15,8 +15,8 @@ from typing import Any, TextIO
 
 from ..errors import DormantError
 from ..hardware import torch_build
+from ..hardware.mistakes import find_mistakes
 from ..hardware.queries import accelerator_type
-from ..hardware.slips import find_slips
 from ..hardware.vendor import Vendor
 from ..hardware.vendors import VARIABLES, present
 from ..reports.terminal import is_styled, printable
@@ -56,7 +56,7 @@ def _notes(vendor: Vendor) -> Iterator[str]:
 
 def _survey() -> dict[str, Any]:
     vendors = list(present())
-    notes = [*find_slips(os.environ), *(note for vendor in vendors for note in _notes(vendor))]
+    notes = [*find_mistakes(os.environ), *(note for vendor in vendors for note in _notes(vendor))]
     return {
         "version": VERSION,
         "machine": os.environ.get("DORMANT_MACHINE", "real"),

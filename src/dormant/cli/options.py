@@ -94,7 +94,7 @@ def announce(message: str) -> None:
 
 
 class Options:
-    """Made before any work starts, so that a slip in an option never costs a long run."""
+    """Made before any work starts, so that a typo in an option never costs a long run."""
 
     def __init__(self, arguments: argparse.Namespace, near: Path | None = None) -> None:
         self.arguments = arguments

@@ -15,7 +15,7 @@ OF_CONTAINERS = re.compile("(NVIDIA|AMD|ASCEND|HABANA|MTHREADS)_VISIBLE_DEVICES"
 def _in_value(name: str, value: str) -> Iterator[str]:
     entries = [entry.strip() for entry in value.split(",")]
     if re.search("[\"'\u201c\u201d\u2018\u2019]", value):
-        yield "has quotes in it. A shell removes them, but `docker --env-file` and its kin do not"
+        yield "has quotes in it. A shell removes them, but `docker --env-file` and the like do not"
     if re.search(r"[\[\]()]", value):
         yield "has brackets in it. Write the bare list, as in 0,1"
     if "\r" in value:

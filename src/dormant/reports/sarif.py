@@ -74,7 +74,7 @@ def _flow(finding: Finding, checkout: Checkout) -> Json:
 
 def _result(finding: Finding, checkout: Checkout) -> Json:
     anchor = checkout.anchor(finding)
-    related = [Related(finding.frame, "the line to change")] * (anchor != finding.frame)
+    related = [] if anchor == finding.frame else [Related(finding.frame, "the line to change")]
     related += [note for note in finding.related if note.frame != anchor]
     return {
         "ruleId": finding.rule,

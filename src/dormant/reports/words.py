@@ -34,12 +34,13 @@ def origins(finding: Finding) -> str:
     parts = []
     for host, group in groupby(finding.origins, lambda origin: origin.host):
         ranks = {origin.rank for origin in group if origin.rank is not None}
-        who = f"in rank{'s' * (len(ranks) > 1)} {_ranges(ranks)}" if ranks else ""
+        who = f"in {'ranks' if len(ranks) > 1 else 'rank'} {_ranges(ranks)}" if ranks else ""
         parts.append(f"{who} on {host}".strip() if host else who)
     if len(parts) == 1 and not parts[0].startswith("in "):
         return ""
-    rest = parts[MAX_HOSTS:]
-    return "; ".join(parts[:MAX_HOSTS] + [f"and on {plural(len(rest), 'more host')}"] * bool(rest))
+    if len(parts) > MAX_HOSTS:
+        parts[MAX_HOSTS:] = [f"and on {plural(len(parts) - MAX_HOSTS, 'more host')}"]
+    return "; ".join(parts)
 
 
 def verdict(report: Report) -> str:
@@ -56,10 +57,11 @@ def verdict(report: Report) -> str:
 
 def fixable(report: Report) -> str:
     fixes = Counter(finding.fix for finding in report.findings)
-    if not fixes["safe"]:
-        return f"{fixes['unsafe']} can be fixed with --fix --unsafe-fixes." * bool(fixes["unsafe"])
-    more = f", and {fixes['unsafe']} more with --unsafe-fixes" * bool(fixes["unsafe"])
-    return f"{fixes['safe']} can be fixed with --fix{more}."
+    safe, unsafe = fixes["safe"], fixes["unsafe"]
+    if not safe:
+        return f"{unsafe} can be fixed with --fix --unsafe-fixes." if unsafe else ""
+    more = f", and {unsafe} more with --unsafe-fixes" if unsafe else ""
+    return f"{safe} can be fixed with --fix{more}."
 
 
 def problems(report: Report) -> list[str]:

@@ -6,7 +6,7 @@ CUDA_ONLY_API = Rule(
     name="cuda-only-api",
     summary="A `torch.cuda` function is called where there may be no CUDA.",
     why="""\
-`torch.cuda.synchronize()`, `set_device()`, `Stream()` and their kin raise without CUDA. Others,
+`torch.cuda.synchronize()`, `set_device()`, `Stream()` and the like raise without CUDA. Others,
 such as `empty_cache()` and `max_memory_allocated()`, do nothing or answer 0 on another accelerator.
 Each accelerator has a module with the same functions, and `torch.get_device_module` finds it.
 This is a warning.""",

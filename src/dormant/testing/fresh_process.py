@@ -69,14 +69,16 @@ def _run(item: pytest.Item, name: str, variable: str) -> list[pytest.TestReport]
 
     start = f"import sys, pytest; sys.path[:] = {sys.path!a}; sys.exit(pytest.main())"
     command = [sys.executable, "-c", start, *config.invocation_params.args]
-    command += ["-n0"] * hasattr(config.option, "numprocesses")  # xdist, under whatever name
+    if hasattr(config.option, "numprocesses"):  # xdist, under whatever name
+        command.append("-n0")
     with tempfile.TemporaryDirectory(prefix="dormant-") as folder:
         reports = Path(folder, "reports")
         reports.touch()
         environ[variable] = json.dumps([item.nodeid, str(item.path), str(reports)])
         # Its own, or it would empty the session's.
         command += [f"--basetemp={folder}/tmp"]
-        command += ["-o", f"cache_dir={folder}/cache"] * hasattr(config, "cache")
+        if hasattr(config, "cache"):
+            command += ["-o", f"cache_dir={folder}/cache"]
         done = subprocess.run(
             command,
             cwd=config.invocation_params.dir,

@@ -4,8 +4,8 @@ import pytest
 
 from ..analysis.blame import Blame
 from ..errors import DormantError
+from ..guards.call_log import CallLog
 from ..guards.culprit import Culprit
-from ..guards.witness import Witness
 from ..hardware.queries import is_initialized
 from ..launch.choice import batch_job_variable
 from ..model.frames import Frame
@@ -35,10 +35,10 @@ class Session:
         except DormantError as error:
             raise pytest.UsageError(f"dormant: {error}") from None
         self.is_explained = is_initialized()
-        self.witness = Witness()
+        self.log = CallLog()
         if not self.is_explained:  # or collection is not to blame
-            self.witness.engage()
-        config.add_cleanup(self.witness.release)
+            self.log.engage()
+        config.add_cleanup(self.log.release)
 
     def pytest_report_header(self) -> str:
         return f"dormant: machine {self.machine.name}"
@@ -46,7 +46,7 @@ class Session:
     def _look_for_a_native_start(self, path: str) -> None:
         if not self.is_explained and is_initialized():
             self.is_explained = True
-            if not self.witness.calls:
+            if not self.log.calls:
                 self.starts[Frame(path, 0)] = (
                     f"native code started the driver while {path} was collected. "
                     f"`dormant run -- pytest` names the line. {HARM}"
@@ -62,8 +62,8 @@ class Session:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
-        self.witness.release()
-        run = self.witness.run()
+        self.log.release()
+        run = self.log.run()
         for process, backend in run.each_backend():
             for call, frame, _ in culprits(Blame(run), process, backend, only_imports=True):
                 if not any(is_ignored(step, IMPORT_INIT.name) for step in call.stack):

@@ -12,7 +12,7 @@ from .culprit import caller_stack, note_start
 from .guard import Guard
 
 
-class Witness(Guard):
+class CallLog(Guard):
     hears_tests = True
 
     def __init__(self) -> None:
