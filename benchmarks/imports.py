@@ -54,7 +54,7 @@ def compare(python, folder, package):
     for peer, sampled in peers.items():
         whole = sampled * len(modules) / SAMPLE
         label = f"`--recursive` on the {len(modules)} modules of {package}, to {peer} for each"
-        print(f"{ours / whole:5.3g}x  {label}  ({ours:.3g} s against {whole:.4g} s)", flush=True)
+        print(f"{ours / whole:5.3g}x  {label}  ({ours:.0f} s against {whole:.0f} s)", flush=True)
     print(f"        {len(shared)} findings, which include the sample's {len(alone)}")
 
 

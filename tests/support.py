@@ -24,6 +24,10 @@ DORMANT = [sys.executable, "-m", "dormant"]
 CUDA_API = """\
 import ctypes, os, subprocess, sys, threading
 from ctypes import byref, c_int, c_size_t, c_void_p
+import atexit, gc
+
+gc.set_threshold(1_000_000)  # collecting is a third of the time that torch takes to load and end
+atexit.register(gc.freeze)
 
 
 class Absent:

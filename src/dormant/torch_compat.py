@@ -235,7 +235,6 @@ _set_settings = Name("_C._accelerator_setAllocatorSettings")
 _set_cuda_settings = Name("cuda.memory._set_allocator_settings")
 cuda_properties_class = Name("cuda._CudaDeviceProperties")
 cuda_device_index = Name("cuda._get_device_index")
-has_xpu = Name("xpu._is_compiled")
 register_device_module = Name("_register_device_module")
 
 
@@ -344,6 +343,11 @@ def bind(bindings: "Mapping[Name, str]", runtime: object) -> None:
     """Replace each name in one of the tables above with the runtime's attribute."""
     for name, attribute in bindings.items():
         name.replace(getattr(runtime, attribute))
+
+
+def is_compiled(device_module: object) -> bool:
+    """Return whether torch was built for the devices of a module such as torch.xpu."""
+    return bool(getattr(device_module, "_is_compiled", bool)())
 
 
 def is_in_bad_fork(device_module: object) -> bool:

@@ -32,12 +32,12 @@ def test_what_is_clean_is_not_imported_again_for_each_module(project, judge):
     assert len((project.folder / "log").read_text().split()) <= 8  # at most once for each batch
 
 
-def test_the_standard_library_and_constants_do_not_stand_in_the_way(project, judge):
+def test_packages_docstrings_and_constants_do_not_stand_in_the_way(project, judge):
     project.write("heavy.py", LOG)
     files = {}
-    for name in ("json", "csv", "decimal", "heapq", "shlex", "uuid", "wave", "netrc", "sched"):
-        files[f"{name}_/__init__"] = f"'Words.'\nimport {name}\n__all__ = ['m']\nfrom .m import *"
-        files[f"{name}_/m"] = "from __future__ import annotations\nimport heavy"
+    for number in range(20):
+        files[f"p{number}/__init__"] = "'Words.'\nimport json\n__all__ = ['m']\nfrom .m import *"
+        files[f"p{number}/m"] = "from __future__ import annotations\nimport heavy"
     result = judge(files)
     assert (result.status, result.findings) == (0, [])
     assert len((project.folder / "log").read_text().split()) <= 8
@@ -206,6 +206,27 @@ ORDER_MATTERS = {
     "an answer on disk": {
         "backend": f"{DRIVER}import os\nif not os.path.exists('gpu'): {REPORTED}\nopen('gpu', 'w')",
     },
+    "an answer on disk, and then a missing package": {
+        "zlib": f"{DRIVER}import os\nif not os.path.exists('gpu'): {REPORTED}\n"
+        "open('gpu', 'w')\nimport not_installed",
+        "m*": "from . import zlib",
+    },
+    "a standard module is loaded by another": {
+        "backend": f"{DRIVER}import sys\nif 'unittest' in sys.modules: {REPORTED}\nimport unittest",
+        "m*": "from unittest.mock import patch\nfrom . import backend",
+    },
+    "a file is open": {
+        "backend": "FILE = open(__file__)",
+        "m*": f"from . import backend\n{DRIVER}if backend.FILE.read(): {REPORTED}",
+    },
+    "a child is running": {
+        "backend": "import subprocess\nCHILD = subprocess.Popen('false')",
+        "m*": f"from . import backend\n{DRIVER}if backend.CHILD.wait(): {REPORTED}",
+    },
+    "a child returns from the import": {
+        "backend": "import os\nIS_PARENT = os.fork() and os.wait()",
+        "m*": f"from . import backend\n{DRIVER}if backend.IS_PARENT: {REPORTED}",
+    },
     "a lazy loader": {"__init__": LAZY, "backend": GUILTY, "m*": ""},
     "a fork handler": {
         "backend": "import os\nFORKED = []\n"
@@ -248,6 +269,35 @@ def test_a_shared_import_that_hangs_costs_the_others_nothing(project, judge):
     assert result.problems == "importing pkg.a timed out after 2 s at pkg/a/__init__.py:2"
 
 
+def test_a_start_that_a_second_try_does_not_show_is_not_clean(project, judge):
+    asks = "[f'pkg.m{n}' in cuda_api.sys.modules for n in range(16)]"
+    once = f"if not cuda_api.os.path.exists('gpu'): {START}\nopen('gpu', 'w')"
+    project.write("library.py", f"{DRIVER}{asks}\n{once}")
+    result = judge({"m*": "import library"})
+    assert result.status == 3
+    assert "started the driver at library.py:3 on a first try" in result.problems
+
+
+def test_an_import_that_keeps_starting_programs_still_times_out(project, judge):
+    polls = "import subprocess, time\nwhile subprocess.call('false'): time.sleep(0.1)"
+    result = judge({"polls": polls, "z*": ""}, "--timeout", "2")
+    assert "importing pkg.polls timed out after 2 s" in result.problems
+
+
+def test_a_package_that_is_found_later_is_no_limit(project, judge):
+    project.write("vendored/extra.py", "")
+    project.write("first.py", "try: import extra\nexcept ImportError: pass")
+    source = "import first\nimport sys\nsys.path.append('vendored')\nimport extra"
+    assert judge({"m*": source}).limits == ""
+
+
+def test_a_thread_pool_does_not_stall_the_copies(project, judge):
+    project.write("tables.py", f"{LOG}import torch\nTABLE = torch.ones(1_000_000).exp()")
+    result = judge({"m*": "from tables import TABLE\nTABLE.cos()"}, "--timeout", "60")
+    assert (result.status, result.problems) == (0, "")
+    assert len((project.folder / "log").read_text().split()) <= 8
+
+
 def random_package(chance):
     names = ["a", "b", "c", "d", "sub", "sub.e", "sub.f", "sub.g"]
     statements = [
@@ -256,6 +306,7 @@ def random_package(chance):
         "from pkg import {top}",
         "import pkg.{name}  # dormant: ignore",
         "import wave",
+        "import pkg.{name}.absent",
         "state.SEEN.add('{name}')",
         f"if '{{name}}' in state.SEEN: {START}",
         f"if 'pkg.{{name}}' in state.sys.modules: {START}",

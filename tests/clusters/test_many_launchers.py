@@ -73,7 +73,7 @@ def test_hosts_share_a_folder_and_process_numbers(project):
     assert len(pids) == 1
     report_as_marked(project, "job")
     text = project.dormant("report", "job").stdout
-    assert "gpu-b.rack1" in text
+    assert "in a child of rank 1 on gpu-b.rack1" in text
     assert "gpu-a.rack1" not in text
 
 

@@ -5,8 +5,6 @@ import shutil
 import pytest
 from reports.samples import record_server
 
-from dormant.reports import FORMATS
-
 RECORD = ["--record", "recording"]
 EDIT = "open(__file__, 'w').write('# edited\\n' * 9)"
 
@@ -15,12 +13,23 @@ def copies(project):
     return sorted(file.read_text() for file in project.folder.glob("recording/*.source"))
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_the_report_is_the_same_after_an_edit(project, format):
+def test_the_findings_are_the_same_after_an_edit(project):
+    before = record_server(project)
+    for name in ("main.py", "library.py", "cuda_api.py"):
+        project.write(name, "pass  # dormant: ignore\n" * 99)
+    after = project.judge("report", "recording")
+    assert after.findings == before.findings
+    assert (
+        after.limits == "library.py has changed since it was recorded, and is shown as it was then"
+    )
+
+
+@pytest.mark.parametrize("format", ["text", "html"])
+def test_every_line_that_a_report_shows_is_kept(project, format):
     record_server(project)
     before = project.dormant("report", "recording", "--format", format).stdout
     for name in ("main.py", "library.py", "cuda_api.py"):
-        project.write(name, "pass  # dormant: ignore\n" * 99)
+        (project.folder / name).unlink()
     assert project.dormant("report", "recording", "--format", format).stdout == before
 
 
@@ -69,3 +78,24 @@ def test_only_the_files_of_findings_are_kept(project):
     library = project.program("driver.cuInit(0)  # reported: import-init", "library.py")
     project.check("import innocent, library", flags=RECORD)
     assert copies(project) == sorted(p.read_text() for p in (library, project.folder / "main.py"))
+
+
+def test_an_edit_that_comes_before_the_copy_is_a_limit(project):
+    project.program("def start(): driver.cuInit(0)", "library.py")
+    edit = "time.sleep(0.05); open('library.py', 'w').write('# edited')"
+    project.program(f"import library, time\n{edit}\nlibrary.start()\nin_fork(library.start)")
+    assert "library.py was written during the run" in project.run().limits
+
+
+@pytest.mark.parametrize("how", ["moved", "deleted"])
+def test_a_baseline_still_knows_the_findings(project, how):
+    project.write("old/pyproject.toml", "")
+    project.write("old/app/start.py", "import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)")
+    project.folder /= "old"
+    project.run("python", "-cimport app.start", flags=[*RECORD, "--write-baseline", "accepted"])
+    if how == "moved":
+        project.folder = project.folder.rename(project.folder.with_name("new"))
+    else:
+        shutil.rmtree(project.folder / "app")
+    result = project.judge("report", "recording", "--baseline", "accepted")
+    assert (result.findings, result.report["baselined"]) == ([], 1)

@@ -42,7 +42,7 @@ REACHES = """
     def catching_another_error():
         try:
             torch.zeros(2, device="cuda")  # reported: hardcoded-device
-        except ValueError:
+        except (ValueError, subprocess.TimeoutExpired):
             pass
 
     def with_the_first_handler_raising():

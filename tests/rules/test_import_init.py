@@ -211,6 +211,7 @@ def test_a_backend_that_a_package_adds_to_torch(project):
     ("definition", "is_said"),
     [
         ("def ask(): return driver.cuInit(0)", False),
+        ("def ask():\n    codes = {}\n    codes[0] = driver.cuInit(0)", False),
         ("ask = functools.partial(driver.cuInit, 0)", False),
         ("@functools.cache\ndef ask(): return driver.cuInit(0)", True),
         ("def ask():\n    global known\n    known = driver.cuInit(0)", True),

@@ -172,6 +172,7 @@ def test_model_parallel_ranks_that_name_their_devices_in_variables(project):
 
 
 SBATCH = {"SLURM_LOCALID": "0", "SLURM_PROCID": "0"}
+LATER_RANK = {"SLURM_LOCALID": "1", "SLURM_PROCID": "1"}
 WORKER = """
     def work(device):
         runtime.cudaMalloc(byref(pointer), c_size_t(16)){mark}
@@ -207,7 +208,7 @@ def test_nor_are_programs_that_share_them(project):
 
 def test_the_workers_of_a_later_rank_may_use_the_first_gpu(project):
     source = "in_fork(lambda: runtime.cudaMalloc(byref(pointer), c_size_t(16)))"
-    project.check(source, env={"SLURM_LOCALID": "1", "SLURM_PROCID": "1"})
+    project.check(source, env=LATER_RANK)
 
 
 @pytest.mark.parametrize(
@@ -237,3 +238,32 @@ def test_the_child_of_a_rank_that_falls_on_the_default_device(project):
             multiprocessing.get_context("spawn").Process(target=load).start()
     """
     project.check(source, env={"LOCAL_RANK": "1"})
+
+
+def test_a_monitor_beside_a_rank_does_not_take_its_rank_away(project):
+    project.program("nvml.nvmlInit_v2(); open('meeting').read(); driver.cuInit(0)", "monitor.py")
+    os.mkfifo(project.folder / "meeting")
+    source = """
+        with open("meeting", "w"):
+            runtime.cudaMalloc(byref(pointer), c_size_t(16))  # reported: stray-context
+    """
+    project.check(source, "sh", "-c", "python monitor.py & python main.py; wait", env=LATER_RANK)
+
+
+def test_a_rank_that_works_in_one_child(project):
+    source = f"{WORKER.format(mark='  # reported: stray-context')}\n    in_fork(lambda: work(1))"
+    project.check(source, env=LATER_RANK)
+
+
+@pytest.mark.parametrize(("env", "mask"), [(SBATCH, "0,1,2,3"), (LATER_RANK, "2,3")])
+def test_a_child_may_have_other_devices_than_its_parent(project, env, mask):
+    source = f"""
+        def work():
+            os.environ[VARIABLE] = {mask!r}
+            runtime.cudaMalloc(byref(pointer), c_size_t(16))
+        if __name__ == "__main__":
+            import multiprocessing
+            runtime.cudaSetDevice(1)
+            multiprocessing.get_context("spawn").Process(target=work).start()
+    """
+    project.check(source, env=env, machine="4xh100")

@@ -1,7 +1,6 @@
 """Which failures on a machine with no CUDA the program was not ready for."""
 
 import ast
-import builtins
 from collections.abc import Iterable, Iterator
 
 from .. import source
@@ -26,24 +25,22 @@ def _class_names(nodes: Iterable[ast.expr | None], frame: Frame, hops: int = 3) 
         elif values:
             yield from _class_names(values, frame, hops - 1)
         elif not isinstance(node, ast.Constant):
-            yield last_name(node)
+            name = last_name(node)
+            # A variable from elsewhere may hold any class, so it counts as a bare `except`.
+            is_variable = name.isupper() or (isinstance(node, ast.Name) and name.islower())
+            yield "" if is_variable else name
 
 
 class _Handlers:
     """Reads the `try` and `with` statements that one failure passes on its way out."""
 
-    def __init__(self, failure: Failure, has_succeeded: bool) -> None:
+    def __init__(self, failure: Failure) -> None:
         # A recording may not name the class. torch raises ValueError for a backend that it lacks.
         usual = (*DEVICE_ERRORS, "ValueError") if "distributed" in failure.name else DEVICE_ERRORS
         self.classes = CATCH_ALL.union(failure.exception or usual)
-        self.has_succeeded = has_succeeded
 
     def _catches(self, nodes: Iterable[ast.expr | None], frame: Frame) -> bool:
-        # An imported name may be an alias or a tuple. If the command succeeded, it was.
-        return any(
-            name in self.classes or (self.has_succeeded and not hasattr(builtins, name))
-            for name in _class_names(nodes, frame)
-        )
+        return not self.classes.isdisjoint(_class_names(nodes, frame))
 
     def _carries_on(self, statement: ast.stmt, frame: Frame) -> bool:
         if isinstance(statement, ast.Try) and frame.line <= (statement.body[-1].end_lineno or 0):
@@ -67,7 +64,7 @@ def _has_a_fallback(run: Run, failure: Failure) -> bool:
     """A test runner or a worker's main loop catches every error, and that is no fallback."""
     if failure.is_fatal:
         return False
-    handlers = _Handlers(failure, has_succeeded=bool(run.outcome and run.outcome.status == 0))
+    handlers = _Handlers(failure)
     line, frames = Blame(run).line(failure), failure.own_frames
     below = frames[frames.index(line) :] if line in frames else ()
     above = [frame for frame in frames if frame.package == line.package or not frame.is_installed]

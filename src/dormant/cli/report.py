@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .. import source
 from ..diagnose import diagnose
 from ..model.findings import Report
 from ..model.run import Run
@@ -31,15 +32,25 @@ def report_on(runs: Sequence[Run], options: Options) -> Report:
 
             judged.timelines.append(timeline(run, judged.findings))
         report.extend(judged)
+    report.limits += _edited_before_copied(report)
     return report
 
 
+def _edited_before_copied(report: Report) -> Iterator[str]:
+    for frame in {finding.frame.copy: finding.frame for finding in report.findings}.values():
+        began = _modified(Path(frame.copy.rsplit(".", 2)[0] + ".intact"))
+        if frame.copy and 0 < began < _modified(Path(frame.path)) <= _modified(Path(frame.copy)):
+            yield f"{frame.path} was written during the run, so its lines may have moved"
+
+
 def _edited_since(folders: Sequence[Path], report: Report) -> Iterator[str]:
-    """A limit for each file that the recording has no copy of, and that is newer than it."""
+    """A limit for each file of a finding that is no longer as it was recorded."""
     files = (file for folder in folders for file in (folder, *folder.rglob("*.jsonl")))
     recorded = max(map(_modified, files))
-    for path in dict.fromkeys(f.frame.path for f in report.findings if not f.frame.copy):
-        if _modified(Path(path)) > recorded:
+    for path, copy in dict.fromkeys((f.frame.path, f.frame.copy) for f in report.findings):
+        if copy and source.load(path).text not in ("", source.load(copy).text):
+            yield f"{path} has changed since it was recorded, and is shown as it was then"
+        elif not copy and _modified(Path(path)) > recorded:
             yield f"{path} has changed since it was recorded, so its lines may have moved"
 
 

@@ -28,7 +28,9 @@ def _could_hide_a_culprit(failed: FailedImport, package: str) -> bool:
 
 def _failed_imports(run: Run) -> Iterator[str]:
     package = run.target.partition(".")[0]
-    failures = [one for one in run.events(FailedImport) if _could_hide_a_culprit(one, package)]
+    found_later = run.import_end.found_later if run.import_end else ()
+    failures = [one for one in run.events(FailedImport) if one.name not in found_later]
+    failures = [one for one in failures if _could_hide_a_culprit(one, package)]
     names = {failed.name for failed in failures}
     for failed in failures:
         if not failed.installed:

@@ -1,16 +1,21 @@
 """Splits the recording of a batch into the runs that a fresh interpreter for each would give."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import inf
 
-from ..model.events import Event, ImportStart, SharedImport, Symptoms
+from ..model.events import DeviceCall, Event, ImportStart, SharedImport, Symptoms
 from ..model.frames import Frame, Stack
-from ..model.run import Outcome, Process, Run
+from ..model.run import Outcome, Process, Run, only
 from ..record.lineage import link
 
 # What stands between two frames of a real import, and marks a stack as being at import.
 IMPORTLIB = Frame("<frozen importlib._bootstrap>", 0, "_find_and_load", "importlib._bootstrap")
+STARTED_ONLY_ONCE = (
+    "an import that {} makes started the driver at {} on a first try, and not on the second. If it "
+    "keeps its answer in a file, remove that, and judge the module by name"
+)
 
 
 def _is_a_copy(process: Process) -> bool:
@@ -55,14 +60,29 @@ def _own_run(batch: Run, last: Process, start: ImportStart, copies: set[Process]
     return replace(batch, target=start.name, processes=processes, outcome=Outcome(0))
 
 
-def split_batch(batch: Run) -> Iterator[tuple[str, Run | None]]:
+def _starts(events: Iterable[Event]) -> set[Stack]:
+    """The innermost frame of each call that starts the driver."""
+    return {call.stack[-1:] for call in only(DeviceCall, events) if call.initialises}
+
+
+def split_batch(batch: Run, only_outcome: bool) -> Iterator[tuple[str, Run | None]]:
     """Each module that was begun, with its run, or with None if its import came to no end."""
     copies = set(filter(_is_a_copy, batch.processes))
     unfinished = {shared.name for shared in batch.events(SharedImport)}
+    # The driver's starts in each shared import that none of its modules went on from.
+    discarded: dict[str, set[Stack]] = defaultdict(set)
+    for process in copies:
+        is_used = process.first(ImportStart) or not copies.isdisjoint(process.children)
+        if not is_used and (shared := process.first(SharedImport)):
+            discarded[shared.name] |= _starts(process.events)
     for process in batch.processes:
         if start := process.first(ImportStart):
             unfinished.discard(start.name)
             run = _own_run(batch, process, start, copies)
-            has_failed = run.import_end and run.import_end.error
-            yield start.name, run if has_failed or process.first(Symptoms) else None
+            for frames in discarded[start.name] - _starts(run.processes[0].events):
+                where = " ".join(map(str, frames))
+                run.damage = [*run.damage, STARTED_ONLY_ONCE.format(start.name, where)]
+            end = run.import_end
+            has_ended = end and (end.error or only_outcome or process.first(Symptoms))
+            yield start.name, run if has_ended else None
     yield from ((name, None) for name in sorted(unfinished))

@@ -20,8 +20,8 @@ from ..record.reader import read_run
 from ..simulation.machines import Machine
 from .plan import Plan
 
-IMPORT_ONE = "from _dormant.imports.worker import main; main()"
-IMPORT_MANY = "from _dormant.imports.sharing import main; main()"
+IMPORT_ONE = "from _dormant.imports.worker import main; main({only_outcome})"
+IMPORT_MANY = "from _dormant.imports.sharing import main; main({only_outcome})"
 MARSHAL_VERSION = 4  # every Python from 3.4 on reads it
 # A line of faulthandler's dump, which lists the innermost frame first.
 DUMPED_FRAME = re.compile(r'^  File "(?!<)(.+)", line (\d+) in ', re.MULTILINE)
@@ -79,11 +79,14 @@ class Interpreter:
             )
         return answer.stdout.decode(errors="replace")
 
-    def import_one(self, module: str, machine: Machine) -> Run:
+    def import_one(self, module: str, machine: Machine, only_outcome: bool) -> Run:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        return self._record(folder, IMPORT_ONE, module, machine, lambda: None)
+        code = IMPORT_ONE.format(only_outcome=only_outcome)
+        return self._record(folder, code, module, machine, lambda: None)
 
-    def import_many(self, modules: list[str], plan: Plan, machine: Machine) -> Run:
+    def import_many(
+        self, modules: list[str], plan: Plan, machine: Machine, only_outcome: bool
+    ) -> Run:
         """One recording of them all. It ends early at an import that hangs."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         (folder / "plan").write_bytes(marshal.dumps((modules, plan), MARSHAL_VERSION))
@@ -93,9 +96,10 @@ class Interpreter:
         def latest_step() -> float:
             self._batches[folder] = begun.stat().st_size, len(modules)
             self.progress(*map(sum, zip(*self._batches.copy().values(), strict=True)))
-            return folder.stat().st_mtime  # each process adds a file
+            return begun.stat().st_mtime
 
-        return self._record(folder, IMPORT_MANY, str(folder / "plan"), machine, latest_step)
+        code = IMPORT_MANY.format(only_outcome=only_outcome)
+        return self._record(folder, code, str(folder / "plan"), machine, latest_step)
 
     def _record(
         self, folder: Path, code: str, target: str, machine: Machine, step: Callable[[], object]
@@ -127,9 +131,11 @@ class Interpreter:
     def _wait(self, process: "subprocess.Popen[bytes]", step: Callable[[], object]) -> bool:
         """The time limit starts again whenever `step()` changes."""
         latest, deadline = step(), time.monotonic() + self.timeout
+        pause = 0.005
         while process.poll() is None:
+            pause = min(1.05 * pause, 0.1)  # short for a quick import, and cheap for a long batch
             if latest != (latest := step()):
                 deadline = time.monotonic() + self.timeout
-            if time.monotonic() > deadline or self.cancelled.wait(0.01):
+            if time.monotonic() > deadline or self.cancelled.wait(pause):
                 return False
         return True

@@ -104,20 +104,23 @@ class _Judge:
     def _runs(self, modules: Sequence[str], machine: Machine) -> Iterator[Run]:
         """A module that crashes or hangs in a batch gets an interpreter that can say why."""
         pending = {module: None for module in modules if self.is_wanted(module, machine)}
-        may_share = True
+        may_share, is_retry = True, machine != self.machine
         while pending and not self.interpreter.cancelled.is_set():
             runs: Iterable[tuple[str, Run | None]] = [(next(iter(pending)), None)]
             if may_share and len(pending) > 1:
-                runs = split_batch(self.interpreter.import_many(list(pending), self.plan, machine))
-            may_share = False  # unless the batch gets somewhere
-            for module, run in runs:
-                may_share = True
+                batch = self.interpreter.import_many(list(pending), self.plan, machine, is_retry)
+                runs = split_batch(batch, is_retry)
+            count = len(pending)
+            for module, shared in runs:
                 del pending[module]
                 if self.is_wanted(module, machine):
-                    run = run or self.interpreter.import_one(module, machine)
+                    run = shared or self.interpreter.import_one(module, machine, is_retry)
                     if not _has_succeeded(run):
                         self.failed[machine].add(module)
+                    elif shared is None:
+                        may_share = False  # sharing was at fault, and would stall again
                     yield run
+            may_share = may_share and len(pending) < count
             pending = {module: None for module in pending if self.is_wanted(module, machine)}
 
     def _report(self, run: Run) -> Report:

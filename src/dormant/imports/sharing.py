@@ -12,26 +12,22 @@ import sys
 
 from ..record import recorder
 from . import snapshot
-from .steps import Import, Step, Steps
-from .worker import Worker
+from .steps import Import, Steps, Way
+from .worker import Importer
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..record.journal import Frame
-
-Group = str | tuple[Import, dict[str, Step]]  # a module, or an import and those that make it next
+Group = str | tuple[Import, dict[str, Way]]  # a module, or an import and those that make it next
 
 
-class Lookout(str):
+class WatchedKey(str):
     """A key for sys.modules that notices when a name is looked up there, and never matches it."""
 
     name: str
     was_asked = False
 
-    def __new__(cls, name: str) -> "Lookout":
-        lookout = super().__new__(cls, "sys")  # for whoever goes through all the modules
-        lookout.name = name
-        return lookout
+    def __new__(cls, name: str) -> "WatchedKey":
+        key = super().__new__(cls, "sys")  # for whoever goes through all the modules
+        key.name = name
+        return key
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -41,35 +37,41 @@ class Lookout(str):
         return self is other
 
 
-def _import_and_watch(module: str, name: str, watched: set[str]) -> set[str]:
-    """Make the import. Returns those of `watched` that it looked for in sys.modules."""
-    lookouts = [Lookout(one) for one in watched if one not in sys.modules]
-    sys.modules.update(dict.fromkeys(lookouts, sys))
-    imported = __import__(module, fromlist=[name] if name else [])
-    if name:
-        getattr(imported, name)
-    asked = {lookout.name for lookout in lookouts if lookout.was_asked}
-    for lookout in lookouts:
-        sys.modules.pop(lookout, None)
-    return asked
+def _import_and_watch(shared: Import, watched: set[str]) -> tuple[BaseException | None, set[str]]:
+    """Make the import. Returns its error, and those of `watched` that it sought in sys.modules."""
+    module, name = shared
+    keys = [WatchedKey(one) for one in watched]
+    sys.modules.update(dict.fromkeys(keys, sys))
+    error, pid = None, os.getpid()
+    try:
+        exec(f"from {module} import {name}" if name else f"__import__({module!r})", {**globals()})
+    except BaseException as raised:
+        error = raised
+    if os.getpid() != pid:  # the import has forked, and this is its child
+        os._exit(0)
+    asked = {key.name for key in keys if key.was_asked}
+    for key in keys:
+        sys.modules.pop(key, None)
+    return error, asked
 
 
 class Batch:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, only_outcome: bool) -> None:
         with open(path, "rb") as file:
             self.modules, plan = marshal.load(file)
         self.progress = f"{path}.progress"
         self.steps = Steps(plan)
-        self.worker = Worker()
-        self.refused: set[tuple[str, Import]] = set()  # what a module has to import for itself
-        self.reached_from: dict[str, list[list[Frame]]] = {name: [] for name in self.modules}
+        self.importer = Importer(only_outcome)
+        self.unshared: set[tuple[str, Import]] = set()  # what a module has to import for itself
+        self.reached_from: dict[str, list[Way]] = {name: [] for name in self.modules}
+        self.error: BaseException | None = None  # of the latest shared import
 
     def _groups(self, modules: list[str]) -> list[Group]:
         """The modules, by the import that they would run next."""
-        by_innermost: dict[object, dict[str, dict[Import, Step]]] = {}
+        by_innermost: dict[object, dict[str, dict[Import, Way]]] = {}
         for module in modules:
             steps = self.steps.next_for(module)
-            steps = {key: step for key, step in steps.items() if (module, key) not in self.refused}
+            steps = {key: step for key, step in steps.items() if (module, key) not in self.unshared}
             by_innermost.setdefault(next(reversed(steps), module), {})[module] = steps
         groups: list[Group] = []
         for members in by_innermost.values():
@@ -81,36 +83,30 @@ class Batch:
                 groups += members
         return groups[::-1]
 
-    def _import_ahead(self, shared: Import, steps: dict[str, Step]) -> list[str]:
+    def _import_ahead(self, shared: Import, ways: dict[str, Way]) -> list[str]:
         """Make the import. Returns the modules for which that was as good as their own."""
-        recorder.current.journal.write("sharing", name=next(iter(steps)), stack=())
-        watched = {name for step in steps.values() for name in (*step.running, *step.postponed)}
-        try:
-            asked = _import_and_watch(*shared, watched)
-        except BaseException:  # each module will meet it for itself, with its own traceback
-            return []
+        os.utime(self.progress)  # the launcher's time limit starts again
+        recorder.current.journal.write("sharing", name=next(iter(ways)), stack=())
+        # In their own imports, these would be in sys.modules by now.
+        importers = {module: {frame[3] for frame in way} for module, way in ways.items()}
+        self.error, asked = _import_and_watch(shared, set().union(*importers.values()))
         self.steps.done.add(shared)
-        # It would have found these in sys.modules. Importing the standard library is no asking.
-        missed = {name for name in asked if name not in sys.modules}
-        served = [
-            module
-            for module, step in steps.items()
-            if asked.isdisjoint(step.running) and missed.isdisjoint(step.postponed)
-        ]
-        for module in served:
-            self.reached_from[module].append(steps[module].frames)
+        sharers = [module for module in ways if asked.isdisjoint(importers[module])]
+        for module in sharers:
+            self.reached_from[module].append(ways[module])
         if not snapshot.is_possible():
-            return served[:1]
-        self.worker.prepare_for_copies()
+            return sharers[:1]
+        if self.error is None:
+            self.importer.prepare_for_copies()
         snapshot.stop_thread_pools()
         gc.freeze()  # or each copy's collector would touch every page
-        return served
+        return sharers
 
     def _judge(self, module: str) -> None:
         """Ends the process."""
         with open(self.progress, "ab") as progress:
             progress.write(b".")
-        self.worker.judge(module, self.reached_from[module])
+        self.importer.judge(module, self.reached_from[module], self.error)
 
     def run(self) -> None:
         """Ends the process. It is a loop, so that imports get no deeper a stack than usual."""
@@ -122,20 +118,20 @@ class Batch:
                     self._judge(group)
                 os.waitpid(child, 0)
                 continue
-            shared, steps = group
-            is_served = mmap.mmap(-1, len(steps))  # shared with the copy
+            shared, ways = group
+            does_share = mmap.mmap(-1, len(ways))  # shared with the copy
             if (child := snapshot.fork()) == 0:
-                served = self._import_ahead(shared, steps)
-                is_served[:] = bytes(module in served for module in steps)
-                groups = self._groups(served)
+                sharers = self._import_ahead(shared, ways)
+                does_share[:] = bytes(module in sharers for module in ways)
+                groups = [*sharers] if self.error else self._groups(sharers)
                 continue
             os.waitpid(child, 0)
-            others = [module for index, module in enumerate(steps) if not is_served[index]]
-            self.refused.update((module, shared) for module in others)
+            others = [module for index, module in enumerate(ways) if not does_share[index]]
+            self.unshared.update((module, shared) for module in others)
             groups += self._groups(others)
         os._exit(0)
 
 
-def main() -> None:
+def main(only_outcome: bool) -> None:
     gc.set_threshold(100_000)  # imports make little garbage, and looking for it takes an eighth
-    Batch(sys.argv.pop()).run()
+    Batch(sys.argv.pop(), only_outcome).run()

@@ -7,10 +7,14 @@ driver, all of whose state is in the process's own memory.
 
 import ctypes
 import os
+import stat
 import sys
 
 from ..model.effects import NOTHING, QUERY
 from ..record import recorder
+
+OPENMP_LIBRARIES = (b"libgomp", b"libomp", b"libiomp")
+OMP_PAUSE_SOFT = 1
 
 _fork_without_handlers = None
 if hasattr(ctypes.CDLL(None), "_Fork"):  # from glibc 2.34 on
@@ -24,20 +28,46 @@ def _has_touched_the_driver() -> bool:
     return events.count(b'"effect":"') > harmless
 
 
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _has_a_file_to_read() -> bool:
+    """What one copy read from a file, a pipe or a socket would be gone for the next."""
+    for name in os.listdir("/proc/self/fd"):
+        link = f"/proc/self/fd/{name}"  # its own mode is that of the descriptor
+        is_readable = os.path.exists(link) and os.lstat(link).st_mode & stat.S_IRUSR
+        if int(name) > 2 and is_readable and not stat.S_ISCHR(os.stat(link).st_mode):
+            return True
+    return False
+
+
 def is_possible() -> bool:
     """Whether a copy of the process would behave as the process does."""
-    if len(sys._current_frames()) > 1:  # it would lack the other threads
+    has_threads = len(sys._current_frames()) > 1
+    if has_threads or _has_children() or _has_a_file_to_read():
         return False
     is_simulated = "DORMANT_MACHINE" in os.environ
     return bool(is_simulated and _fork_without_handlers) or not _has_touched_the_driver()
 
 
 def stop_thread_pools() -> None:
-    """Libraries such as OpenBLAS stop their threads for an ordinary fork, until next needed."""
-    if len(os.listdir("/proc/self/task")) > 1:
-        if (child := os.fork()) == 0:
-            os._exit(0)
-        os.waitpid(child, 0)
+    """A copy would wait for ever on threads that it lacks. The pools start again when needed."""
+    if len(os.listdir("/proc/self/task")) == 1:
+        return
+    with open("/proc/self/maps", "rb") as maps:
+        paths = {line.split(maxsplit=5)[-1].rstrip() for line in maps}
+    for path in paths:
+        if os.path.basename(path).startswith(OPENMP_LIBRARIES):
+            library = ctypes.CDLL(os.fsdecode(path))
+            getattr(library, "omp_pause_resource_all", int)(OMP_PAUSE_SOFT)
+    if (child := os.fork()) == 0:  # OpenBLAS stops its own in a fork handler
+        os._exit(0)
+    os.waitpid(child, 0)
 
 
 def fork() -> int:

@@ -4,27 +4,19 @@ import os
 import sys
 from types import ModuleType
 
+from ..record.journal import Frame
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from ..record.journal import Frame
     from .plan import Plan
 
 Import = tuple[str, str]  # a module, and the name that `from` asks of it or nothing
 
 
-class Step:
-    """An import that comes next, and what would be in progress around it.
-
-    `frames` are the import statements that lead to it, innermost first, and `running` their
-    modules. `postponed` are the imports from the standard library that come before it.
-    """
-
-    def __init__(self, frames: "list[Frame]", running: list[str], postponed: list[str]) -> None:
-        self.frames = frames
-        self.running = running
-        self.postponed = postponed
+# The import statements that would be in progress around an import, innermost first.
+Way = list[Frame]
 
 
 def _namespace(name: str) -> dict[str, object] | None:
@@ -70,13 +62,10 @@ class Steps:
                 yield submodule, ""
 
     def _first_to_run(
-        self, imports: list[tuple[int, str, str]], running: list[str], postponed: list[str]
+        self, imports: list[tuple[int, str, str]], running: list[str]
     ) -> tuple[int, Import] | None:
-        """The first of the imports that has something left to do. Adds to `postponed`."""
+        """The first of the imports that has something left to do, with its line."""
         for line, module, name in imports:
-            if module.partition(".")[0] in sys.stdlib_module_names and module not in self.plan:
-                postponed.append(module)
-                continue
             for work in self._to_run(module, name, running):
                 if work is None:
                     return None
@@ -84,23 +73,23 @@ class Steps:
                     return line, work
         return None
 
-    def next_for(self, target: str) -> dict[Import, Step]:
+    def next_for(self, target: str) -> dict[Import, Way]:
         """The imports that would begin next, each inside the one before it.
 
         Nothing else would run before the last, so each of them can be made ahead of the target.
         """
-        steps: dict[Import, Step] = {}
-        frames: list[Frame] = []
+        steps: dict[Import, Way] = {}
+        way: Way = []
         running: list[str] = []
-        postponed: list[str] = []
         imports = [(0, target, "")]
-        while found := self._first_to_run(imports, running, postponed):
+        while found := self._first_to_run(imports, running):
             line, (module, name) = found
             if running:
-                frames = [(self.plan[running[-1]][0], line, "<module>", running[-1], True), *frames]
+                way = [(self.plan[running[-1]][0], line, "<module>", running[-1], True), *way]
             if not any(module.startswith(f"{package}.") for package in running):
-                steps[module, name] = Step(frames, running, postponed.copy())
+                steps[module, name] = way
             if name or not self._is_as_planned(module):
                 break
-            running, imports = [*running, module], self.plan[module][1]
+            running.append(module)
+            imports = self.plan[module][1]
         return steps

@@ -27,6 +27,7 @@ class Searches:
 
     def __init__(self) -> None:
         self.first: dict[str, tuple[bool, tuple[Frame, ...]]] = {}
+        self.absent: list[str] = []
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
@@ -44,6 +45,7 @@ class Searches:
                 continue
             installed = _is_installed(name)
             if imported if installed else "." not in name:
+                self.absent.append(name)
                 recorder.current.journal.write(
                     "absent", name=name, installed=installed, stack=stack
                 )
@@ -86,7 +88,12 @@ def _links_the_driver(path: str) -> bool:
 
 
 def _needs_the_driver(opened: list[str]) -> bool:
-    """Whether anything but a framework loaded the driver's libraries, which a laptop lacks."""
+    """Whether the import may fail on a laptop, which lacks the driver's libraries.
+
+    It may if it called the driver, or if anything but a framework loaded those.
+    """
+    if recorder.current.has_called:
+        return True
     files = [
         str(vars(module).get("__file__"))
         for name, module in list(sys.modules.items())
@@ -116,8 +123,18 @@ def _explain_hangs_and_crashes() -> None:
         faulthandler.register(signal.SIGUSR2, all_threads=False)
 
 
-class Worker:
-    def __init__(self) -> None:
+def _describe_error(error: BaseException, outer: "Sequence[Frame]" = ()) -> dict[str, object]:
+    root, stack = raised_at(error)
+    missing = root.name if isinstance(root, ModuleNotFoundError) else None
+    summary = f"{type(root).__name__}: {first_line(root)}".removesuffix(": ")
+    return {"error": summary, "missing": missing, "stack": [*stack, *outer]}
+
+
+class Importer:
+    """With `only_outcome`, it records how an import ended, and does not try the symptoms."""
+
+    def __init__(self, only_outcome: bool) -> None:
+        self.only_outcome = only_outcome
         _explain_hangs_and_crashes()
         self.searches = Searches()
         sys.meta_path.insert(0, self.searches)
@@ -126,8 +143,9 @@ class Worker:
 
     def prepare_for_copies(self) -> None:
         """Do once what every copy of this process would otherwise repeat."""
-        self.searches.record_absent()
-        _needs_the_driver(self.opened)
+        if not self.only_outcome:
+            self.searches.record_absent()
+            _needs_the_driver(self.opened)
 
     def _import(self, name: str) -> dict[str, object]:
         """Returns how the import ended."""
@@ -135,27 +153,33 @@ class Worker:
             __import__(name)
             spec = getattr(sys.modules.get(name), "__spec__", None)  # runs a LazyLoader's module
         except BaseException as error:
-            root, stack = raised_at(error)
-            missing = root.name if isinstance(root, ModuleNotFoundError) else None
-            summary = f"{type(root).__name__}: {first_line(root)}".removesuffix(": ")
-            return {"error": summary, "missing": missing, "stack": stack}
+            return _describe_error(error)
         _wait_for_threads()
         origin = getattr(spec, "origin", None)
         return {
             "origin": origin if isinstance(origin, str) else None,
             "is_folder": type(getattr(spec, "loader", None)).__name__.endswith("NamespaceLoader"),
-            "loads_driver": _needs_the_driver(self.opened),
+            "loads_driver": not self.only_outcome and _needs_the_driver(self.opened),
+            "found_later": [name for name in self.searches.absent if name in sys.modules],
             "stack": (),
         }
 
-    def judge(self, name: str, reached_from: "Sequence[Sequence[Frame]]" = ()) -> None:
-        """Import the module, try the symptoms, and end the process."""
+    def judge(
+        self,
+        name: str,
+        reached_from: "Sequence[Sequence[Frame]]" = (),
+        error: BaseException | None = None,
+    ) -> None:
+        """Import the module, try the symptoms, and end the process.
+
+        `error` is that of a shared import, the last in `reached_from`, which ends this one too.
+        """
         journal = recorder.current.journal
         try:
             journal.write("importing", name=name, reached_from=reached_from, stack=())
-            outcome = self._import(name)
+            outcome = _describe_error(error, reached_from[-1]) if error else self._import(name)
             journal.write("imported", **outcome)
-            if "error" not in outcome:
+            if "error" not in outcome and not self.only_outcome:
                 self.searches.record_absent()
                 from .symptoms import try_symptoms
 
@@ -166,5 +190,5 @@ class Worker:
         os._exit(0)  # threads and exit handlers that the import left behind are not our concern
 
 
-def main() -> None:
-    Worker().judge(sys.argv.pop())
+def main(only_outcome: bool) -> None:
+    Importer(only_outcome).judge(sys.argv.pop())

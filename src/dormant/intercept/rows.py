@@ -31,9 +31,9 @@ class Rows:
         imports.add("torch._dynamo.eval_frame", hide_from_compiler)
 
     def _xpu_imported(self, xpu: "ModuleType") -> None:
-        from ..torch_compat import has_xpu
+        from ..torch_compat import is_compiled
 
-        if has_xpu.exists() and has_xpu():
+        if is_compiled(xpu):
             for name in {row.module for row in WRAPPED if row.backend == "xpu"}:
                 self.visit_module(name, sys.modules.get(name))
 

@@ -142,7 +142,7 @@ class Watch:
             break_seal(self.prefix)
 
     def prune_copies(self, needed: Collection[str]) -> None:
-        """Remove the other copies of source, which may well hold what is nobody else's business."""
+        """Remove the other copies of source, since source can hold secrets."""
         with contextlib.suppress(OSError):
             for file in self.folder.glob(f"{self.name}.*{SUFFIX}*"):
                 if str(file) not in needed and file.suffix != ".jsonl":

@@ -137,6 +137,7 @@ class ImportEnd(Event):
     origin: str = ""  # the file that was imported
     is_folder: bool = False  # it is a namespace package, so nothing ran
     loads_driver: bool = False
+    found_later: tuple[str, ...] = ()  # modules that a shared import had failed to find
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from .. import source
 from ..errors import DormantError
 from ..model.findings import Finding, Report
-from ..model.frames import INSTALLED
+from ..model.frames import INSTALLED, Frame
 
 VERSION = 1
 MAX_COUNT = 10_000_000  # of one finding in one file
@@ -59,8 +59,22 @@ def portable_path(path: str, root: Path) -> str:
     return file.relative_to(top).as_posix()
 
 
+def _recorded_path(path: str, root: Path) -> str:
+    """As `portable_path`, for a file that was recorded in another checkout, or is now gone."""
+    project, parts = _project(root), PurePath(path).parts
+    tails = (PurePath(*parts[start:]) for start in range(1, len(parts)))
+    if PurePath(path).is_relative_to(project):
+        return PurePath(path).relative_to(project).as_posix()
+    return next((tail.as_posix() for tail in tails if (project / tail).is_file()), parts[-1])
+
+
+def _name(frame: Frame, root: Path) -> str:
+    is_gone = frame.copy and not frame.is_installed and not os.path.exists(frame.path)
+    return _recorded_path(frame.path, root) if is_gone else portable_path(frame.path, root)
+
+
 def entries_of(findings: Sequence[Finding], root: Path) -> list[Entry]:
-    names = {path: portable_path(path, root) for path in {f.frame.path for f in findings}}
+    names = {path: _name(f, root) for path, f in {f.frame.path: f.frame for f in findings}.items()}
     return [
         Entry(names[f.frame.path], f.rule, _spaced(source.line_at(f.frame)), f.frame.function)
         for f in findings

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from ..model.events import DeviceCall, Event, VariableWrite
+from ..model.events import ContextCreated, Event, VariableWrite
 from ..model.frames import Stack
 from ..model.run import Process
 from ..ranks import LAUNCHERS, RankVariables, global_rank, local_rank
@@ -49,7 +49,7 @@ def _borrowed_ranks(processes: list[Process]) -> list[tuple[Process, RankVariabl
         ranks = [process for process in processes if any(values[process])]
         siblings: dict[object, list[Process]] = {}
         for process in ranks:
-            if process.parent and process.first(DeviceCall):
+            if process.parent and process.first(ContextCreated):
                 siblings.setdefault((process.launcher, values[process]), []).append(process)
         found = set()
         for group in siblings.values():

@@ -43,6 +43,7 @@ class Recorder:
         self.epoch = Epoch()
         self.at_next_epoch: list[Callable[[], None]] = []
         self.running: set[str] = set()  # the backends that the program has had torch start
+        self.has_called = False
         self.forked_at = self.forked_by = 0
 
     def environ(self) -> dict[str, str]:
@@ -131,6 +132,7 @@ class Recorder:
         return call.effect_on(None) == INITIALISE
 
     def called(self, call: Call, effect: str, caller: "FrameType | None", **fields: object) -> None:
+        self.has_called = True
         stack = stack_from(caller)
         if self._is_new((call, effect, stack, fields.get("device"), fields.get("count"))):
             self.journal.write(

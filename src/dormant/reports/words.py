@@ -29,12 +29,19 @@ def _ranges(numbers: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
+def _in_ranks(phrase: str, ranks: set[int]) -> list[str]:
+    return [f"{phrase} {'ranks' if len(ranks) > 1 else 'rank'} {_ranges(ranks)}"] if ranks else []
+
+
 def origins(finding: Finding) -> str:
     """The ranks and hosts that a finding came from. Empty where that would say nothing."""
     parts = []
-    for host, group in groupby(finding.origins, lambda origin: origin.host):
-        ranks = {origin.rank for origin in group if origin.rank is not None}
-        who = f"in {'ranks' if len(ranks) > 1 else 'rank'} {_ranges(ranks)}" if ranks else ""
+    for host in sorted({process.host for process in finding.processes}):
+        here = [process for process in finding.processes if process.host == host]
+        ranks = {p.rank for p in here if p.rank is not None}
+        parents = [p.parent for p in here if p.rank is None and p.parent]
+        parent_ranks = {parent.rank for parent in parents if parent.rank is not None}
+        who = " and ".join(_in_ranks("in", ranks) + _in_ranks("in a child of", parent_ranks))
         parts.append(f"{who} on {host}".strip() if host else who)
     if len(parts) == 1 and not parts[0].startswith("in "):
         return ""

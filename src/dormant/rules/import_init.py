@@ -32,7 +32,7 @@ ASK_QUIETLY = (
 PLAIN_DECORATORS = ("staticmethod", "classmethod", "property")
 
 
-class Culprit(NamedTuple):
+class EarlyStart(NamedTuple):
     call: DeviceCall
     frame: Frame  # the statement to change
     earlier: Frame | None  # the one that had already started the driver
@@ -68,7 +68,9 @@ def _is_guarded(call: DeviceCall, test: DeviceCall) -> bool:
     return is_framework(frame) or _decides(tester, frame)
 
 
-def culprits(blame: Blame, process: Process, backend: str, only_imports: bool) -> Iterator[Culprit]:
+def culprits(
+    blame: Blame, process: Process, backend: str, only_imports: bool
+) -> Iterator[EarlyStart]:
     """Each statement that starts the driver at import, or would if no earlier one had.
 
     `only_imports` says that the process does nothing else, so that every start counts.
@@ -91,7 +93,7 @@ def culprits(blame: Blame, process: Process, backend: str, only_imports: bool) -
             continue
         frame = frame or blame.line(call)
         if blame.run.process_of(call) is process:
-            yield Culprit(call, frame, first)
+            yield EarlyStart(call, frame, first)
         first = first or frame
 
 
@@ -134,19 +136,22 @@ def _consequence(process: Process, variable: str) -> str:
 def _may_keep_its_result(frame: Frame) -> bool:
     """Whether the frame's function has a decorator, or stores into more than its own locals."""
     functions = [s for s in source.statements_around(frame) if isinstance(s, ast.FunctionDef)]
-    for node in ast.walk(functions[-1]) if functions else ():
+    nodes = list(ast.walk(functions[-1])) if functions else []
+    local = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    for node in nodes:
         match node:
             case ast.Global() | ast.Nonlocal():
                 return True
-            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
-                return True
+            case ast.Attribute(owner, ctx=ast.Store()) | ast.Subscript(owner, ctx=ast.Store()):
+                if ast.unparse(owner) not in local:
+                    return True
             case ast.FunctionDef(decorator_list=decorators):
                 if any(source.last_name(d) not in PLAIN_DECORATORS for d in decorators):
                     return True
     return False
 
 
-def _limit(culprit: Culprit) -> str:
+def _limit(culprit: EarlyStart) -> str:
     """Says so if the culprit's way to the driver may be hiding other culprits."""
     stack = culprit.call.stack
     below = stack[stack.index(culprit.frame) + 1 :] if culprit.frame in stack else ()
@@ -159,7 +164,7 @@ def _limit(culprit: Culprit) -> str:
     return ""
 
 
-def _finding(blame: Blame, process: Process, culprit: Culprit) -> Finding:
+def _finding(blame: Blame, process: Process, culprit: EarlyStart) -> Finding:
     call, frame, earlier = culprit
     visibility = Visibility.of(blame.run, call.backend)
     runtime = RUNTIMES.get(call.backend)

@@ -98,15 +98,16 @@ def _finding(
     )
 
 
-def _is_only_tested(frame: Frame) -> bool:
-    """Whether the line compares the count that it takes, or branches on it, and so drops it."""
+def _is_only_tested(frame: Frame, right: int | None) -> bool:
+    """Whether the line branches on its count, or keeps only that there is a device, as is so."""
     for statement in source.statements_around(frame)[-1:]:
         if isinstance(statement, (ast.If, ast.While, ast.Assert)):
             return not any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement.test))
         nodes = list(ast.walk(statement))
         counts = {n for n in nodes if isinstance(n, ast.Call) and "count" in source.last_name(n)}
-        compared = (ast.iter_child_nodes(n) for n in nodes if isinstance(n, ast.Compare))
-        return bool(counts) and not counts.difference(*compared)
+        comparisons = (node for node in nodes if isinstance(node, ast.Compare))
+        with_zero = {node.left for node in comparisons if ast.unparse(node.comparators[0]) == "0"}
+        return bool(counts and right) and not counts - with_zero
     return False
 
 
@@ -123,7 +124,7 @@ def limits(run: Run) -> Iterator[str]:
                 right = visibility.view(event.environ).count
                 if right in (None, counts[-1].count):
                     continue
-                kept = (call for call in reversed(counts) if not _is_only_tested(call.stack[-1]))
+                kept = (c for c in reversed(counts) if not _is_only_tested(c.stack[-1], right))
                 if count := next(kept, None):
                     yield (
                         f"the count taken at {Blame(run).line(count)} is out of date once "

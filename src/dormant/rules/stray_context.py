@@ -85,13 +85,24 @@ def _workers(run: Run) -> Iterator[Worker]:
             yield worker
 
 
-def _is_stray(context: ContextCreated, worker: Worker, siblings: list[Worker]) -> bool:
+def _is_stray_for_a_ranks_child(device: int, worker: Worker, parent: Worker | None) -> bool:
+    """Whether a later rank's child, such as a DataLoader worker, is off that rank's devices."""
+    if not (worker.process.parent and worker.process.parent.rank):
+        return False
+    if worker.named or parent is None:
+        return bool(worker.named)
+    return parent.visible == worker.visible and bool(parent.named) and device not in parent.named
+
+
+def _is_stray(
+    context: ContextCreated, worker: Worker, siblings: list[Worker], parent: Worker | None
+) -> bool:
     device = worker.physical(context)
     if device in worker.named or len(worker.visible) == 1:
         return False
     rank = local_rank(context.environ)
     if rank is None and all(sibling.home == worker.home for sibling in siblings):
-        return False  # not a worker
+        return _is_stray_for_a_ranks_child(device, worker, parent)
     if worker.selections or (rank is not None and _follows_saved_tensors(context)):
         return True
     # It never selected a device, and the default may well be one that it named in a variable.
@@ -100,15 +111,6 @@ def _is_stray(context: ContextCreated, worker: Worker, siblings: list[Worker]) -
     if rank is not None:
         return rank % len(worker.visible) != 0 or (rank != 0 and bool(worker.named))
     return bool(worker.named) and any(device in sibling.home for sibling in siblings)
-
-
-def _strays_from_its_rank(context: ContextCreated, worker: Worker, parent: Worker | None) -> bool:
-    """Whether a rank's child, such as a DataLoader worker, defaults to a device of another's."""
-    if parent is None or parent.process.rank is None or worker.process.rank is not None:
-        return False
-    if worker.named or len(worker.visible) == 1:
-        return False
-    return bool(parent.named) and worker.physical(context) not in parent.named
 
 
 def check(run: Run) -> Iterator[Finding]:
@@ -122,8 +124,7 @@ def check(run: Run) -> Iterator[Finding]:
         ]
         parent = workers.get((worker.process.parent, worker.backend))
         for context in worker.contexts:
-            is_stray = _is_stray(context, worker, siblings + peers)
-            is_stray = is_stray or _strays_from_its_rank(context, worker, parent)
+            is_stray = _is_stray(context, worker, siblings + peers, parent)
             if is_stray and not names_its_device(blame.line(context)):
                 yield _finding(blame, context, worker)
 
@@ -167,8 +168,8 @@ as long as the process lives, so with eight ranks GPU 0 runs out of memory first
 device belongs to the thread: a new thread starts on device 0 again.
 
 A worker is a process with a rank of its own, or with siblings on different devices. It owns the
-devices that it names; a rank's child that names none goes by the rank's. Devices are compared by
-physical GPU.""",
+devices that it names; a later rank's child that selects none goes by the rank's. Devices are
+compared by physical GPU.""",
     fine=(
         "One process that uses several devices.",
         "A worker that names device 0, or that can see no other.",
