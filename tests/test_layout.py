@@ -1,4 +1,4 @@
-"""Rules for the source outside lint/."""
+"""Rules for the source."""
 
 import ast
 import graphlib
@@ -15,7 +15,6 @@ SOURCE = ROOT / "src"
 FILES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in SOURCE.rglob("*.py")
-    if "lint" not in path.relative_to(SOURCE).parts
 }
 PRIVATE = re.compile(r"_[A-Za-z]\w*")
 NOT_TORCHS = {"_getframe", "_identity", "_replace", "_dormant_driver"}
@@ -71,7 +70,7 @@ def test_each_spelling_of_a_private_name_is_noticed(source, name):
 
 
 def test_private_names_of_torch_are_only_in_torch_compat():
-    sources = {module: path.read_text() for module, path in FILES.items()}
+    sources = {module: path.read_text() for module, path in FILES.items() if ".lint." not in module}
     del sources["dormant.torch_compat"]
     # A module that has nothing to do with torch may use another library's.
     found = {

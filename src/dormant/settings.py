@@ -36,6 +36,7 @@ TYPES = {
     "strict": SWITCH,
     "cuda-only": SWITCH,
     "helper-module": TEXT,
+    "helper-function": TEXT,
 }
 
 

@@ -1,43 +1,17 @@
 """Checks the programs in cases/, and expects exactly the findings that their comments mark."""
 
-import re
-from pathlib import Path
-
 import pytest
+from lint.programs import KINDS, flags_for, read_cases, write_cases
 from support import Project, marked_places
 
-from dormant.lint.project import MANY_FILES
-from dormant.rules import PORTABILITY
 
-CASES = Path(__file__).with_name("cases")
-KINDS = {"imports": "pkg", "frameworks": "pkg", "portability": "pkg", "scripts": "scripts"}
-
-
-def read_cases(kind):
-    _, *parts = re.split(r"^--- (\w+)\n", (CASES / f"{kind}.txt").read_text(), flags=re.MULTILINE)
-    return dict(zip(parts[::2], parts[1::2], strict=True))
-
-
-def write_cases(project, kind, folder, ending=""):
-    if folder == "pkg":
-        project.write("pkg/__init__.py", "")
-    for name, source in read_cases(kind).items():
-        future = "".join(re.findall(r"\Afrom __future__.*\n", source))
-        text = f"{future}import torch\n{source.removeprefix(future)}{ending}"
-        project.write(f"{folder}/{name}.py", text)
-
-
-@pytest.fixture(scope="module", params=["whole", "outlined"])
-def results(request, tmp_path_factory):
-    """Of many files only what is reached is parsed, unless a tab makes a file unsafe to outline."""
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
     found = {}
     for kind, folder in KINDS.items():
         project = Project(tmp_path_factory.mktemp(kind))
-        write_cases(project, kind, folder, "#\t.\n" if request.param == "whole" else "")
-        for number in range(MANY_FILES):
-            project.write(f"{folder}/padding_{number}.py", "")
-        flag = "--select" if kind == "portability" else "--ignore"
-        result = project.judge("check", folder, "--no-cache", flag, ",".join(PORTABILITY))
+        write_cases(project, kind, folder)
+        result = project.judge("check", folder, "--no-cache", *flags_for(kind))
         assert not result.problems
         found[kind] = result.places, marked_places(project.folder)
     return found

@@ -30,14 +30,16 @@ def test_a_bare_import_is_the_line_to_change(project, check):
     assert check("--allow-package", "guilty").status == 0
 
 
-@pytest.mark.parametrize(("tests", "status"), [(3, 1), (8, 0)])
-def test_an_import_behind_many_unknown_tests_is_only_a_limit(project, check, tests, status):
+@pytest.mark.parametrize("tests", [1, 8])
+def test_an_import_that_a_function_makes_behind_unknown_tests(project, check, tests):
     guards = "".join(f"    if options.skips_{number}: return\n" for number in range(tests))
     project.write("site-packages/docs.py", f"def build(options):\n{guards}    import guilty")
+    project.write("site-packages/builder.py", "import docs, sys\ndocs.build(sys.argv)")
     project.write("pkg/a.py", "import docs, sys\ndocs.build(sys.argv)")
+    project.write("pkg/b.py", "import builder")
     result = check()
-    assert result.status == status
-    assert ("to reach a culprit in a dependency: pkg/a.py:2" in result.limits) == (status == 0)
+    assert result.places == [("import-init", "pkg/a.py", 2)]
+    assert "to reach a culprit in a dependency: pkg/b.py:1" in result.limits
 
 
 def test_a_culprit_among_the_checked_files_is_reported_once(project, check):
@@ -326,3 +328,39 @@ def test_a_singleton_is_blamed_where_it_is_first_made(project, check):
     """
     project.write("pkg/__init__.py", source)
     assert [line for _, _, line in check().places] == [11, 13]
+
+
+def test_a_module_of_tests_gets_only_a_warning(project, check):
+    marked = "@pytest.mark.skipif(not torch.cuda.is_available(), reason='')\ndef check(): ..."
+    project.write("pkg/a.py", f"import pytest, torch\n{marked}")
+    result = check()
+    assert (result.status, result.places) == (0, [("import-init", "pkg/a.py", 2)])
+
+
+def test_the_default_of_an_option_shows_the_later_use(project, check):
+    source = """
+        import argparse, os, torch
+        parser = argparse.ArgumentParser()
+        parser.add_argument("-d", "--on", default="cuda" if torch.cuda.is_available() else "cpu")
+        arguments = parser.parse_args()
+        os.environ["CUDA_VISIBLE_DEVICES"] = arguments.gpu
+        torch.ones(1).to(arguments.on)
+    """
+    project.write("train.py", source)
+    result = check()
+    assert (result.status, result.places) == (1, [("late-visibility", "train.py", 3)])
+
+
+def test_a_misspelt_rule_in_a_comment(project, check):
+    project.write("pkg/a.py", f"{GUILTY.rstrip()}  # dormant: ignore[stale-count, import-int]")
+    result = check()
+    assert result.status == 1
+    assert "a.py:2 names an unknown rule 'import-int'. Did you mean 'import-init'?" in result.limits
+
+
+def test_select_skips_the_work_that_it_does_not_need(project, check):
+    project.write("site-packages/unreadable.py", "def broken(:")
+    project.write("pkg/a.py", "import unreadable\ndef f(x): x.cuda()")
+    assert "unreadable" in check().limits
+    result = check("--select", "hardcoded-device")
+    assert (result.places, result.limits) == ([("hardcoded-device", "pkg/a.py", 2)], "")

@@ -1,20 +1,10 @@
 """Which files are checked, and that how they were saved makes no difference."""
 
-import argparse
-import ast
-import asyncio.base_events
 import json
 import os
-import random
 import sys
-import typing
-import unittest.mock
-from pathlib import Path
 
 import pytest
-
-from dormant.lint.reading.outline import Outline
-from dormant.lint.reading.screen import WORTHWHILE
 
 SOURCE = "import torch\ndef é(x):\n    return 'ü', x.cuda()\nON_GPU = torch.cuda.is_available()\n"
 
@@ -23,14 +13,7 @@ def checked(project, *arguments):
     return sorted({finding["path"] for finding in project.judge("check", *arguments).findings})
 
 
-def pad(project):
-    """With this many files, most functions are not parsed."""
-    for number in range(WORTHWHILE):
-        project.write(f"pkg/padding_{number}.py", "")
-
-
-@pytest.mark.parametrize("is_padded", [False, True])
-def test_however_it_was_saved(project, is_padded):
+def test_however_it_was_saved(project):
     forms = {
         "plain": f"#\n{SOURCE}".encode(),
         "crlf": f"#\n{SOURCE}".replace("\n", "\r\n").encode(),
@@ -42,8 +25,6 @@ def test_however_it_was_saved(project, is_padded):
         "模型 [1]": f"#\n{SOURCE}".encode(),
     }
     project.write("pkg/__init__.py", "")
-    if is_padded:
-        pad(project)
     for name, data in forms.items():
         (project.folder / f"pkg/{name}.py").write_bytes(data)
     (project.folder / "pkg/loop").symlink_to("..")
@@ -69,11 +50,8 @@ UNPARSABLE = {
 }
 
 
-@pytest.mark.parametrize("is_padded", [False, True])
-def test_what_cannot_be_parsed_is_named_and_the_rest_is_checked(project, is_padded):
+def test_what_cannot_be_parsed_is_named_and_the_rest_is_checked(project):
     project.write("pkg/good.py", "def f(x): return x.cuda()")
-    if is_padded:
-        pad(project)
     for name, (data, _) in UNPARSABLE.items():
         (project.folder / f"pkg/{name}.py").write_bytes(data)
     os.mkfifo(project.folder / "pkg/pipe.py")
@@ -86,7 +64,6 @@ def test_what_cannot_be_parsed_is_named_and_the_rest_is_checked(project, is_padd
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="this Python has the syntax")
 def test_newer_syntax_inside_a_function_that_is_never_reached(project):
-    pad(project)
     project.write("pkg/a.py", 'def f(x):\n    return f"{x["key"]}"\n')
     result = project.judge("check")
     assert (result.status, "pkg/a.py:2" in result.problems) == (3, True)
@@ -104,6 +81,9 @@ def test_ignored_and_excluded_files(project):
     assert checked(project) == ["a.py", "sub/build/__init__.py", "sub/d.py"]
     assert checked(project, "sub", "--exclude", "build") == ["sub/d.py"]
     assert checked(project, "out", "vendor/e.py") == ["out/b.py", "vendor/e.py"]
+    assert checked(project, "--force-exclude", "a.py", "vendor/e.py", "vendor") == ["a.py"]
+    nothing = project.judge("check", "--force-exclude", "vendor/e.py")
+    assert (nothing.status, nothing.limits) == (0, "")
 
 
 def test_no_such_path_and_no_files(project):
@@ -144,7 +124,7 @@ def test_a_notebook_is_checked_by_cell_and_fixed(project):
     assert (found, result.problems) == ([("late-visibility", 3, 2), ("hardcoded-device", 6, 5)], "")
     project.dormant("check", "--fix")
     assert path.read_text() == notebook(
-        *cells("import dormant\n", "to(dormant.accelerator_type())")
+        *cells("import dormant\n", "to(dormant.accelerator_type(strict=True))")
     )
 
 
@@ -155,42 +135,3 @@ def test_a_broken_cell_does_not_hide_the_others(project):
     assert (result.status, result.places) == (3, [("hardcoded-device", "a.ipynb", 1)])
     assert "a.ipynb:cell 1:1" in result.problems
     assert "b.ipynb: it is not a notebook" in result.problems
-
-
-def assert_same_tree(text):
-    outline = Outline(text)
-
-    class Restore(ast.NodeTransformer):
-        def visit(self, node):
-            return self.generic_visit(outline.opened(node))
-
-    restored, whole = Restore().visit(outline.tree), ast.parse(text)
-    assert ast.dump(restored) == ast.dump(whole)
-    lines = [[getattr(node, "lineno", 0) for node in ast.walk(tree)] for tree in (restored, whole)]
-    assert lines[0] == lines[1]
-
-
-@pytest.mark.parametrize("module", [argparse, asyncio.base_events, typing, unittest.mock])
-def test_an_outline_and_its_functions_make_up_the_whole_tree(module):
-    assert_same_tree(Path(module.__file__).read_text())
-
-
-def test_no_layout_misleads_an_outline():
-    bodies = ["pass", 'x = \'"""\'', 'x = """\ndef g():\nx\n"""', "x = '''\nx = 1\n'''", "f(\n1\n)"]
-    bodies += ["x = 1 + \\\nf()", '# """\n    pass', "pass\n# note\n    pass", "x = '''\n)'''"]
-    tops = ["f()", 'x = """\ndef g():\n    pass\n"""', "x = '''\ndef g():\n    '''", '# """']
-    signatures = ["()", "(a=f())", "(\n    a,\n) -> f()", "(a=')')", "(a):  # (\n    pass\n#"]
-    tops += ["pass", "x = '\"\"\"'; y = '''\nclass C:\n'''", 'x = """\\"""\ndef g(): \\\\"""']
-    decorators = ["", "", "@d\n", "@d(\n1)\n", '@d("""\ndef g():\n""")\n# note\n\n@e\n']
-    generator = random.Random(0)
-
-    def function(indent=""):
-        head = f"{generator.choice(decorators)}def f{generator.choice(signatures)}:"
-        return f"{head}\n    {generator.choice(bodies)}".replace("\n", f"\n{indent}")
-
-    def a_class():
-        return f"{generator.choice(decorators)}class C:\n  {function('  ')}\n  {function('  ')}"
-
-    for _ in range(500):
-        makers = generator.choices([function, a_class, lambda: generator.choice(tops)], k=6)
-        assert_same_tree("\n" + "\n".join(make() for make in makers) + "\n")

@@ -1,10 +1,12 @@
+import json
 import os
 import signal
 import sys
 
 import pytest
 
-TYPE, DEVICE = "dormant.accelerator_type()", "dormant.accelerator_device()"
+TYPE, DEVICE = "dormant.accelerator_type(strict=True)", "dormant.accelerator_device(strict=True)"
+NTH = "dormant.accelerator_device(n, strict=True)"
 SAFE = {
     'x.to("cuda")': f"x.to({TYPE})",
     "x.to('cuda:1')": f"x.to(f'{{{TYPE}}}:1')",
@@ -18,8 +20,7 @@ SAFE = {
     "x.cuda(0)": f'x.to(f"{{{TYPE}}}:0")',
     "x.to(torch.cuda.current_device())": f"x.to({DEVICE})",
     "torch.cuda.synchronize() or x": f"torch.get_device_module({TYPE}).synchronize() or x",
-    "torch.cuda.amp.autocast(enabled=False) and x": f"torch.autocast({TYPE}, enabled=False) and x",
-    "torch.cuda.amp.autocast() and x": f"torch.autocast({TYPE}, dtype=torch.float16) and x",
+    'torch.load(saved(x), f"cuda:{n}")': f"torch.load(saved(x), str({NTH}))",
     'x.to(None or"cuda")': f"x.to(None or {TYPE})",
     "x.cpu() if x.is_cuda else x": f"x.cpu() if x.device.type == {TYPE} else x",
     "x.cuda() if not x.is_cuda else x": f"x.to({TYPE}) if x.device.type != {TYPE} else x",
@@ -27,6 +28,13 @@ SAFE = {
 }
 UNSAFE = {
     "x.cuda(n)": "x.to(n)",
+    "torch.cuda.amp.autocast(enabled=False)": f"torch.autocast({TYPE}, enabled=False)",
+    "torch.cuda.amp.autocast()": f"torch.autocast({TYPE}, dtype=torch.float16)",
+    'torch.autocast("cuda")': f"torch.autocast({TYPE})",
+    'torch.device("cuda")': f"torch.device({TYPE})",
+    "x.to(n.device, n) if not x.is_cuda else x.cpu()": (
+        f"x.to(n.device, n) if x.device.type != {TYPE} else x.cpu()"
+    ),
     "torch.load(x)": 'torch.load(x, map_location="cpu")',
     "torch.cuda.Stream()": f"torch.get_device_module({TYPE}).Stream()",
 }
@@ -54,35 +62,93 @@ def test_safe_and_unsafe_fixes(project):
     assert fixed(project, source, "--unsafe-fixes") == everything
 
 
-@pytest.mark.parametrize("helper", ["dormant", "own"])
-def test_safe_fixes_change_nothing_on_cuda_and_work_without_it(project, helper):
-    if helper == "own":
-        assert project.dormant("check", "--write-helper", "devices.py").returncode == 0
-        project.write("pyproject.toml", '[tool.dormant]\nhelper-module = "devices"')
-    source = (
-        module_of(SAFE) + '\ndef default(device="cuda"):\n    return torch.ones(1).to(device)\n'
+SETTINGS = {"dormant": "", "own": 'helper-module = "devices"', "torch": 'helper-module = "torch"'}
+# Each call is made in the old module and in the fixed one, and gives its result or its error.
+BEFORE_AND_AFTER = """
+import io, json, os, sys, dormant
+dormant.simulate(sys.argv[1])
+if sys.argv[2]:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # as a launcher does while it imports
+import torch, new, old
+assert not dormant.is_initialized()
+if sys.argv[2]:
+    os.environ["CUDA_VISIBLE_DEVICES"] = sys.argv[2]
+if torch.cuda.device_count() > 1:
+    torch.cuda.set_device(1)
+
+def saved(x):
+    torch.save(x, file := io.BytesIO())
+    return io.BytesIO(file.getvalue())
+
+def outcome(function):
+    try:
+        result = function(torch.ones(1), 0)
+        return f"{result.device} {result.dtype}"
+    except Exception:
+        return "error"
+
+new.saved = old.saved = saved
+names = [name for name in vars(old) if name.startswith("f")]
+print(json.dumps([[outcome(getattr(module, name)) for name in names] for module in (old, new)]))
+"""
+WORK_ON_A_CPU = """
+def f_default(x, n, device="cuda"):
+    return x.to(device)
+
+def f_autocast(x, n):
+    with torch.cuda.amp.autocast(), torch.autocast("cuda"):
+        return x[None] @ x[None]
+
+def f_stage(x, n):
+    return x.to("cpu", torch.float16) if x.is_cuda else x
+"""
+
+
+@pytest.mark.parametrize("helper", SETTINGS)
+def test_a_safe_fix_changes_no_working_program_and_hides_no_error(project, helper):
+    assert project.dormant("check", "--write-helper", "devices.py").returncode == 0
+    project.write("pyproject.toml", f"[tool.dormant]\n{SETTINGS[helper]}")
+    source = module_of(SAFE) + WORK_ON_A_CPU
+    new = fixed(project, source)
+    assert ("dormant" in new, "cuda" in new.partition("f_default")[0]) == (
+        helper == "dormant",
+        False,
     )
-    assert ("dormant" in fixed(project, source)) == (helper == "dormant")
+    project.write("new.py", new)
     project.write("old.py", source)
-    project.write(
-        "main.py",
-        f"""
-        import sys, dormant
-        dormant.simulate(sys.argv[1])
-        import torch, lib, old
-        assert not dormant.is_initialized()
-        if sys.argv[1] != "cpu":
-            torch.cuda.set_device(1)
-        for module in [lib] + [old] * (sys.argv[1] != "cpu"):
-            functions = [getattr(module, f"f{{i}}") for i in range({len(SAFE)})]
-            print(module.default().device, *(f(torch.ones(1), 0).device for f in functions))
-        """,
-    )
-    on_gpus = project.execute(sys.executable, "main.py", "2xh100")
-    new, old = on_gpus.stdout.splitlines()
+    project.write("main.py", BEFORE_AND_AFTER)
+
+    def outcomes(machine, visible=""):
+        done = project.execute(sys.executable, "main.py", machine, visible)
+        assert done.returncode == 0, done.stderr
+        return *json.loads(done.stdout), done.stderr
+
+    old, new, _ = outcomes("2xh100", "0,1")
     assert new == old
-    assert new.startswith("cuda:1 cuda:1 cuda:1 cuda:0")
-    assert set(project.execute(sys.executable, "main.py", "cpu").stdout.split()) == {"cpu"}
+    assert old[:3] == ["cuda:1 torch.float32"] * 2 + ["cuda:0 torch.float32"]
+    old, new, _ = outcomes("2xh100", "7")  # a slip, which leaves no device
+    assert new == old
+    assert old.count("error") == len(SAFE)
+    for machine, kind in (("cpu", "cpu"), ("2xascend", "npu")):
+        old, new, warnings = outcomes(machine)
+        assert new[-2:] == old[-2:] == ["cpu torch.float32"] * 2
+        if helper != "torch":
+            assert {outcome[:3] for outcome in new[:-2]} <= {kind, "cpu"}
+            assert new[0].startswith(kind)
+            assert warnings.count("so the CPU is used") == (machine == "cpu")
+
+
+def test_fixes_can_call_a_function_that_the_project_has(project):
+    project.write("pyproject.toml", '[tool.dormant]\nhelper-function = "devices.kind"')
+    project.write("devices.py", "def kind(): ...")
+    source = "def f(x):\n    dist.init_process_group('nccl')\n    return x.cuda()\n"
+    assert fixed(project, source) == source  # what it answers with no device is not known
+    assert "Use .to(devices.kind())" in project.judge("check").findings[-1]["help"]
+    assert fixed(project, source, "--unsafe-fixes").splitlines() == [
+        *("import torch", "from devices import kind", "", "def f(x):"),
+        "    dist.init_process_group(torch.distributed.get_default_backend_for_device(kind()))",
+        "    return x.to(kind())",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -145,8 +211,11 @@ def test_a_helper_does_not_import_torch_any_earlier(project):
     project.dormant("check", "--write-helper", "devices.py")
     project.write("pyproject.toml", '[tool.dormant]\nhelper-module = "devices"')
     head = 'import os\nos.environ["OMP_NUM_THREADS"] = "1"\nimport torch\n'
-    after = fixed(project, f'{head}DEVICE = "cuda"\n')
-    assert after == f"{head}from devices import accelerator_type\nDEVICE = accelerator_type()\n"
+    after = fixed(project, f'{head}torch.ones(1).to("cuda")\n')
+    assert (
+        after
+        == f"{head}from devices import accelerator_type\ntorch.ones(1).to(accelerator_type())\n"
+    )
     assert not project.judge("check").findings
 
 

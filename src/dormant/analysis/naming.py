@@ -36,6 +36,8 @@ def _as_written(call: DeviceCall | Failure) -> str | None:
 
 def call_name(call: DeviceCall | Failure) -> str:
     """A name that the reader finds on the line, or else "this use of CUDA"."""
+    if call.name.startswith("import "):  # as source is traced, a framework's own import
+        return call.name
     if framework := other_framework(call):
         return _as_written(call) or f"this use of {framework}"
     entry = entry_call(call.stack)

@@ -17,6 +17,7 @@ CUDA_ERRORS = {
     801: "operation not supported",
 }
 
+FORK_REFUSAL = "Cannot re-initialize CUDA in forked subprocess"
 # What torch and CuPy say when they will not use a device in a forked child.
 FORK_REFUSALS = (
     "in forked subprocess",

@@ -38,6 +38,13 @@ AVAILABILITY = ("is_available", "is_gpu_available")
 DEVICE_MODULES = {"torch.cuda", "torch.accelerator", "dormant", "cupy", "cupy.cuda", "numba.cuda"}
 DEVICE_MODULES |= {"tensorflow.test"}
 
+ANY_ACCELERATOR = {"torch.accelerator", "dormant"}
+# At import these are false, unless the module has itself started the driver.
+WAIT_FOR_A_START = {"dormant.is_initialized", "torch.distributed.is_initialized"}
+RANKS = {"torch.distributed.get_rank", "torch.distributed.get_node_local_rank"}
+# Where the backend stands among the arguments. With NCCL, these start the driver.
+BACKEND_POSITIONS = {"torch.distributed.init_process_group": 0, "torch.distributed.new_group": 2}
+
 # Other spellings of the same namespaces.
 ALIASES = {
     **{f"{module}.": f"torch.{backend}." for backend, module in PLUGIN_BACKENDS.items()},

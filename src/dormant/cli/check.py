@@ -15,6 +15,7 @@ from pathlib import Path
 
 from .. import source
 from ..errors import DormantError
+from ..lint.fixing.helper import Helpers, write_helper
 from ..lint.outcome import Found
 from ..lint.project import check, layout_of, library_path
 from ..lint.reading.discovery import discover
@@ -35,6 +36,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=names,
         action="extend",
         help="skip these files and folders; patterns are as in .gitignore",
+    )
+    parser.add_argument(
+        "--force-exclude", action="store_true", help="skip them even if they are named as a PATH"
     )
     parser.add_argument(
         "--python", metavar="PATH", help="the interpreter whose packages are the dependencies"
@@ -61,26 +65,39 @@ class Check:
         paths = arguments.paths or ["."]
         near = Path(os.path.commonpath(map(os.path.abspath, paths)))
         self.options = Options(arguments, near)
-        self.helper_module = self.options.settings.get("helper-module")
+        self.helpers = Helpers.of(self.options.settings)
         self.gaps = Report("")
         root = str(self.options.root)
         exclude = [*self.options.settings.get("exclude", ()), *(arguments.exclude or ())]
-        self.files = discover(paths, root, exclude, self.gaps)
-        if not self.files:
+        self.files = discover(paths, root, exclude, self.gaps, arguments.force_exclude)
+        if not self.files and not arguments.force_exclude:
             self.gaps.limits.append(f"there is no Python file to check in {', '.join(paths)}")
         if self.options.policy.rules == {STRAY_CONTEXT.name}:
             raise DormantError(f"only `dormant run` can find a {STRAY_CONTEXT.name}")
         libraries = library_path(self.options.python(), may_run=bool(arguments.python))
         layout = layout_of(root, paths, self.files, libraries)
-        self.layout = layout._replace(shipped=tuple(filter(os.path.exists, shipped_paths(near))))
+        rules = self.options.policy.rules
+        is_cuda_only = self.options.settings.get("cuda-only") and not arguments.select
+        self.layout = layout._replace(
+            shipped=tuple(filter(os.path.exists, shipped_paths(near))),
+            follows_imports=bool(rules - PORTABILITY - {STRAY_CONTEXT.name}),
+            judges_portability=bool(rules & PORTABILITY) and not is_cuda_only,
+        )
 
     def run(self) -> tuple[list[Found], Report]:
         found, gaps = check(self.files, self.layout, not self.arguments.no_cache)
         allowed = self.options.policy.allowed_packages
-        found = [one for one in found if one.culprit.lower() not in allowed]
-        if self.options.settings.get("cuda-only") and not self.arguments.select:
-            found = [one for one in found if one.finding.rule not in PORTABILITY]
-        return found, gaps
+        return [self._advised(one) for one in found if one.culprit.lower() not in allowed], gaps
+
+    def _advised(self, found: Found) -> Found:
+        """With its advice and its fix as they are for this project's helpers."""
+        finding, fix, culprit = found
+        if finding.rule not in PORTABILITY:
+            return found
+        fix = fix and fix._replace(is_safe=self.helpers.is_safe(fix))
+        safety = "" if fix is None else "safe" if fix.is_safe else "unsafe"
+        advice = self.helpers.in_text(finding.help)
+        return Found(replace(finding, help=advice, fix=safety), fix, culprit)
 
     def fix(self, found: list[Found]) -> int:
         """Make or show the fixes. Returns how many there are."""
@@ -89,9 +106,7 @@ class Check:
         kept = set(self.options.policy.kept(one.finding for one in found))
         wanted = [one for one in found if one.finding in kept]
         unsafe = self.arguments.unsafe_fixes
-        changes = list(
-            session.changes(wanted, unsafe, self.helper_module, self.layout.roots, self.gaps)
-        )
+        changes = list(session.changes(wanted, unsafe, self.helpers, self.layout.roots, self.gaps))
         if self.arguments.diff:
             diff = "".join(line for c in changes for line in c.diff(shorten(c.path)))
             sys.stdout.buffer.write(diff.encode(errors="surrogateescape"))
@@ -106,23 +121,13 @@ class Check:
         return count
 
     def report(self, found: list[Found], gaps: Report) -> Report:
-        findings = [one.finding for one in found]
-        if self.helper_module:
-            findings = [
-                replace(f, help=f.help.replace("dormant.", f"{self.helper_module}."))
-                if f.rule in PORTABILITY
-                else f
-                for f in findings
-            ]
-        report = Report("", findings)
+        report = Report("", [one.finding for one in found])
         report.extend(self.gaps)
         report.extend(gaps)
         return report
 
 
 def _write_helper(path: Path) -> int:
-    from ..lint.fixing.helper import write_helper
-
     name = write_helper(path)
     announce(f'wrote {path}. For fixes to use it, set helper-module = "{name}" in [tool.dormant].')
     return 0

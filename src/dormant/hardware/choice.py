@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 CPU = "cpu"
 OVERRIDE = "DORMANT_ACCELERATOR"
+_has_warned = False
 
 
 def vendor_of(kind: str, what: str = "kind of device") -> Vendor | None:
@@ -40,6 +41,22 @@ def accelerator() -> Vendor | None:
         return vendor_of(override.lower(), OVERRIDE)
     usable = (v for v in intended() if not torch_build.obstacle(v) and v.visible().devices)
     return next(usable, None)
+
+
+def accelerator_even_if_hidden() -> Vendor | None:
+    """As `accelerator`, or else the first vendor whose hardware is installed. Warns if None."""
+    if (vendor := accelerator()) or os.environ.get(OVERRIDE, "").strip():
+        return vendor
+    if vendor := next((v for v in intended() if v.inventory()), None):
+        return vendor
+    global _has_warned
+    if not _has_warned:
+        import warnings
+
+        _has_warned = True
+        message = f"there is no accelerator, so the CPU is used; {OVERRIDE}=cpu says to do so"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return None
 
 
 def default_vendor() -> Vendor | None:

@@ -3,7 +3,7 @@
 import sys
 
 from ..model.device import Device
-from .choice import CPU, accelerator, default_vendor, vendor_of
+from .choice import CPU, accelerator, accelerator_even_if_hidden, default_vendor, vendor_of
 from .vendor import Vendor
 from .vendors import NVIDIA, present
 
@@ -50,34 +50,44 @@ def is_initialized() -> bool:
     return NVIDIA.has_started() or any(vendor.has_started() for vendor in present())
 
 
-def accelerator_type() -> str:
+def _chosen(strict: bool) -> Vendor | None:
+    return accelerator_even_if_hidden() if strict else accelerator()
+
+
+def accelerator_type(*, strict: bool = False) -> str:
     """The device type to compute on: "npu", else "cuda", else another, else "mps", else "cpu".
 
     It has no index, so it is safe in a constant or a default argument. Hardware that the installed
     torch cannot drive does not count. The variable DORMANT_ACCELERATOR overrides the choice.
+
+    With `strict` it is never the CPU by accident. Hardware counts even if it is hidden or torch
+    cannot drive it, so that using it fails as "cuda" would. A machine with none gives a warning.
     """
-    vendor = accelerator()
+    vendor = _chosen(strict)
     return vendor.kind if vendor else CPU
 
 
-def _torch_device(vendor: Vendor | None) -> "torch.device":
+def _torch_device(vendor: Vendor | None, index: int | str | None = None) -> "torch.device":
     import torch
 
     if vendor is None:
         return torch.device(CPU)
     if vendor.torch_package and not hasattr(torch, vendor.kind):
         __import__(vendor.torch_package)  # which teaches torch the type
-    return torch.device(vendor.kind, vendor.current_index())
+    return torch.device(vendor.kind, vendor.current_index() if index is None else int(index))
 
 
-def accelerator_device() -> "torch.device":
-    """The current device of `accelerator_type()`. It follows `set_device`, so do not keep it."""
-    return _torch_device(accelerator())
+def accelerator_device(index: int | str | None = None, *, strict: bool = False) -> "torch.device":
+    """The device of `accelerator_type()` that has this index, or else the CPU.
+
+    By default it is the current device, which follows `set_device`, so do not keep it.
+    """
+    return _torch_device(_chosen(strict), index)
 
 
-def distributed_backend() -> str:
+def distributed_backend(*, strict: bool = False) -> str:
     """The torch.distributed backend for `accelerator_type()`: "nccl", "hccl", ..., or "gloo"."""
-    vendor = accelerator()
+    vendor = _chosen(strict)
     return vendor.backend if vendor and sys.platform != "win32" else "gloo"
 
 

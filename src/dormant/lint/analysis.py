@@ -1,21 +1,25 @@
 """Summarises the checked files and all that they import, and applies the rules."""
 
+import functools
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 
 from ..model.findings import Report
 from .cache import Entry
 from .events import Kind
 from .outcome import Found, Outcome
 from .program import Program
-from .reading.finder import Layout
-from .reading.stamps import Stamps, combine
+from .reading.finder import Finder, Layout
+from .reading.library import Library
+from .reading.reads import Leaf, Node, outdated
+from .reading.stamps import Stamps, combine, stamp
 from .rules.imports import import_findings, some
 from .rules.order import order_findings
 from .summary import Summary, Task
 from .workers import Workers
+
+Graphs = dict[str, list[Node]]
 
 
 def _gather(
@@ -48,6 +52,7 @@ def _gaps(program: Program) -> Report:
                 cut_short.add(summary.place.name)
             continue
         gaps.problems += summary.problems
+        gaps.limits += summary.limits
         for event in (*summary.events, *summary.as_script):
             if event.kind is Kind.MISSING:
                 missing.add(event.subject)
@@ -55,7 +60,9 @@ def _gaps(program: Program) -> Report:
                 unfollowed.add(f"not followed to its end: {event.statement}: {event.subject}")
             elif event.kind is Kind.COMPUTED_IMPORT and not event.condition:
                 computed.add(str(event.statement))
+    for_nvidia = {path for path in program.checked if program.summaries[path].needs_nvidia}
     for start, names, most in (
+        ("not judged for portability, as they need an NVIDIA-only library", for_nvidia, 3),
         ("not judged, because they are not installed", missing, 12),
         ("not followed, because the name of what is imported is computed", computed, 3),
         ("not followed to their end, in dependencies", cut_short, 3),
@@ -68,19 +75,33 @@ def _gaps(program: Program) -> Report:
 def _portability(program: Program) -> Iterator[Found]:
     summaries = [program.summaries[path] for path in program.checked]
     has_own_method = any(summary.defines_cuda_method for summary in summaries)
-    for finding, fix in (hit for summary in summaries for hit in summary.hits):
+    for finding, fix, _ in (hit for summary in summaries for hit in summary.hits):
         if fix and fix.assumes_torch and has_own_method:
             fix = fix._replace(is_safe=False)
-        if fix:
-            finding = replace(finding, fix="safe" if fix.is_safe else "unsafe")
         yield Found(finding, fix)
 
 
-def analyse(
-    files: list[str], layout: Layout, known: Mapping[Task, Summary], consulted: Stamps
-) -> Entry:
-    """`known` holds the summaries that are still right, and `consulted` what they rest on."""
-    with closing(Workers(layout)) as workers:
+def _still_right(
+    entry: Entry, layout: Layout, edited: set[str]
+) -> tuple[dict[Task, Summary], Graphs, Stamps]:
+    """The summaries that rest on nothing that has changed."""
+    summaries: dict[Task, Summary]
+    summaries, graphs = pickle.loads(entry.packed)
+    library = Library(Finder(layout.roots))
+    digest = functools.cache(library.digest)
+    stamps = entry.stamps | {path: stamp(path) for path in edited}
+
+    def has_changed(leaf: Leaf) -> bool:
+        return leaf.part.path in edited and digest(leaf.part) != leaf.digest
+
+    stale = {name: outdated(nodes, has_changed) for name, nodes in graphs.items()}
+    kept = {task: s for task, s in summaries.items() if s.read[1] not in stale[s.read[0]]}
+    return kept, graphs, stamps
+
+
+def analyse(files: list[str], layout: Layout, old: Entry | None, edited: set[str]) -> Entry:
+    known, graphs, stamps = _still_right(old, layout, edited) if old else ({}, {}, {})
+    with closing(Workers(layout, files)) as workers:
         program, summaries = _gather(files, known, workers, layout.shipped)
     gaps = _gaps(program)
     blamed = [*import_findings(program, gaps), *order_findings(program)]
@@ -89,6 +110,7 @@ def analyse(
         *_portability(program),
     ]
     found.sort(key=lambda one: one.finding.place[1:])
-    combine(workers.consulted, consulted)
-    stamps = {task.path: summary.stamp for task, summary in summaries.items()}
-    return Entry(files, Outcome(found, gaps), stamps, workers.consulted, pickle.dumps(summaries))
+    combine(stamps, workers.stamps)
+    graphs |= workers.graphs
+    in_use = {name: graphs[name] for name in {summary.read[0] for summary in summaries.values()}}
+    return Entry(files, Outcome(found, gaps), stamps, pickle.dumps((summaries, in_use)))

@@ -10,14 +10,11 @@ import sys
 import time
 import zlib
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .outcome import Outcome
 from .reading.finder import Layout
 from .reading.stamps import Stamps, stamp
-
-if TYPE_CHECKING:
-    from .summary import Summary, Task
 
 VERSION = 1
 MAX_AGE = 30 * 24 * 3600  # seconds
@@ -26,13 +23,8 @@ MAX_AGE = 30 * 24 * 3600  # seconds
 class Entry(NamedTuple):
     files: list[str]
     outcome: Outcome
-    stamps: Stamps  # of each file that was summarised
-    consulted: Stamps  # if one of these changes, any summary may be wrong
-    packed: bytes  # the summaries, which are unpacked only if something has changed
-
-    def summaries(self) -> "dict[Task, Summary]":
-        summaries: dict[Task, Summary] = pickle.loads(self.packed)
-        return summaries
+    stamps: Stamps  # of each file and folder that was read
+    packed: bytes  # the summaries and their reads, which are unpacked only if something has changed
 
 
 def _code_version() -> bytes:

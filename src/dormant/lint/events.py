@@ -25,6 +25,7 @@ class Kind(Enum):
     FORK = auto()  # the process or pool; its start method, or nothing for the default
     CHILD = auto()  # the process or pool that does what is `inside`
     LAUNCH = auto()  # another program, which inherits the environment
+    TEST = auto()  # a marker or a skip of a test framework, so that the module holds tests
     # These two never leave the interpreter.
     CALLBACK = auto()  # a decorator calls what it decorates
     YIELD = auto()
@@ -38,7 +39,8 @@ DEFERRED = "deferred"
 # Conditions, besides an environment variable or a test for another vendor's machine.
 AS_MAIN = "\0main"
 IN_CHILD = "\0child"
-REMOTE = "many tests whose outcomes are unknown"
+REMOTE = "tests whose outcomes are unknown"
+LOCAL = "local"  # in the name of what keeps a count, where a global has its line
 
 Test = tuple[str, int, int]  # the module, line and column of a test whose outcome is unknown
 
@@ -80,8 +82,3 @@ class Event(NamedTuple):
             self.only_if_first,
             self.inside,
         )
-
-    def excludes(self, other: "Event") -> bool:
-        """Whether the two lie in different arms of one test."""
-        arms = dict(self.branches)
-        return any(arms.get(test, arm) != arm for test, arm in other.branches)

@@ -12,7 +12,7 @@ from .summary import Summary
 from .tracing import environment, frameworks
 
 # These say where to look next, or what was not seen. The others are what a module does.
-PASSIVE = (Kind.IMPORT, Kind.MISSING, Kind.COMPUTED_IMPORT, Kind.UNFOLLOWED, Kind.LAUNCH)
+PASSIVE = (Kind.IMPORT, Kind.MISSING, Kind.COMPUTED_IMPORT, Kind.UNFOLLOWED, Kind.LAUNCH, Kind.TEST)
 
 
 class Program:

@@ -11,9 +11,8 @@ from ..errors import DormantError
 from .cache import Cache
 from .outcome import Outcome
 from .reading.finder import Finder, Layout
-from .reading.stamps import changed
+from .reading.stamps import changed, is_about_a_folder
 
-MANY_FILES = 25
 LIBRARIES = ("lib/python3*/site-packages", "lib/python3*/dist-packages", "Lib/site-packages")
 
 
@@ -52,7 +51,7 @@ def layout_of(
     folders = dict.fromkeys(map(os.path.abspath, [*own, *libraries, *above]))
     roots = tuple(filter(os.path.isdir, folders))
     whole = tuple(os.path.join(folder, "") for folder in covered)
-    return Layout(roots, whole, is_small=len(files) < MANY_FILES)
+    return Layout(roots, whole)
 
 
 def check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
@@ -67,16 +66,14 @@ def check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
 def _check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
     cache = Cache(layout) if use_cache else None
     entry = cache.load() if cache else None
-    if entry and changed(entry.consulted):
-        entry = None
     edited = changed(entry.stamps) if entry else set()
     if entry and not edited and entry.files == files:
         return entry.outcome
     from .analysis import analyse  # most of the linter, which a cached check does without
 
-    summaries = entry.summaries() if entry else {}
-    known = {task: summary for task, summary in summaries.items() if task.path not in edited}
-    entry = analyse(files, layout, known, entry.consulted if entry else {})
+    # With other files, or other modules in a folder, any import or caller may be another.
+    is_of_use = entry and entry.files == files and not any(map(is_about_a_folder, edited))
+    entry = analyse(files, layout, entry if is_of_use else None, edited)
     if cache:
         cache.save(entry)
     return entry.outcome

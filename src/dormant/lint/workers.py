@@ -7,9 +7,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 from ..hardware.system import usable_cores
 from .reading.finder import Layout
-from .reading.screen import WORTHWHILE
+from .reading.reads import Node
 from .reading.stamps import Stamps, combine
-from .summary import Summariser, Summary, Task
+from .summariser import Batch, Summariser
+from .summary import Summary, Task
 
 FILES_PER_WORKER = 60  # with fewer, a worker costs more than it saves
 MAX_WORKERS = 8  # each one reads the shared modules for itself
@@ -18,33 +19,32 @@ MIN_BATCH, MAX_BATCH = 4, 200
 _summariser: Summariser
 
 
-def _start(layout: Layout) -> None:
+def _start(layout: Layout, checked: Sequence[str]) -> None:
     global _summariser
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with it
     gc.disable()  # as in the parent
-    _summariser = Summariser(layout)
+    _summariser = Summariser(layout, checked)
 
 
-def _work(tasks: Sequence[Task]) -> tuple[list[Summary], Stamps]:
+def _work(tasks: Sequence[Task]) -> Batch:
     return _summariser.summarise_all(tasks)
 
 
 def _batches(tasks: Sequence[Task], workers: int) -> Iterator[Sequence[Task]]:
     """They shrink towards the end, so that no worker is left waiting long for another."""
     start = 0
-    while left := len(tasks) - start:
-        least = WORTHWHILE if tasks[start].is_checked else MIN_BATCH
-        size = min(MAX_BATCH, max(least, left // (2 * workers - 1)))
-        size = left if left - size < least else size
+    while (left := len(tasks) - start) > 0:
+        size = min(MAX_BATCH, max(MIN_BATCH, left // (2 * workers - 1)))
         yield tasks[start : start + size]
         start += size
 
 
 class Workers:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.consulted: Stamps = {}
-        self._here = Summariser(layout)
+    def __init__(self, layout: Layout, checked: Sequence[str]) -> None:
+        self.stamps: Stamps = {}
+        self.graphs: dict[str, list[Node]] = {}
+        self._arguments = layout, checked
+        self._here = Summariser(layout, checked)
         self._pool: ProcessPoolExecutor | None = None
         self._size = 1
 
@@ -56,7 +56,7 @@ class Workers:
         size = min(usable_cores(), MAX_WORKERS, files // FILES_PER_WORKER)
         if self._pool is None and size > 1:
             try:
-                self._pool = ProcessPoolExecutor(size, initializer=_start, initargs=(self.layout,))
+                self._pool = ProcessPoolExecutor(size, initializer=_start, initargs=self._arguments)
                 self._size = size
             except (OSError, NotImplementedError):  # a sandbox with no semaphores
                 pass
@@ -67,6 +67,7 @@ class Workers:
         results = (
             self._pool.map(_work, batches) if self._pool else map(self._here.summarise_all, batches)
         )
-        for batch, (summaries, consulted) in zip(batches, results, strict=True):
-            combine(self.consulted, consulted)
-            yield from zip(batch, summaries, strict=True)
+        for tasks, batch in zip(batches, results, strict=True):
+            combine(self.stamps, batch.stamps)
+            self.graphs.setdefault(batch.graph, []).extend(batch.nodes)
+            yield from zip(tasks, batch.summaries, strict=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import DormantError
 from ..model.findings import Finding, Report, merge
-from ..rules import RULES, find_rule
+from ..rules import BY_DEFAULT, find_rule
 from ..settings import gitignore_spec
 from ..source import is_ignored
 
@@ -73,7 +73,7 @@ class Policy:
             from .baseline import read_baseline
 
             accepted = read_baseline(baseline or root / settings["baseline"], root)
-        rules = _rules(select or settings.get("select", RULES)) - _rules(ignored)
+        rules = _rules(select or settings.get("select", BY_DEFAULT)) - _rules(ignored)
         if not rules:
             raise DormantError("no rule is left to report: see `select` and `ignore`")
         return cls(

@@ -4,6 +4,7 @@ from ..errors import unknown
 from ..model.rule import Rule
 from .cuda_only_api import CUDA_ONLY_API
 from .cuda_only_test import CUDA_ONLY_TEST
+from .cuda_or_cpu import CUDA_OR_CPU
 from .fork_after_init import FORK_AFTER_INIT
 from .hardcoded_backend import HARDCODED_BACKEND
 from .hardcoded_device import HARDCODED_DEVICE
@@ -28,8 +29,10 @@ RULES = {
         CUDA_ONLY_API,
         CUDA_ONLY_TEST,
         UNMAPPED_LOAD,
+        CUDA_OR_CPU,
     )
 }
+BY_DEFAULT = [rule.name for rule in RULES.values() if not rule.is_opt_in]
 ONLY_IN_SOURCE = frozenset(rule.name for rule in RULES.values() if rule.check is None)
 PORTABILITY = frozenset(rule.name for rule in RULES.values() if rule.is_portability)
 

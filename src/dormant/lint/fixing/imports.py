@@ -3,17 +3,15 @@
 import ast
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..reading.syntax import IMPORTS, names_bound_by
-from .edits import Edit
-
-OURS = "dormant"
+from ..reading.syntax import IMPORTS, first_line, names_bound_by
+from .edits import OURS, Edit
 
 
 class Plan(NamedTuple):
-    spellings: dict[str, str]  # for each helper, how the file is to call it
+    names: dict[str, str]  # what the file is to call each thing that is imported
     edits: list[Edit]
 
 
@@ -38,10 +36,6 @@ def _provides(node: ast.AST, module: str, name: str) -> bool:
     return is_same and any(alias.name == name and not alias.asname for alias in node.names)
 
 
-def _first_line(node: ast.stmt) -> int:
-    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-
-
 def _place(tree: ast.Module, lines: list[str], first_use: int, module: str) -> tuple[int, str]:
     """The line to insert before, and a blank line if one is to follow."""
     body = [node for node in tree.body if (node.end_lineno or 0) < first_use]
@@ -56,7 +50,7 @@ def _place(tree: ast.Module, lines: list[str], first_use: int, module: str) -> t
             break
         block.append(node)
     if not block:
-        line = _first_line(tree.body[ast.get_docstring(tree) is not None])
+        line = first_line(tree.body[ast.get_docstring(tree) is not None])
         # A comment stays with the statement under it, but the file's header stays at the top.
         above = line
         while above > 1 and lines[above - 2].startswith("#"):
@@ -71,28 +65,32 @@ def _place(tree: ast.Module, lines: list[str], first_use: int, module: str) -> t
                 return node.lineno, ""
     last = block[-1].end_lineno or 0
     # `import torch; x = ...` leaves no room after the import.
-    return (block[-1].lineno if last >= _first_line(following) else last + 1), ""
+    return (block[-1].lineno if last >= first_line(following) else last + 1), ""
 
 
 def plan(
-    tree: ast.Module, lines: list[str], first_use: int, helpers: Collection[str], module: str
+    tree: ast.Module, lines: list[str], first_use: int, wanted: Sequence[tuple[str, str]]
 ) -> Plan:
+    """`wanted` has modules, each with the name to take from it, if any."""
     text = "\n".join(lines)
-    wanted = [OURS] if module == OURS else sorted(helpers)
     early = [node for node in tree.body if (node.end_lineno or 0) < first_use]
-    names, missing = {}, []
-    for name in wanted:
+    names: dict[str, str] = {}
+    missing: dict[tuple[str, bool], list[str]] = {}
+    for module, taken in wanted:
+        name = taken or module
         bindings = _bindings(tree, name)
         names[name] = name
         if not all(_provides(node, module, name) for node in bindings):
             while re.search(rf"\b{names[name]}\b", text):
                 names[name] = f"_{names[name]}"
-            missing.append(f"{name} as {names[name]}")
+            missing.setdefault((module, bool(taken)), []).append(f"{name} as {names[name]}")
         elif not any(node in early for node in bindings):
-            missing.append(name)
-    spellings = {h: f"{names[OURS]}.{h}" if module == OURS else names[h] for h in helpers}
-    if not missing or not helpers:
-        return Plan(spellings, [])
-    statement = "import" if module == OURS else f"from {module} import"
-    line, gap = _place(tree, lines, first_use, module)
-    return Plan(spellings, [Edit((line, 0), (line, 0), f"{statement} {', '.join(missing)}\n{gap}")])
+            missing.setdefault((module, bool(taken)), []).append(name)
+    if not missing:
+        return Plan(names, [])
+    statements = "".join(
+        f"from {module} " * is_taken + f"import {', '.join(listed)}\n"
+        for (module, is_taken), listed in missing.items()
+    )
+    line, gap = _place(tree, lines, first_use, wanted[-1][0])
+    return Plan(names, [Edit((line, 0), (line, 0), statements + gap)])

@@ -14,11 +14,12 @@ from ...source.loader import UnreadableError, decode, is_notebook, parse, read_b
 from ..reading import notebook
 from ..reading.modules import read
 from . import imports
-from .edits import HELPER, Edit, Fix
+from .edits import END, HELPER, Edit, Fix
+from .helper import Helpers
 
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 DRAFT = ".dormant-draft-"
-CALL = re.compile(rf"{HELPER}(\w+)")
+CALL = re.compile(rf"{HELPER}(\w+)\((?:([^{END}{HELPER}]*){END})?\)")
 
 
 class Change(NamedTuple):
@@ -67,7 +68,7 @@ def remove_drafts(folder: str) -> None:
 
 
 def helpers_of(fixes: Sequence[Fix]) -> set[str]:
-    return {name for fix in fixes for edit in fix.edits for name in CALL.findall(edit.text)}
+    return {name for fix in fixes for edit in fix.edits for name, _ in CALL.findall(edit.text)}
 
 
 def _apart(fixes: Sequence[Fix]) -> list[Fix]:
@@ -142,13 +143,18 @@ def _notebook(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Chan
     return Change(path, data, after, texts, count)
 
 
-def change_for(path: str, fixes: Sequence[Fix], helper_module: str) -> Change:
+def change_for(path: str, fixes: Sequence[Fix], helpers: Helpers) -> Change:
     """Raises UnreadableError if the file cannot be changed safely."""
     data, source, fixes = read_bytes(path), read(path), _apart(fixes)
     edits = [edit for fix in fixes for edit in fix.edits]
     first_use = min(edit.start[0] for edit in edits)
     lines = source.text.split("\n")
-    plan = imports.plan(parse(source.text), lines, first_use, helpers_of(fixes), helper_module)
-    edits = [e._replace(text=CALL.sub(lambda m: plan.spellings[m[1]], e.text)) for e in edits]
+    wanted = helpers.imports(called) if (called := helpers_of(fixes)) else []
+    plan = imports.plan(parse(source.text), lines, first_use, wanted)
+
+    def spell(call: re.Match[str]) -> str:
+        return helpers.spell(call[1], call[2] or "", plan.names)
+
+    edits = [e._replace(text=CALL.sub(spell, e.text)) for e in edits]
     make = _notebook if is_notebook(path) else _script
     return make(path, data, [*plan.edits, *edits], len(fixes))

@@ -7,15 +7,14 @@ from ...model.findings import Report
 from ...source.loader import UnreadableError
 from ..outcome import Found
 from .edits import Fix
-from .helper import find_helper
-from .imports import OURS
+from .helper import Helpers
 from .rewrite import Change, change_for, helpers_of, remove_drafts
 
 
 def changes(
     found: Sequence[Found],
     unsafe: bool,
-    helper_module: str | None,
+    helpers: Helpers,
     roots: Sequence[str],
     report: Report,
 ) -> Iterator[Change]:
@@ -23,12 +22,12 @@ def changes(
     for finding, fix, _ in found:
         if fix and (fix.is_safe or unsafe):
             by_file.setdefault(finding.frame.path, []).append(fix)
-    if helper_module and by_file:
+    if by_file:
         needed = helpers_of([fix for fixes in by_file.values() for fix in fixes])
-        by_file.pop(find_helper(helper_module, needed, roots), None)  # it would call itself
+        by_file.pop(helpers.file(needed, roots), None)  # it would call itself
     for path, fixes in by_file.items():
         try:
-            yield change_for(path, fixes, helper_module or OURS)
+            yield change_for(path, fixes, helpers)
         except (UnreadableError, UnicodeError) as error:
             report.problems.append(f"cannot fix {path}: {error}")
 

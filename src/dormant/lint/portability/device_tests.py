@@ -5,16 +5,16 @@ do about devices is move tensors between it and the CPU.
 """
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 
 from ...rules.cuda_only_test import CUDA_ONLY_TEST
 from ..fixing.edits import ACCELERATOR_TYPE, Edit, Fix
+from ..outcome import Found
 from ..reading.syntax import dotted, last_name, split_words, text_of, words_in
-from .file import File, Hit
-from .guards import Guards, block_of, leaves
-from .questions import OTHER_ACCELERATORS, names_cuda
-from .roles import holder_of
+from . import spelling
+from .file import File
+from .hits import Context
+from .uses import Use, holder_of
 
 MOVES = {"cpu", "to", "cuda"}
 COLLECTIVES = {"all_reduce", "all_gather", "all_gather_into_tensor", "broadcast", "reduce"}
@@ -22,10 +22,6 @@ COLLECTIVES |= {"reduce_scatter", "reduce_scatter_tensor", "barrier", "send", "r
 # These go with a move, and work the same on every device.
 BYSTANDERS = {"detach", "clone", "contiguous", "numpy", "tolist", "item", "append", "float"}
 BYSTANDERS |= {"device", "accelerator_type", "accelerator_device", "current_device"}
-# Their `is_cuda` is a flag of the program's own. They are not tensors, and have no `device`.
-SETTINGS = re.compile(
-    r"(?i)(?:.*[._])?(?:self|cls|args|opts?|options|c(?:on)?fi?g|flags|settings|hparams|ctx|env)"
-)
 
 
 def _is_cuda_test(node: ast.AST) -> bool:
@@ -52,9 +48,9 @@ def _arms(
             return (parent, yes, no) if is_positive else (parent, no, yes)
         elif isinstance(parent, ast.If) and child is parent.test:
             yes, no = parent.body, parent.orelse
-            if leaves(parent.body) and not no:
-                field, earlier = block_of(file.parents[parent], parent)
-                no = getattr(file.parents[parent], field)[len(earlier) + 1 :]
+            if isinstance(parent.body[-1], (ast.Return, ast.Raise, ast.Continue)) and not no:
+                block = file.block_of(parent)
+                no = block[block.index(parent) + 1 :]
             return (parent, yes, no) if is_positive else (parent, no, yes)
         elif isinstance(parent, ast.comprehension) and child is not parent.iter:
             whole = file.parents[parent]
@@ -88,7 +84,8 @@ def _means_the_accelerator(on_cuda: Sequence[ast.AST], elsewhere: Sequence[ast.A
     parts = [part for node in on_cuda for part in ast.walk(node)]
     flags = [p for p in parts if isinstance(p, ast.Assign) and isinstance(p.value, ast.Constant)]
     names = (getattr(part, "attr", "") or text_of(part) for part in parts)
-    if names_cuda(words_in(flags).union(*map(split_words, names))):  # but not as in `gpu_batch`
+    words = words_in(flags).union(*map(split_words, names))  # but not those of `gpu_batch`
+    if any(map(spelling.CUDA.matches, words)):
         return False
     cuda_calls, other_calls = _calls(on_cuda), _calls(elsewhere)
     if any(_is_move(call) and not _goes_to_cpu(call) for call in other_calls):
@@ -105,15 +102,15 @@ def _means_the_accelerator(on_cuda: Sequence[ast.AST], elsewhere: Sequence[ast.A
 def _is_named_for_the_accelerator(node: ast.expr, file: File) -> bool:
     """As in `on_device = x.is_cuda`, and in `def is_on_accelerator(x): return x.is_cuda`."""
     is_returned = isinstance(file.parents[node], ast.Return)
-    name = getattr(file.scope_of(node), "name", "") if is_returned else holder_of(node, file)[0]
-    return re.fullmatch(r"_?(?:\w+_)?(?:on_device|(?:on|is)_accelerator)", name) is not None
+    name = getattr(file.scope_of(node), "name", "") if is_returned else holder_of(node, file)
+    return spelling.ON_THE_ACCELERATOR.matches(name)
 
 
-def _decides_a_move(node: ast.expr, file: File, guards: Guards) -> bool:
+def _decides_a_move(node: ast.expr, file: File) -> bool:
     if (arms := _arms(node, file)) is None:
         return False
     choice, on_cuda, elsewhere = arms
-    if words_in([choice, *elsewhere]) & OTHER_ACCELERATORS or guards.covers(node):
+    if any(map(spelling.ACCELERATOR.matches, words_in([choice, *elsewhere]))):
         return False
     test = getattr(choice, "test", choice)
     if any(file.origin(part).startswith("torch.cuda.") for part in ast.walk(test)):
@@ -121,32 +118,56 @@ def _decides_a_move(node: ast.expr, file: File, guards: Guards) -> bool:
     return _means_the_accelerator(on_cuda, elsewhere)
 
 
-def _fix(node: ast.expr, file: File) -> Fix:
+def _is_same_on_a_cpu(node: ast.expr, context: Context) -> bool:
+    """Fixed, a CPU takes CUDA's arm. That is safe if its own arm raised, or the two are alike."""
+    _, on_cuda, elsewhere = _arms(node, context.file) or (node, (), ())
+    for step in elsewhere:
+        call = getattr(step, "value", step)
+        while isinstance(call, ast.Call):  # each link of a chain of methods
+            given = (*call.args, *(keyword.value for keyword in call.keywords))
+            if last_name(call) == "cuda" or any(Use.FAILS in context.uses_of(a) for a in given):
+                return True
+            call = getattr(call.func, "value", None)
+    match on_cuda, elsewhere:
+        case [ast.Assign([same], move)], []:
+            pass
+        case [ast.Call() as move], [ast.expr() as same]:
+            pass
+        case _:
+            return False
+    return ast.unparse(move) == f"{ast.unparse(same)}.cpu()"
+
+
+def _edits(node: ast.expr, context: Context) -> tuple[Edit, ...]:
     if isinstance(node, ast.Compare):
         literal = node.left if text_of(node.left) else node.comparators[0]
-        return Fix((file.replace(literal, ACCELERATOR_TYPE),))
-    line, column = end = file.end(node)
-    start, parent = (line, column - len("is_cuda")), file.parents[node]
-    if isinstance(parent, ast.UnaryOp) and file.spelling(parent) == f"not {file.spelling(node)}":
-        denial = Edit(file.start(parent), file.start(node), "")
-        return Fix((denial, Edit(start, end, f"device.type != {ACCELERATOR_TYPE}")))
-    return Fix((Edit(start, end, f"device.type == {ACCELERATOR_TYPE}"),))
+        return (context.replace(literal, ACCELERATOR_TYPE),)
+    line, column = end = context.end(node)
+    start, parent = (line, column - len("is_cuda")), context.file.parents[node]
+    if (
+        isinstance(parent, ast.UnaryOp)
+        and context.spelling(parent) == f"not {context.spelling(node)}"
+    ):
+        denial = Edit(context.start(parent), context.start(node), "")
+        return denial, Edit(start, end, f"device.type != {ACCELERATOR_TYPE}")
+    return (Edit(start, end, f"device.type == {ACCELERATOR_TYPE}"),)
 
 
-def cuda_only_tests(file: File, guards: Guards) -> Iterator[Hit]:
-    for node in file.nodes:
+def cuda_only_tests(context: Context) -> Iterator[Found]:
+    file = context.file
+    for node in context.nodes:
         if not isinstance(node, ast.expr) or not _is_cuda_test(node):
             continue
-        if isinstance(node, ast.Attribute) and SETTINGS.fullmatch(dotted(node.value)):
+        if isinstance(node, ast.Attribute) and spelling.SETTINGS.matches(dotted(node.value)):
             continue
-        is_named = _is_named_for_the_accelerator(node, file) and not guards.covers(node)
-        if is_named or _decides_a_move(node, file, guards):
+        is_named = _is_named_for_the_accelerator(node, file)
+        if (is_named or _decides_a_move(node, file)) and context.runs(node):
             spelled = ".is_cuda" if isinstance(node, ast.Attribute) else 'a test of type "cuda"'
-            yield file.hit(
+            yield context.hit(
                 CUDA_ONLY_TEST,
                 node,
                 f'{spelled} stands for "is on the accelerator"',
                 "A tensor on any other accelerator silently takes the branch meant for the CPU.",
                 "Compare the device's type with dormant.accelerator_type().",
-                _fix(node, file),
+                Fix(_edits(node, context), _is_same_on_a_cpu(node, context)),
             )

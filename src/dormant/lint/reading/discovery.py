@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...errors import DormantError
@@ -115,12 +116,22 @@ def _is_generated(folder: os.DirEntry[str]) -> bool:
     return os.path.exists(f"{folder.path}/pyvenv.cfg")
 
 
-def discover(paths: Sequence[str], root: str, exclude: Sequence[str], report: Report) -> list[str]:
-    """Absolute paths. A file that is named is checked, whatever would exclude it."""
+def _is_excluded(path: str, excluded: Sequence[Patterns]) -> bool:
+    """Itself, or by a folder above it, which a walk would not have entered."""
+    folders = (os.path.join(folder, "") for folder in Path(path).parents)
+    return any(_matches(excluded, one) for one in (path + os.sep * os.path.isdir(path), *folders))
+
+
+def discover(
+    paths: Sequence[str], root: str, exclude: Sequence[str], report: Report, force: bool = False
+) -> list[str]:
+    """Absolute paths. A file that is named is checked, unless `force` has it excluded too."""
     found: list[str] = []
     walk = _Walk([], report)
     for given in paths:
         path = os.path.abspath(given)
+        if force and _is_excluded(path, _patterns(root, exclude)):
+            continue
         if os.path.isdir(path):
             is_inside = os.path.join(path, "").startswith(os.path.join(root, ""))
             walk.excluded = _patterns(root if is_inside else path, exclude)

@@ -27,7 +27,8 @@ class Layout(NamedTuple):
     roots: tuple[str, ...]  # where absolute imports start from
     covered: tuple[str, ...]  # the folders that are checked as a whole, each with a last separator
     shipped: tuple[str, ...] = ()  # the files and folders that the project says are its modules
-    is_small: bool = False  # so few files are checked that each is parsed whole
+    follows_imports: bool = True  # the selected rules need it
+    judges_portability: bool = True
 
     def covers(self, path: str) -> bool:
         """An environment inside one of those folders is not checked with it."""
@@ -78,6 +79,18 @@ class Finder:
         if importer.root in self.roots and not is_own:
             return self.find(self.roots, name)
         return self.find((importer.root, *self.roots), name)
+
+    def innermost(self, name: str, importer: str) -> str:
+        """The file of the last module on the way to a dotted name, which may be relative."""
+        parts = name.lstrip(".").split(".")
+        location: Location | None
+        if level := len(name) - len(name.lstrip(".")):
+            location = self.package_at(importer.rsplit(os.sep, level)[0] or os.sep)
+        else:
+            location = self.top_level(parts.pop(0), self.place(importer))
+        while location and parts and (inner := self.find(location.folders, parts.pop(0))):
+            location = inner
+        return location.file if location else ""
 
     def root_of(self, folder: str) -> str:
         """The folder above the outermost package that holds this one, or else the folder itself."""

@@ -36,6 +36,10 @@ def stamp(path: str) -> Stamp:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
+def is_about_a_folder(path: str) -> bool:
+    return path.endswith((os.sep, EXISTS))
+
+
 def changed(stamps: Stamps) -> set[str]:
     return {path for path, old in stamps.items() if old == UNSETTLED or stamp(path) != old}
 

@@ -4,8 +4,6 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from .folded import Folded
-
 AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -38,7 +36,7 @@ def _targets(node: ast.expr | None) -> Iterator[str]:
 def names_bound_by(node: ast.stmt) -> list[str]:
     """Not counting the statements inside it."""
     match node:
-        case Folded() | ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return [node.name]
         case ast.Import() | ast.ImportFrom():
             return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
@@ -49,6 +47,26 @@ def names_bound_by(node: ast.stmt) -> list[str]:
         case ast.With():
             return [name for item in node.items for name in _targets(item.optional_vars)]
     return []
+
+
+def names_changed_by(node: ast.stmt) -> list[str]:
+    """The `a` of `a.b = c` and `a[b] = c`."""
+    targets = node.targets if isinstance(node, ast.Assign) else ()
+    owners = (t.value for t in targets if isinstance(t, (ast.Attribute, ast.Subscript)))
+    return [owner.id for owner in owners if isinstance(owner, ast.Name)]
+
+
+def imported_names(node: ast.AST) -> list[str]:
+    """The dotted name of each thing that it imports. A relative one starts with a dot."""
+    if isinstance(node, ast.ImportFrom):
+        source = "." * node.level + (f"{node.module}." if node.module else "")
+        return [source + alias.name for alias in node.names]
+    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    decorators = getattr(node, "decorator_list", None)
+    return decorators[0].lineno if decorators else node.lineno
 
 
 def is_type_checking(test: ast.expr) -> bool:

@@ -130,6 +130,7 @@ def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding,
             scripts += [] if is_notebook(path) else [path]
             continue
         seen = set()
+        holds_tests = any(event.kind is Kind.TEST for event in program.summaries[path].events)
         at_import = (event for event in events if event.condition != AS_MAIN)
         for event in _once(switched(at_import, _variables_before(path, program))):
             finding = _finding(event)
@@ -143,6 +144,8 @@ def import_findings(program: Program, report: Report) -> Iterator[tuple[Finding,
                 if event.condition:
                     continue  # or it is a dependency's own option, which is off
                 finding = _at_the_import(finding, own.statement)
+            if holds_tests and finding.rule == IMPORT_INIT.name:
+                finding = replace(finding, severity="warning")  # no program imports a test
             if (key := (finding.place, culprit, event.chain[-1], finding.severity)) not in seen:
                 seen.add(key)
                 yield finding, culprit.package

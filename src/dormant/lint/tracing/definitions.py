@@ -10,30 +10,26 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from ..events import Event, Kind
-from ..reading.folded import HOOK
-from ..reading.syntax import AnyFunction, dotted
+from ..reading.syntax import AnyFunction, dotted, names_bound_by
 from . import frameworks
 from .expressions import line_of
 from .names import Names
+from .objects import Class, Function, Instance, is_live
 from .scope import Scope
 from .values import (
     ANY_ARGUMENTS,
     UNKNOWN,
     Arguments,
     Choice,
-    Class,
     Const,
     Decorated,
     External,
-    Function,
     Items,
     Later,
     Method,
     Table,
     Value,
     Wrapped,
-    constant,
-    is_live,
     options,
     unwrapped,
 )
@@ -58,9 +54,7 @@ def _is_data(value: Value) -> bool:
 
 
 def _are_data(arguments: Arguments) -> bool:
-    return all(map(_is_data, arguments.positional)) and all(
-        _is_data(v) for _, v in arguments.keywords
-    )
+    return all(map(_is_data, arguments.values))
 
 
 def _is_of_no_account(event: Event) -> bool:
@@ -109,7 +103,7 @@ class Definitions(Names):
 
     def evaluate_for_later(self, node: ast.expr, scope: Scope) -> Value:
         if isinstance(node, ast.Constant):
-            return constant(node.value)
+            return self.evaluate(node, scope)
         if _is_literal(node):
             return self._later(functools.partial(self.evaluate, node, scope), scope)
         if not isinstance(node, ast.Call) or not scope.is_live:
@@ -145,9 +139,8 @@ class Definitions(Names):
         parents = [base for base in bases if isinstance(base, Class)]
         ancestors = [ancestor for parent in parents for ancestor in parent.lineage]
         metaclass = next((parent.metaclass for parent in parents if parent.metaclass), None)
-        fields = [dotted(inner.target) for inner in node.body if type(inner) is ast.AnnAssign]
         body = Scope(scope.module, node.name, scope)
-        made = body.owner = Class(body, tuple(fields), keywords.get("metaclass", metaclass))
+        made = body.owner = Class(node, body, keywords.get("metaclass", metaclass))
         # An ancestor that is shared comes after all of its children.
         made.lineage = (made, *reversed(dict.fromkeys(reversed(ancestors))))
         foreign = [base.name for base in bases if isinstance(base, External)]
@@ -155,29 +148,37 @@ class Definitions(Names):
         if scope.is_live:
             self.live_classes.append(made)
         self.run(node.body, body)
+        if made.is_enum:
+            self._make_members(made)
         if not scope.is_muted:
             scope.absorb(node.lineno, body.take(0))
-            self._run_hooks(made.lineage[1:], made.metaclass, scope, node.lineno)
+            self.run_subclass_hook(made, ANY_ARGUMENTS, scope, node.lineno)
+            if isinstance(made.metaclass, Class):
+                for name in ("__new__", "__init__"):
+                    self._run_hook(made.metaclass.lineage, name, ANY_ARGUMENTS, scope, node.lineno)
             self._decorated(made, node, scope)
         scope.names[node.name] = made
 
-    def _trace_subclassing(self, node: ast.expr, scope: Scope) -> None:
-        for base in map(unwrapped, options(self.evaluate(node, scope))):
-            if isinstance(base, Class):
-                self._run_hooks(base.lineage, base.metaclass, scope, node.lineno)
+    def _make_members(self, enum: Class) -> None:
+        node = enum.node
+        assignments = (inner for inner in node.body if isinstance(inner, ast.Assign))
+        for name in (name for inner in assignments for name in names_bound_by(inner)):
+            if not name.startswith("_") and name in enum.scope.names:
+                value = self.resolve(enum.scope.names[name], enum.scope, node.lineno)
+                value = Const(name.lower()) if value == External("enum.auto()") else value
+                enum.scope.names[name] = Instance(
+                    enum, {"name": Const(name), "value": value}, False
+                )
 
-    def _run_hooks(
-        self, ancestors: tuple[Class, ...], metaclass: Value | None, scope: Scope, line: int
+    def run_subclass_hook(self, made: Class, given: Arguments, scope: Scope, line: int) -> None:
+        self._run_hook(made.lineage[1:], "__init_subclass__", given, scope, line)
+
+    def _run_hook(
+        self, lineage: tuple[Class, ...], name: str, given: Arguments, scope: Scope, line: int
     ) -> None:
-        self._run_hook(ancestors, HOOK, scope, line)
-        if isinstance(metaclass, Class):
-            self._run_hook(metaclass.lineage, "__new__", scope, line)
-            self._run_hook(metaclass.lineage, "__init__", scope, line)
-
-    def _run_hook(self, lineage: tuple[Class, ...], name: str, scope: Scope, line: int) -> None:
         for ancestor in lineage:
             if hook := ancestor.scope.names.get(name):
-                self.call(self.resolve(hook, scope, line), ANY_ARGUMENTS, scope, line)
+                self.call(self.resolve(hook, scope, line), given, scope, line)
                 return
 
     def _decorated(self, value: Value, node: AnyFunction | ast.ClassDef, scope: Scope) -> Value:

@@ -8,105 +8,61 @@ from typing import Any
 
 from ...calls import FRAMEWORKS
 from ...model.frames import Stack
+from ...ranks import LAUNCHERS
 from ..events import AS_MAIN, Event, Kind, Test
 from ..reading.syntax import dotted
 from . import frameworks
-from .environment import ENVIRON, WATCHED
+from .environment import WATCHED
+from .objects import Class, Function, Pending
+from .operators import PYTHON_VERSION, negation, operate, plain, truth
 from .scope import Scope
 from .values import (
+    AN_INDEX,
     FALSE,
     NONE,
-    TRUE,
+    OF_THE_BUILD,
     UNKNOWN,
     Arguments,
-    Choice,
-    Class,
     Const,
     External,
-    Function,
-    Imported,
-    Instance,
     Items,
+    Origin,
     Partial,
-    Pending,
+    Registered,
     Table,
     Value,
-    Wrapped,
     assuming,
     compute,
     constant,
     either,
+    is_of_the_build,
     options,
     shallow,
     texts,
 )
 
-OPERATORS: dict[type, Callable[[Any, Any], object]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Is: operator.eq,
-    ast.In: lambda item, text: item in text,
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-}
-NEGATIONS: dict[type, type] = {ast.IsNot: ast.Is, ast.NotIn: ast.In}
+RANK_NAMES = {name for launcher in LAUNCHERS for name in (launcher.local_rank, launcher.rank)}
 DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
-NEVER_NONE = (Function, Class, Instance, Imported, Items, Table, Partial, Wrapped)
-
-
-def truth(value: Value) -> Const | None:
-    """Its truth as a constant, or None if that is unknown."""
-    match value:
-        case Const():
-            return Const(bool(value.value), value.unless)
-        case Choice():
-            truths = list(map(truth, value.options))
-            return truths[0] if len({t and t.value for t in truths}) == 1 else None
-        case Items(contents, is_complete) | Table(contents, is_complete):
-            return Const(bool(contents)) if is_complete else None
-        case External(name):
-            return TRUE if frameworks.is_function(name) else None
-    return TRUE if isinstance(value, (Function, Class, Imported, Partial, Wrapped)) else None
 
 
 def _is_number(value: Value) -> bool:
     return isinstance(value, Const) and isinstance(value.value, (int, float))
 
 
-def negation(value: Value) -> Value:
-    return compute(operator.not_, truth(value) or UNKNOWN)
+def origin_of(node: ast.expr, scope: Scope) -> Origin:
+    return scope.module.path, node.lineno, node.col_offset
 
 
-def operate(kind: type, left: Value, right: Value) -> Value:
-    if kind in NEGATIONS:
-        return negation(operate(NEGATIONS[kind], left, right))
-    if isinstance(left, Choice):
-        return either(operate(kind, option, right) for option in left.options)
-    if kind is ast.Is and right == NONE and isinstance(left, NEVER_NONE):
-        return FALSE
-    if kind is ast.In and right == ENVIRON:
-        return either(Const(False, name) for name in texts(left))
-    if kind is ast.In and isinstance(right, (Items, Table)):
-        return _membership(left, right)
-    if kind is ast.Add and isinstance(left, Items) and isinstance(right, Items):
-        return Items((left.values + right.values)[:1000], False)
-    return compute(OPERATORS[kind], left, right) if kind in OPERATORS else UNKNOWN
+def _registry_at(node: ast.expr, scope: Scope) -> Origin | None:
+    """An empty list or dictionary is there to be filled. Others may, if it outlives its scope."""
+    return origin_of(node, scope) if scope.is_body or scope.function == "__init__" else None
 
 
-def _membership(item: Value, container: Items | Table) -> Value:
-    if not isinstance(item, Const):
-        return UNKNOWN
-    keys = container.values if isinstance(container, Items) else [k for k, _ in container.pairs]
-    known = [key.value for key in keys if isinstance(key, Const)]
-    if item.value in known or (container.is_complete and len(known) == len(keys)):
-        return Const(item.value in known, item.unless)
-    return UNKNOWN
+def some_gpu(template: Value) -> Value | None:
+    """What comes of filling in a text that starts with "cuda:". Which device is of no account."""
+    if isinstance(template, Const) and str(template.value).startswith("cuda:"):
+        return Const("cuda:0", template.unless, template.origin)
+    return None
 
 
 def line_of(call: ast.Call) -> int:
@@ -138,6 +94,10 @@ class Expressions(ABC):
     @abstractmethod
     def assign(self, target: ast.expr, value: Value, scope: Scope) -> None: ...
 
+    @abstractmethod
+    def store(self, registry: Value, key: Value, value: Value) -> None:
+        """Note that something is put in a list or a dictionary."""
+
     def evaluate(self, node: ast.expr, scope: Scope) -> Value:
         value: Value = self._handlers.get(type(node), self._parts)(node, scope)
         return value
@@ -159,14 +119,24 @@ class Expressions(ABC):
                 return item
             case Items((), True):
                 return None
-            case Items(values, is_complete):
-                return either(values if is_complete else (*values, UNKNOWN))
+            case Items(values, is_complete, origin):
+                added = Registered(origin) if origin else UNKNOWN
+                return either(values if is_complete else (*values, added))
+            case Class() if iterable.is_enum:
+                return either(iterable.members)
             case Table(pairs):
                 return either([*(key for key, _ in pairs), UNKNOWN])
         return UNKNOWN
 
     def condition(self, node: ast.expr, scope: Scope) -> Const | None:
         return truth(self.evaluate(node, scope))
+
+    def operate(self, kind: type, left: Value, right: Value) -> Value:
+        return operate(kind, left, right)
+
+    def is_false(self, value: Value) -> bool:
+        """Under every condition that this machine allows."""
+        return truth(value) == FALSE
 
     def aside(self, mark: int, condition: str, scope: Scope) -> None:
         """The events since `mark` do not happen by default."""
@@ -233,27 +203,42 @@ class Expressions(ABC):
         values = tuple([shallow(self.evaluate(element, scope)) for element in node.elts])
         if ast.Starred in map(type, node.elts):
             return UNKNOWN
-        # An empty list is there to be filled, but one that is written out seldom is.
-        return Items(values, bool(values) or isinstance(node, ast.Tuple))
+        if values or isinstance(node, ast.Tuple):
+            return Items(values, True)
+        return Items((), False, _registry_at(node, scope))
 
     _on_List = _on_Set = _on_Tuple
 
     def _on_Dict(self, node: ast.Dict, scope: Scope) -> Value:
         pairs = [
-            (self.evaluate(key, scope) if key else UNKNOWN, shallow(self.evaluate(value, scope)))
-            for key, value in zip(node.keys, node.values, strict=True)
+            (plain(self.evaluate(k, scope)) if k else UNKNOWN, shallow(self.evaluate(v, scope)))
+            for k, v in zip(node.keys, node.values, strict=True)
         ]
-        return Table(tuple(pairs), False)
+        return Table(tuple(pairs), False, None if pairs else _registry_at(node, scope))
 
     def _on_Subscript(self, node: ast.Subscript, scope: Scope) -> Value:
         owner, key = self.evaluate(node.value, scope), self.evaluate(node.slice, scope)
         match owner, key:
             case Table(), _:
-                return either(map(owner.get, options(key)))
+                return either(owner.get(plain(option)) for option in options(key))
             case Items(values), Const(int(index)) if -len(values) <= index < len(values):
                 return values[index]
+            case Items((), _, origin), _ if origin:
+                return Registered(origin)
+            case Class(), Const(str(name)) if owner.is_enum:
+                return self.attribute(owner, name, scope, node.lineno)
             case Class(), _:  # Base[T]
                 return owner
+            case _ if owner == PYTHON_VERSION and isinstance(node.slice, ast.Slice):
+                return UNKNOWN if node.slice.lower else owner
+            case _, Const(0) if owner == PYTHON_VERSION:
+                return Const(3)
+            case _ if is_of_the_build(owner):
+                return OF_THE_BUILD
+            case _ if frameworks.is_tensor(owner):
+                return frameworks.SOME_TENSOR
+            case External("os.environ"), Const(str(name)) if name in RANK_NAMES:
+                return AN_INDEX
             case External("os.environ"), Const(str(name)) if name in WATCHED:
                 return Const("0", name)
             case External("sys.modules"), Const(str(name)) if name in FRAMEWORKS:
@@ -261,14 +246,10 @@ class Expressions(ABC):
         return UNKNOWN
 
     def _on_JoinedStr(self, node: ast.JoinedStr, scope: Scope) -> Value:
-        text: Value = Const("")
-        for part in node.values:
-            value = self.evaluate(
-                part.value if isinstance(part, ast.FormattedValue) else part, scope
-            )
-            if not isinstance(value, Const) and texts(text) == ["cuda:"]:
-                value = Const("0")  # which device is of no account
-            text = compute(lambda start, end: f"{start}{end}", text, value)
+        parts = (p.value if isinstance(p, ast.FormattedValue) else p for p in node.values)
+        text, *rest = [self.evaluate(part, scope) for part in parts] or [Const("")]
+        for part in rest or [Const("")]:
+            text = some_gpu(text) or compute(lambda start, end: f"{start}{end}", text, part)
         return text
 
     def _on_UnaryOp(self, node: ast.UnaryOp, scope: Scope) -> Value:
@@ -279,8 +260,8 @@ class Expressions(ABC):
 
     def _on_BinOp(self, node: ast.BinOp, scope: Scope) -> Value:
         left, right = self.evaluate(node.left, scope), self.evaluate(node.right, scope)
-        if any(text.startswith("cuda:") for text in texts(left)):
-            return Const("cuda:0")
+        if gpu := some_gpu(left):
+            return gpu
         if type(node.op) in DIVISIONS and right == Const(0) and _is_number(left):
             scope.emit(node.lineno, Kind.RAISE, "ZeroDivisionError")
         return operate(type(node.op), left, right)
@@ -289,7 +270,7 @@ class Expressions(ABC):
         left, *others = (self.evaluate(n, scope) for n in (node.left, *node.comparators))
         if len(others) > 1:
             return UNKNOWN
-        result = operate(type(node.ops[0]), left, others[0])
+        result = self.operate(type(node.ops[0]), left, others[0])
         if "__name__" in map(dotted, (node.left, *node.comparators)):
             return assuming(result, AS_MAIN)
         return result
@@ -305,23 +286,28 @@ class Expressions(ABC):
             return value
         rest = self._first_of(nodes[1:], wanted, scope)
         if known is None:
-            scope.doubt(mark, test_at(nodes[0], scope))
+            if value is not OF_THE_BUILD:
+                scope.doubt(mark, test_at(nodes[0], scope))
             # `unknown and False` is false either way.
-            last = truth(rest)
-            return rest if last and last.value == wanted else either([value, rest, UNKNOWN])
+            if (last := truth(rest)) and last.value == wanted:
+                return rest
+            if value is OF_THE_BUILD and (last or rest is OF_THE_BUILD):
+                return value
+            return either([value, rest, UNKNOWN])
         if known.value != wanted:
             return rest if truth(rest) == Const(wanted) else assuming(rest, known.unless)
         self.aside(mark, known.unless, scope)
         return rest if truth(rest) == Const(wanted) else value
 
     def _on_IfExp(self, node: ast.IfExp, scope: Scope) -> Value:
-        known = self.condition(node.test, scope)
-        if known is None:
+        test = self.evaluate(node.test, scope)
+        if (known := truth(test)) is None:
             values = []
             for arm, branch in enumerate((node.body, node.orelse)):
                 mark = len(scope.events)
                 values.append(self.evaluate(branch, scope))
-                scope.doubt(mark, test_at(node, scope), arm)
+                if test is not OF_THE_BUILD:
+                    scope.doubt(mark, test_at(node, scope), arm)
             return either(values)
         taken, other = (node.body, node.orelse) if known.value else (node.orelse, node.body)
         if known.unless:
@@ -381,7 +367,7 @@ class Expressions(ABC):
             if (item := self.item_of(iterable, inner, node.lineno)) is None:
                 break
             self.assign(clause.target, item, inner)
-            if any(self.condition(test, inner) == FALSE for test in clause.ifs):
+            if any(self.is_false(self.evaluate(test, inner)) for test in clause.ifs):
                 break
         else:
             for part in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):

@@ -5,25 +5,33 @@ from collections.abc import Iterable
 from ...calls import CALLS, Call, row_for
 from ...calls.spellings import (
     ALIASES,
+    ANY_ACCELERATOR,
     AVAILABILITY,
+    BACKEND_POSITIONS,
     DEFERRABLE,
     DEVICE_MODULES,
     FACTORIES,
     NAME_A_DEVICE,
     PROPERTIES,
+    RANKS,
     TAKES_A_DEVICE_TYPE,
+    WAIT_FOR_A_START,
 )
 from ...hardware.vendors import BUILT_IN
-from ...model.effects import CONTEXT, QUERY
+from ...model.effects import CONTEXT, INITIALISE, QUERY
 from ..events import DEFERRED, Event, Kind
 from . import environment
+from .machine import ASKED, Machine
 from .values import (
+    AN_INDEX,
+    AT_LEAST_ONE,
+    CUDA_VERSION,
     FALSE,
     NONE,
+    OF_THE_BUILD,
     TRUE,
     UNKNOWN,
     Arguments,
-    Choice,
     Const,
     External,
     Items,
@@ -36,16 +44,19 @@ from .values import (
 )
 
 BACKENDS = {vendor.kind for vendor in BUILT_IN} & {row.backend for row in CALLS.values()}
-SOME_DEVICES = Choice((Const(1), Const(2), Const(8)))
 TENSOR = "torch.Tensor"
+SOME_TENSOR = External(f"{TENSOR}()")
+MOVES = ("to", "cuda", "pin_memory")  # nothing but a tensor or a model has these methods
+ELSEWHERE = Const("\0accelerator", ASKED)  # the type of the other accelerator
 
 # What the wheel says of itself. It is the same on a machine with no GPU, so it is no guard.
 BUILD = {
-    "torch.version.cuda": Choice((Const("11.8"), Const("12.8"), Const("13.0"))),
+    "torch.version.cuda": CUDA_VERSION,
+    "torch.distributed.Backend.NCCL": Const("nccl"),
     "torch.version.hip": Const(None, "torch.version.hip"),
-    "torch.backends.cuda.is_built()": TRUE,
-    "torch.backends.cudnn.is_available()": TRUE,
-    "torch.distributed.is_nccl_available()": TRUE,
+    "torch.backends.cuda.is_built()": OF_THE_BUILD,
+    "torch.backends.cudnn.is_available()": OF_THE_BUILD,
+    "torch.distributed.is_nccl_available()": OF_THE_BUILD,
     "typing_extensions.TYPE_CHECKING": FALSE,
 }
 OTHER_DEVICE_MODULES = {f"torch.{vendor.kind}" for vendor in BUILT_IN} | {"torch.backends.mps"}
@@ -53,6 +64,14 @@ OTHER_DEVICE_MODULES = {f"torch.{vendor.kind}" for vendor in BUILT_IN} | {"torch
 
 def is_function(name: str) -> bool:
     return name in CALLS
+
+
+def is_tensor(value: Value) -> bool:
+    """Whether torch made it, so that arithmetic on it gives a tensor."""
+    if not isinstance(value, External) or "()" not in value.name:
+        return False
+    maker = value.name.partition("()")[0]
+    return maker.startswith("torch.nn.") or (maker.startswith("torch.") and maker.count(".") == 1)
 
 
 def wraps_a_call(name: str) -> bool:
@@ -65,27 +84,27 @@ def has(name: str) -> bool:
     return name in CALLS or name in DEVICE_MODULES or name in BUILD
 
 
-def member(name: str, has_gpu: bool) -> Value:
+def member(name: str, machine: Machine) -> Value:
     for alias, usual in ALIASES.items():
         if name.startswith(alias):
-            return member(usual + name.removeprefix(alias), has_gpu)
-    if name == "torch.version.cuda" and not has_gpu:
-        return Const("13.0")  # one build is enough to fail on, and leaves no test in doubt
-    if name.endswith(".get_current_target().backend") and has_gpu:
+            return member(usual + name.removeprefix(alias), machine)
+    if machine is Machine.OTHER:  # its torch may be built without CUDA
+        return OF_THE_BUILD if name == "torch.version.cuda" else BUILD.get(name) or External(name)
+    if name.endswith(".get_current_target().backend") and machine is Machine.NVIDIA:
         return Const("cuda", "Triton's backend")
     if name.endswith(("().is_cuda", "().device.type")):  # or whatever put it there is reported
         return FALSE if name.endswith("is_cuda") else Const("cpu")
     return BUILD.get(name) or External(name)
 
 
-def on_reading(name: str, has_gpu: bool) -> list[Event]:
+def on_reading(name: str, machine: Machine) -> list[Event]:
     row = CALLS.get(PROPERTIES.get(name.replace("()", ""), ""))
-    return _events(row, name, has_gpu) if row else []
+    return _events(row, name, machine) if row else []
 
 
 def on_import(name: str) -> list[Event]:
     row = CALLS.get(f"{name}.__import__")
-    return _events(row, f"import {name}", has_gpu=True) if row else []
+    return _events(row, f"import {name}", Machine.NVIDIA) if row else []
 
 
 def backend_of(device: Value) -> str:
@@ -100,8 +119,8 @@ def backend_of(device: Value) -> str:
     return ""
 
 
-def _events(row: Call, subject: str, has_gpu: bool) -> list[Event]:
-    if not has_gpu:
+def _events(row: Call, subject: str, machine: Machine) -> list[Event]:
+    if machine is not Machine.NVIDIA:
         return [Event(Kind.FAIL, subject)] * (not row.is_harmless and row.needs_device)
     events = [Event(Kind.INIT, subject, row.effect, row.backend)] * (not row.is_harmless)
     if row.effect == QUERY or row.role == "describes":
@@ -109,21 +128,25 @@ def _events(row: Call, subject: str, has_gpu: bool) -> list[Event]:
     return events
 
 
-def _placement(subject: str, device: Value, has_gpu: bool) -> list[Event]:
+def _placement(subject: str, device: Value, machine: Machine) -> list[Event]:
     if not (backend := backend_of(device)):
         return []
-    if has_gpu:
+    if machine is Machine.NVIDIA:
         return [Event(Kind.INIT, subject, CONTEXT, backend)]
     is_sure = all(map(backend_of, options(device)))
     return [Event(Kind.FAIL, subject)] * is_sure
 
 
-def method_events(method: str, arguments: Arguments, has_gpu: bool) -> list[Event]:
-    """For a method of an unknown object, which may well be a tensor or a model."""
+def move_events(method: str, arguments: Arguments, machine: Machine) -> list[Event]:
+    """For a method of an unknown object."""
+    return _method_events(method, arguments, machine) if method in MOVES else []
+
+
+def _method_events(method: str, arguments: Arguments, machine: Machine) -> list[Event]:
     if method == "to":
-        return _placement(".to()", arguments.get(0, "device"), has_gpu)
+        return _placement(".to()", _named(arguments.get(0, "device")), machine)
     row = CALLS.get(f"{TENSOR}.{method}")
-    return _events(row, f".{method}()", has_gpu) if row else []
+    return _events(row, f".{method}()", machine) if row else []
 
 
 def _is_idle(name: str, arguments: Arguments) -> bool:
@@ -136,7 +159,7 @@ def _is_idle(name: str, arguments: Arguments) -> bool:
     return name.endswith(".set_device") and arguments.get(0) == Const(-1)
 
 
-def call_events(name: str, arguments: Arguments, has_gpu: bool, default: Value) -> list[Event]:
+def call_events(name: str, arguments: Arguments, machine: Machine, default: Value) -> list[Event]:
     """`default` is the device that tensors are made on."""
     subject = f"{name}()"
     if name.endswith("()"):
@@ -145,12 +168,16 @@ def call_events(name: str, arguments: Arguments, has_gpu: bool, default: Value) 
     if row := row_for(plain):
         if plain == "numba.cuda.jit" and isinstance(arguments.get(0), (Const, Items)):
             row = CALLS["numba.cuda.current_context"]  # with a signature, it compiles at once
-        return [] if _is_idle(plain, arguments) else _events(row, subject, has_gpu)
+        return [] if _is_idle(plain, arguments) else _events(row, subject, machine)
     if plain == "dormant.validate_devices" or (
         plain == "torch.accelerator.current_accelerator"
         and arguments.get(0, "check_available") == TRUE
     ):
-        return _events(CALLS["torch.accelerator.is_available"], subject, has_gpu)
+        return _events(CALLS["torch.accelerator.is_available"], subject, machine)
+    if plain in BACKEND_POSITIONS and machine is Machine.NVIDIA:
+        backends = texts(arguments.get(BACKEND_POSITIONS[plain], "backend"))
+        is_nccl = any("nccl" in backend.lower() for backend in backends)
+        return [Event(Kind.INIT, subject, INITIALISE, "cuda")] * is_nccl
     if plain == "jax.config.update":
         variable = compute(str.upper, arguments.get(0))
         return environment.writes([(variable, arguments.get(1))])
@@ -158,22 +185,20 @@ def call_events(name: str, arguments: Arguments, has_gpu: bool, default: Value) 
         return environment.writes([(Const("CUDA_VISIBLE_DEVICES"), UNKNOWN)])
     if not name.startswith("torch.") or name.startswith(NAME_A_DEVICE):
         return []
-    if name.endswith("().to"):
-        return _placement(".to()", _named(arguments.get(0, "device")), has_gpu)
-    if "()." in name and (events := method_events(name.rpartition(".")[2], arguments, has_gpu)):
+    if "()." in name and (events := _method_events(name.rpartition(".")[2], arguments, machine)):
         return events
     if arguments.get(None, "pin_memory") == TRUE and name.count(".") == 1:
-        return _placement(subject, Const("cuda"), has_gpu)
+        return _placement(subject, Const("cuda"), machine)
     position = 0 if name == "torch.Generator" else None
     default = default if name.removeprefix("torch.") in FACTORIES else UNKNOWN
     device = arguments.get(position, "device", "map_location", default=default)
-    return _placement(subject, _named(device), has_gpu)
+    return _placement(subject, _named(device), machine)
 
 
 def _named(device: Value) -> Value:
     """To torch, a number is one of CUDA's devices."""
     is_index = isinstance(device, Const) and type(device.value) is int and device.value >= 0
-    return Const("cuda") if is_index else device
+    return Const("cuda") if is_index or device is AN_INDEX else device
 
 
 def new_default_device(name: str, arguments: Arguments) -> Value | None:
@@ -184,26 +209,44 @@ def new_default_device(name: str, arguments: Arguments) -> Value | None:
     return _named(given) if name == "torch.set_default_device" else None
 
 
-def result(name: str, arguments: Arguments, has_gpu: bool) -> Value:
+def _answer(module: str, is_count: bool, machine: Machine) -> Value | None:
+    """Of `is_available()` or `device_count()`, where the module names a kind of device."""
+    some, none = (AT_LEAST_ONE, Const(0)) if is_count else (TRUE, FALSE)
+    if module not in DEVICE_MODULES | OTHER_DEVICE_MODULES:
+        return None
+    if machine is Machine.OTHER:
+        is_there = module in OTHER_DEVICE_MODULES - {"torch.cuda"} or module in ANY_ACCELERATOR
+        return assuming(some if is_there else none, ASKED)
+    if machine is Machine.NONE:
+        return none
+    return some if module in DEVICE_MODULES else assuming(none, f"{module}.is_available()")
+
+
+def result(name: str, arguments: Arguments, machine: Machine) -> Value:
     module, _, function = name.rpartition(".")
-    if function in AVAILABILITY or function == "device_count":
-        some, none = (SOME_DEVICES, Const(0)) if function == "device_count" else (TRUE, FALSE)
-        if module in DEVICE_MODULES:
-            return some if has_gpu else none
-        if module in OTHER_DEVICE_MODULES:
-            return assuming(none, f"{name}()") if has_gpu else none
+    if module == "dormant" and (kinds := texts(arguments.get(0, "kind"))):
+        module = f"torch.{kinds[0]}"
+    if function in (*AVAILABILITY, "device_count"):
+        answer = _answer(module, function == "device_count", machine)
+        if answer is not None:
+            return answer
     row = CALLS.get(name)
-    if (row and row.role == "tests") or name == "dormant.is_initialized":
+    if (row and row.role == "tests") or name in WAIT_FOR_A_START:
+        if machine is Machine.OTHER:
+            return Const(False, ASKED) if module == "torch.cuda" else UNKNOWN
         return FALSE  # code that waits for the driver to have started does not start it
+    if name in RANKS:
+        return AN_INDEX
+    best = {Machine.NVIDIA: Const("cuda"), Machine.NONE: Const("cpu")}.get(machine, ELSEWHERE)
     if name in ("dormant.accelerator_type", "dormant.accelerator_device"):
-        return Const("cuda" if has_gpu else "cpu")
+        return best
     if name == "torch.device":
         return _named(arguments.get(0, "device", "type"))
     if name == "torch.get_device_module":
-        device = arguments.get(0, "device", default=Const("cuda" if has_gpu else "cpu"))
-        return External(f"torch.{backend_of(device)}") if backend_of(device) else UNKNOWN
+        backend = backend_of(arguments.get(0, "device", default=best))
+        return External(f"torch.{backend}") if backend else UNKNOWN
     if name == "torch.accelerator.current_accelerator":
-        return either([Const("cuda"), NONE])
+        return best if machine is Machine.OTHER else either([Const("cuda"), NONE])
     return BUILD.get(f"{name}()") or External(f"{name}()")
 
 

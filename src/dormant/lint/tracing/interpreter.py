@@ -4,61 +4,62 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...calls import CALLS, FRAMEWORKS
-from ...source.loader import UnreadableError
 from ..events import REMOTE, Event, Kind
 from ..reading.modules import Module
-from ..reading.syntax import AnyFunction
 from . import frameworks, standard
-from .folds import Folds
+from .machine import Machine
+from .objects import Class, Function, Instance, Pending, is_live
+from .operators import operate
+from .registries import Registries
 from .scope import DEFAULT_DEVICE, Scope
 from .sight import Sight
 from .site import MODELS, Site
 from .statements import Flow
 from .values import (
     ANY_ARGUMENTS,
+    FALSE,
     NEVER_RETURNS,
     NO_ARGUMENTS,
     NONE,
+    OF_THE_BUILD,
     UNKNOWN,
     Arguments,
     Choice,
-    Class,
     Const,
     Decorated,
     External,
     Factory,
-    Function,
-    Instance,
     Items,
     Kept,
     Method,
     Partial,
-    Pending,
+    Registered,
     Table,
     Value,
     Wrapped,
     assuming,
     either,
-    is_live,
-    unwrapped,
+    is_of_the_build,
 )
 
 MAX_DEPTH = 100  # of calls and look-ups inside one another
 MAX_CALLS = 5000  # traced for one top-level statement
-MAX_TESTS = 6  # of unknown outcome, on the way to an import
 
 # The order of these does not matter among themselves, so a repeated one adds nothing.
 REPEATABLE = {Kind.IMPORT, Kind.MISSING, Kind.INIT, Kind.COUNT, Kind.FAIL, Kind.UNFOLLOWED}
 REPEATABLE |= {Kind.RAISE, Kind.REUSE, Kind.KEEP, Kind.COMPUTED_IMPORT, Kind.LAUNCH, Kind.CALLBACK}
+REPEATABLE |= {Kind.TEST}
 
 Outcome = tuple[Value, Sequence[Event]]
 IN_CIRCLE: Outcome = UNKNOWN, ()
 
 
 def _unless_remote(event: Event) -> Event:
-    """An import inside a function is put off on purpose, and each test makes it less likely."""
-    is_remote = event.kind is Kind.IMPORT and len(dict(event.branches)) > MAX_TESTS
-    return event._replace(condition=event.condition or REMOTE) if is_remote else event
+    """An import inside a function is put off on purpose, and under a test it may never be made."""
+    is_in_a_function = event.kind is Kind.IMPORT and not event.chain[-1].is_body
+    if is_in_a_function and event.branches and not event.condition:
+        return event._replace(condition=REMOTE)
+    return event
 
 
 def _distinct(events: Iterable[Event]) -> Iterator[Event]:
@@ -98,34 +99,28 @@ def _store_globals(scope: Scope) -> None:
             module.names[name] = either([*kept, *given, scope.names[name]])
 
 
-class Interpreter(Folds):
-    """Traces modules for one machine: one with GPUs, or one with no accelerator."""
+class Interpreter(Registries):
+    """Traces modules for one machine."""
 
     _calls = 0
-
-    def ask(self, node: ast.expr, module: Module) -> Value:
-        """The value of an expression over the module's global names."""
-        self._calls, self.sight = 0, None
-        value = self.evaluate(node, Scope(module))
-        self.memory.end_statement()
-        return value
 
     def trace(self, module: Module, sight: Sight | None = None) -> list[Event]:
         """As it is imported or, with a sight, as it is run."""
         self.sight, self.live_classes = sight, []
-        scope = Scope(module)
+        scope = self.live = Scope(module)
         scope.is_live = True
         for node in module.body:
             self._calls = 0
             flow = self.run([node], scope)
             self.memory.end_statement()
-            if flow is Flow.RAISED and not self.has_gpu:
+            if flow is Flow.RAISED and self.machine is Machine.NONE:
                 break
         # With its cycles broken, the module is freed at once and not by the garbage collector.
         for made in self.live_classes:
             made.scope.names, made.scope.owner, made.lineage = {}, None, ()
-        scope.names, self.live_classes = {}, []
-        return [e for e in scope.events if e.kind not in (Kind.CALLBACK, Kind.YIELD)]
+        scope.names, self.live_classes, self.live = {}, [], None
+        events = [e for e in scope.events if e.kind not in (Kind.CALLBACK, Kind.YIELD)]
+        return list(map(_unless_remote, events)) if self.is_dependency(module.path) else events
 
     def call(self, callee: Value, arguments: Arguments, scope: Scope, line: int) -> Value:
         match callee:
@@ -140,6 +135,11 @@ class Interpreter(Folds):
                 is_complete = first.is_complete and arguments.is_complete
                 merged = Arguments(positional, arguments.keywords + first.keywords, is_complete)
                 return self.call(inner, merged, scope, line)
+            case Registered():
+                return self.call(self.registered(callee), arguments, scope, line)
+            case Class() if callee.is_enum:
+                given = arguments.get(0)
+                return either(m for m in callee.members if operate(ast.Eq, m, given) != FALSE)
             case Class():
                 return self._construct(callee, arguments, scope, line)
             case Instance():
@@ -158,18 +158,20 @@ class Interpreter(Folds):
                 return either(results)
             case Decorated():
                 scope.emit(line, Kind.CALLBACK)
-        return UNKNOWN
+        return OF_THE_BUILD if is_of_the_build(callee) else UNKNOWN
 
     def _call_external(self, name: str, arguments: Arguments, scope: Scope, line: int) -> Value:
         if model := MODELS.get(name):
             return model(Site(self, arguments, scope, line))
+        if name.startswith(standard.TEST_MARKERS):
+            scope.emit(line, Kind.TEST)
         if name.partition(".")[0] not in FRAMEWORKS:
-            return UNKNOWN
+            return OF_THE_BUILD if any(map(is_of_the_build, arguments.positional)) else UNKNOWN
         default = scope.names.get(DEFAULT_DEVICE, UNKNOWN)
-        scope.absorb(line, frameworks.call_events(name, arguments, self.has_gpu, default))
+        scope.absorb(line, frameworks.call_events(name, arguments, self.machine, default))
         if default_now := frameworks.new_default_device(name, arguments):
             scope.names[DEFAULT_DEVICE] = default_now
-        return frameworks.result(name, arguments, self.has_gpu)
+        return frameworks.result(name, arguments, self.machine)
 
     def _call_wrapped(
         self, callee: Wrapped, arguments: Arguments, scope: Scope, line: int
@@ -192,9 +194,13 @@ class Interpreter(Folds):
         if is_generated or isinstance(initialiser, Method):
             self._fill_fields(instance, arguments, scope, line)
         if isinstance(initialiser, Method):
-            initialiser = self.attribute(instance, "__post_init__", scope, line)
-            arguments = ANY_ARGUMENTS
-        self.call(initialiser, arguments, scope, line)
+            for name in standard.AFTER_FIELDS:
+                if any(name in ancestor.scope.names for ancestor in of.lineage):
+                    self.call(
+                        self.attribute(instance, name, scope, line), ANY_ARGUMENTS, scope, line
+                    )
+        else:
+            self.call(initialiser, arguments, scope, line)
         instance.is_being_made = False
         return instance
 
@@ -203,10 +209,10 @@ class Interpreter(Folds):
         lineage = reversed(instance.of.lineage)
         defaults = {name: c.scope.names.get(name, UNKNOWN) for c in lineage for name in c.fields}
         for position, (name, default) in enumerate(defaults.items()):
-            value = given.get(position, name, default=default)
+            value = given.get(position, name, default=self.resolve(default, scope, line))
             if isinstance(value, Factory):
                 value = self.call(value.callee, NO_ARGUMENTS, scope, line)
-            instance.attributes[name] = self.resolve(value, scope, line)
+            instance.attributes[name] = value
 
     def _call_function(
         self, function: Function, arguments: Arguments, scope: Scope, line: int
@@ -214,17 +220,13 @@ class Interpreter(Folds):
         module = function.scope.module
         if module.package in FRAMEWORKS and (name := f"{module.name}.{function.name}") in CALLS:
             return self._call_external(name, arguments, scope, line)  # a framework is being checked
-        if self.is_out_of_sight(module.path) or self._is_beside_the_point(function, arguments):
+        if self.is_out_of_sight(module.path):
             return UNKNOWN
-        try:
-            node = function.node
-            node = node if isinstance(node, ast.Lambda) else module.outline.whole(node)
-        except UnreadableError as error:
-            scope.emit(line, Kind.UNFOLLOWED, f"{module.path}:{error.line}: {error}")
-            return UNKNOWN
+        node = function.node
+        self.library.with_bodies(module)
 
         def run(scope: Scope, line: int) -> Value:
-            value, events = self._outcome(function, node, arguments)
+            value, events = self._outcome(function, arguments)
             scope.absorb(line, events)
             return value
 
@@ -232,22 +234,7 @@ class Interpreter(Folds):
             module.generators[node] = _is_generator(node, module)
         return Pending(run) if module.generators[node] else run(scope, line)
 
-    def _is_beside_the_point(self, function: Function, arguments: Arguments) -> bool:
-        """Whether it is in a dependency such as NumPy, and is given nothing of ours to run."""
-        module = function.scope.module
-        if self.is_covered(module.path) or not self.library.knows_no_framework(module):
-            return False
-        given = (*arguments.positional, *(value for _, value in arguments.keywords))
-        homes = (
-            code.scope.module
-            for code in map(unwrapped, given)
-            if isinstance(code, (Function, Class))
-        )
-        return all(home.package == module.package for home in homes)
-
-    def _outcome(
-        self, function: Function, node: AnyFunction | ast.Lambda, arguments: Arguments
-    ) -> Outcome:
+    def _outcome(self, function: Function, arguments: Arguments) -> Outcome:
         def trace() -> Outcome:
             self._calls += 1
             if self._calls > MAX_CALLS or self.memory.depth > MAX_DEPTH:
@@ -255,27 +242,30 @@ class Interpreter(Folds):
                 return UNKNOWN, [Event(Kind.UNFOLLOWED, "the calls go too deep, or are too many")]
             if any(map(is_live, (function, *given))):
                 self.memory.distrust()
-            return self._run_function(function, node, arguments)
+            return self._run_function(function, arguments)
 
-        given = (*arguments.positional, *(value for _, value in arguments.keywords))
+        given = arguments.values
         is_changing = any(isinstance(value, Instance) and value.is_being_made for value in given)
-        key = object() if is_changing else (function, arguments, self.sight)
+        key = None if is_changing or self.entries is not None else (function, arguments, self.sight)
         return self.memory.recall(key, trace, IN_CIRCLE, identity=function)
 
-    def _run_function(
-        self, function: Function, node: AnyFunction | ast.Lambda, arguments: Arguments
-    ) -> Outcome:
+    def enter(self, function: Function, arguments: Arguments) -> Scope:
+        """The scope in which its body starts."""
         scope = Scope(function.scope.module, function.name, function.scope, is_body=False)
-        self._bind_parameters(node.args, arguments, function.scope, scope)
+        self._bind_parameters(function.node.args, arguments, function.scope, scope)
+        return scope
+
+    def _run_function(self, function: Function, arguments: Arguments) -> Outcome:
+        node, scope = function.node, self.enter(function, arguments)
         if isinstance(node, ast.Lambda):
             scope.returns.append(self.evaluate(node.body, scope))
         elif (flow := self.run(node.body, scope)) is Flow.ON:
             scope.returns.append(NONE)
-        elif flow is Flow.RAISED and not (self.has_gpu or scope.returns):
+        elif flow is Flow.RAISED and self.machine is not Machine.NVIDIA and not scope.returns:
             scope.returns.append(NEVER_RETURNS)
         if scope.globals and scope.is_live:
             _store_globals(scope)
-        events = list(_distinct(map(_unless_remote, scope.events)))
+        events = list(_distinct(scope.events))
         if "cache" in function.marks and all(type(v) is Const for v in arguments.positional):
             events += frameworks.kept_in(standard.cache_name(function), events)
         return assuming(either(scope.yields or scope.returns), scope.unless), events

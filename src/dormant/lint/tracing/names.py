@@ -5,64 +5,77 @@ are, so the answer does not depend on the order in which modules are traced.
 """
 
 import ast
+import builtins
 import functools
 import os
 import sys
-from abc import abstractmethod
 
 from ...calls import FRAMEWORKS
 from ...model.frames import INSTALLED
 from ..events import Event, Kind
 from ..reading.finder import Layout, Location
-from ..reading.modules import ANY_NAME, Library, Module
-from . import frameworks, standard
+from ..reading.library import Library
+from ..reading.modules import ANY_NAME, Module
+from ..reading.reads import WHOLE_FILE
+from . import frameworks
+from .machine import Machine
 from .memory import Memory
+from .objects import Class, Function, Instance, Super
 from .scope import Scope
 from .sight import OWN_CODE
-from .statements import Statements
+from .statements import Flow, Statements
 from .values import (
+    FALSE,
     NO_ARGUMENTS,
     NONE,
+    OF_THE_BUILD,
     UNKNOWN,
     Arguments,
     Choice,
-    Class,
     Const,
     Decorated,
     External,
     Factory,
-    Function,
     Imported,
-    Instance,
     Items,
     Kept,
     Later,
     Member,
     Method,
-    Super,
-    Unopened,
+    Parser,
+    Registered,
     Value,
     Wrapped,
     bound,
     either,
+    is_of_the_build,
     options,
     unwrapped,
 )
 
 Traced = tuple[Value | None, list[Event]]
 NOTHING: Traced = None, []
-UNRESOLVED = frozenset([Member, Later, Unopened, Kept, Choice])
-NOT_FOLLOWED = FRAMEWORKS | sys.stdlib_module_names | standard.PACKAGES | {"__main__"}
+UNRESOLVED = frozenset([Member, Later, Kept, Choice])
+# Like the frameworks and the standard library, these have models, and are not read.
+MODELLED = {"multiprocess", "pytest", "fire", "typer", "absl", "tyro", "pydantic", "attr", "attrs"}
+NOT_FOLLOWED = FRAMEWORKS | sys.stdlib_module_names | MODELLED | {"__main__"}
+BUILTINS = {name: External(f"builtins.{name}") for name in [*dir(builtins), "exit", "quit"]}
+CONSTANTS = {
+    "sys.platform": Const("linux"),  # as on the machines that have accelerators
+    "os.name": Const("posix"),
+    "sys.version_info.major": Const(3),
+    "typing.TYPE_CHECKING": FALSE,
+}
 
 
 class Names(Statements):
-    def __init__(self, library: Library, has_gpu: bool, layout: Layout) -> None:
+    def __init__(self, library: Library, machine: Machine, layout: Layout) -> None:
         super().__init__()
         self.is_covered = functools.cache(layout.covers)
         self.library = library
         self.finder = library.finder
-        self.has_gpu = has_gpu
-        self.memory = Memory()
+        self.machine = machine
+        self.memory = Memory(library.reads)
 
     def is_dependency(self, path: str) -> bool:
         return not self.is_covered(path) and INSTALLED.search(path) is not None
@@ -81,7 +94,7 @@ class Names(Statements):
             value = (
                 (None if holder.is_live else self._global(module, name))
                 or _own_name(module, name)
-                or standard.BUILTINS.get(name)
+                or BUILTINS.get(name)
                 or self._from_stars(module, name)
                 or UNKNOWN
             )
@@ -95,17 +108,13 @@ class Names(Statements):
                 return self.attribute(owner, name, scope, line)
             case Later(work):
                 return self.memory.recall(value, work, UNKNOWN)
-            case Unopened():
-                return self.resolve(self.open(value, scope, line), scope, line)
             case Kept(count, holder):
+                self.library.reads.note(holder.rsplit(":", 2)[0], WHOLE_FILE)  # for its line
                 scope.emit(line, Kind.REUSE, value=holder)
                 return count
             case Choice():
                 return either(self.resolve(option, scope, line) for option in value.options)
         return UNKNOWN
-
-    @abstractmethod
-    def open(self, value: Unopened, scope: Scope, line: int) -> Value: ...
 
     def _member(self, owner: Imported, name: str, scope: Scope, line: int) -> Value:
         def find() -> Traced:
@@ -122,10 +131,11 @@ class Names(Statements):
         def bind() -> Value | None:
             scope = Scope.binding(module, name)
             with self.as_an_import():
-                self.run(module.binders[name], scope)
+                self.run(binders, scope)
             return scope.names.get(name)
 
-        return self.memory.recall((module, name), bind, None) if name in module.binders else None
+        binders = self.library.binders(module, name)
+        return self.memory.recall((module, name), bind, None) if binders else None
 
     def _from_stars(self, module: Module, name: str) -> Value | None:
         def search() -> Value | None:
@@ -145,10 +155,10 @@ class Names(Statements):
             if isinstance(source, External) and frameworks.is_function(f"{source.name}.{name}"):
                 return Member(source, name)
             module = self._module_of(source)
-            if module is None or not (name in module.source.text or ANY_NAME in module.binders):
+            if module is None:
                 continue
             value = self._global(module, name) or self._from_stars(module, name)
-            listed = self._global(module, "__all__")
+            listed = value and self._global(module, "__all__")
             if value and (not isinstance(listed, Items) or Const(name) in listed.values):
                 return value
             unlisted = unlisted or value  # `__all__` may have been extended out of our sight
@@ -170,6 +180,8 @@ class Names(Statements):
             case Instance(of, attributes):
                 found = attributes.get(name) or self._inherited(of, name, owner, scope, line)
                 return found or self._made_up(owner, name, scope, line)
+            case Class() | Function() if name == "__name__":
+                return Const(owner.name)
             case Class():
                 return self._inherited(owner, name, owner, scope, line) or UNKNOWN
             case Super(after, instance):
@@ -182,16 +194,21 @@ class Names(Statements):
             case Choice():  # None has no attributes, so code that gets this far has ruled it out
                 owners = (option for option in owner.options if option != NONE)
                 return either(self.attribute(option, name, scope, line) for option in owners)
-            case Const(str(device), unless) if name == "type":  # a torch.device is held as its name
-                return Const(device.partition(":")[0], unless)
-        return Method(UNKNOWN if isinstance(owner, (Decorated, Method)) else owner, name)
+            case Const(str(device), unless, origin) if name == "type":  # a device is its name
+                return Const(device.partition(":")[0], unless, origin)
+            case Parser(defaults) if name in defaults:
+                return either([defaults[name], UNKNOWN])
+            case _ if is_of_the_build(owner):
+                return OF_THE_BUILD
+        is_unknown = isinstance(owner, (Decorated, Method, Registered))
+        return Method(UNKNOWN if is_unknown else owner, name)
 
     def _external_member(self, name: str, scope: Scope, line: int) -> Value:
         if name.partition(".")[0] not in FRAMEWORKS:
-            return standard.CONSTANTS.get(name) or External(name)
-        value = frameworks.member(name, self.has_gpu)
+            return CONSTANTS.get(name) or External(name)
+        value = frameworks.member(name, self.machine)
         if isinstance(value, External):
-            scope.absorb(line, frameworks.on_reading(value.name, self.has_gpu))
+            scope.absorb(line, frameworks.on_reading(value.name, self.machine))
         return value
 
     def _module_member(self, owner: Imported, name: str, scope: Scope, line: int) -> Value:
@@ -239,7 +256,7 @@ class Names(Statements):
         if not source.location.folders:
             return self.library.defines(source.location.file, name)
         module = self._module_of(source)
-        if module is None or name in module.binders:
+        if module is None or self.library.binders(module, name):
             return module is not None
         return self._promised(module, name)[0] is not None
 
@@ -284,14 +301,15 @@ class Names(Statements):
         scope.doubt(mark, (scope.module.name, line, -1))  # it may have been set out of our sight
         return value
 
-    def _on_Import(self, node: ast.Import, scope: Scope) -> None:
+    def _on_Import(self, node: ast.Import, scope: Scope) -> Flow:
         for alias in node.names:
             top, _, rest = alias.name.partition(".")
             package = self._top_level(top, scope, node.lineno)
             module = self._descend(package, rest, scope, node.lineno)
             scope.names[alias.asname or top] = module if alias.asname else package
+        return Flow.ON
 
-    def _on_ImportFrom(self, node: ast.ImportFrom, scope: Scope) -> None:
+    def _on_ImportFrom(self, node: ast.ImportFrom, scope: Scope) -> Flow:
         source = self._source_of(node, scope)
         for alias in node.names:
             if alias.name == ANY_NAME:
@@ -300,6 +318,7 @@ class Names(Statements):
                 scope.names[alias.asname or alias.name] = Member(source, alias.name)
                 if not scope.only:
                     self._take_from(source, alias.name, scope, node.lineno)
+        return Flow.ON
 
     def _take_from(self, source: Value, name: str, scope: Scope, line: int) -> None:
         """What `from source import name` imports, besides the source."""

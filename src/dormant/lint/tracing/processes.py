@@ -2,7 +2,8 @@
 
 from ..events import IN_CHILD, Event, Kind
 from . import frameworks
-from .expressions import truth
+from .objects import Instance
+from .operators import truth
 from .site import Model, Site, models
 from .values import (
     ANY_ARGUMENTS,
@@ -12,7 +13,6 @@ from .values import (
     UNKNOWN,
     Arguments,
     Const,
-    Instance,
     Items,
     Partial,
     Table,

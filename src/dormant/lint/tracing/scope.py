@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 from ..events import Event, Kind, Test
 from ..reading.modules import Module
-from .values import Class, Value
+from .values import Value
 
 MODULE = "<module>"
 DEFAULT_DEVICE = "torch default device"  # kept among the names
@@ -14,7 +14,8 @@ DEFAULT_DEVICE = "torch default device"  # kept among the names
 class Scope:
     # Most scopes leave these as they are.
     only = ""  # if set, statements that do not bind this name are passed over
-    owner: Class | None = None  # the class whose body this is
+    owner: Value | None = None  # the class whose body this is
+    attributes: dict[str, Value] | None = None  # if set, all that is assigned is noted here
     standing: tuple[tuple[Test, int], ...] = ()  # the arms that did not leave early
     unless = ""  # a condition under which it would have returned something else
     globals: Mapping[str, list[Value]] = MappingProxyType({})  # with all that each was given

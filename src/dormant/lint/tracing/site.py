@@ -1,20 +1,18 @@
 """A call whose effect is told by a model, and the register of models."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..events import Event
+from .registries import Registries
 from .scope import Scope
 from .values import ANY_ARGUMENTS, UNKNOWN, Arguments, Value
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 
 class Site(NamedTuple):
     """A call that is being modelled."""
 
-    interpreter: "Interpreter"
+    interpreter: Registries
     arguments: Arguments
     scope: Scope
     line: int

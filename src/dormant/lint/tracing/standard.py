@@ -1,31 +1,30 @@
 """Models of the few builtins and standard functions that decide what runs at import."""
 
-import builtins
-from collections.abc import Callable
-
 from ..events import RESTORED, UNSET, Event, Kind
 from . import environment, frameworks, processes
-from .expressions import truth
+from .expressions import some_gpu
+from .machine import OF_THE_MACHINE
+from .objects import Class, Function, Instance, Pending, Super
+from .operators import plain, truth
 from .scope import Scope
-from .site import MODELS, Model, Site, models
+from .site import MODELS, Site, models
 from .values import (
+    AN_INDEX,
+    AT_LEAST_ONE,
     FALSE,
     NEVER_RETURNS,
     NONE,
     TRUE,
     UNKNOWN,
     Arguments,
-    Class,
     Const,
     Decorated,
     External,
     Factory,
-    Function,
-    Instance,
     Items,
+    Parser,
     Partial,
-    Pending,
-    Super,
+    Registered,
     Table,
     Value,
     Workers,
@@ -35,18 +34,12 @@ from .values import (
     texts,
 )
 
-BUILTINS = {name: External(f"builtins.{name}") for name in [*dir(builtins), "exit", "quit"]}
-# The machines that have accelerators.
-CONSTANTS = {
-    "sys.platform": Const("linux"),
-    "os.name": Const("posix"),
-    "typing.TYPE_CHECKING": FALSE,
-}
-TEXT_METHODS = {"lower", "upper", "strip", "startswith", "endswith", "format", "replace"}
+TEXT_METHODS = {"lower", "upper", "strip", "startswith", "endswith", "replace"}
 # They run the function that they are given, as a script's main program.
 RUNNERS = ("fire.Fire", "typer.run", "absl.app.run", "tyro.cli")
-# Besides the standard library, these are told here and not read.
-PACKAGES = {"multiprocess", "pytest", *(name.partition(".")[0] for name in RUNNERS)}
+TEST_MARKERS = ("pytest.", "unittest.skip")
+# What dataclasses, attrs and pydantic call once the fields are filled.
+AFTER_FIELDS = ("__post_init__", "__attrs_post_init__", "model_post_init")
 TYPES = {f"builtins.{kind.__name__}": kind for kind in (str, int, bool, float, list, tuple, dict)}
 
 
@@ -54,11 +47,13 @@ def _builtins(names: str) -> list[str]:
     return [f"builtins.{name}" for name in names.split()]
 
 
-def _conversion(function: Callable[..., object]) -> Model:
-    return lambda site: compute(function, site.arguments.get(0))
+@models("builtins.int")
+def _int(site: Site) -> Value:
+    given = site.arguments.get(0)
+    return given if given in (AN_INDEX, AT_LEAST_ONE) else compute(int, given)
 
 
-MODELS.update({"builtins.int": _conversion(int), "builtins.str": _conversion(str)})
+MODELS["builtins.str"] = lambda site: compute(str, site.arguments.get(0))
 MODELS["builtins.bool"] = lambda site: truth(site.arguments.get(0)) or UNKNOWN
 MODELS["platform.system"] = lambda site: Const("Linux")
 MODELS["typing.cast"] = lambda site: site.arguments.get(1)
@@ -79,10 +74,12 @@ def _consume(site: Site) -> Value:
     return UNKNOWN
 
 
-@models("builtins.dict")
+@models("builtins.dict", "collections.OrderedDict")
 def _dict(site: Site) -> Value:
     site.item_of(site.arguments.get(0))
-    return Table(tuple((Const(name), value) for name, value in site.arguments.keywords), False)
+    pairs = tuple((Const(name), value) for name, value in site.arguments.keywords)
+    is_registry = not site.arguments.values and site.scope.is_body
+    return Table(pairs, False, (site.scope.module.path, site.line, -1) if is_registry else None)
 
 
 @models(*_builtins("map filter enumerate zip iter"))
@@ -101,7 +98,7 @@ def _range(site: Site) -> Value:
     if len(site.arguments.positional) != 1:
         return UNKNOWN
     has_items = truth(site.arguments.get(0))
-    if has_items is None or has_items.unless:
+    if has_items is None or has_items.unless not in ("", *OF_THE_MACHINE):
         return UNKNOWN
     return Items((UNKNOWN, UNKNOWN) * has_items.value, True)
 
@@ -119,7 +116,7 @@ def _getattr(site: Site) -> Value:
 def _super(site: Site) -> Value:
     scope: Scope | None = site.scope
     while scope and scope.parent:
-        if scope.parent.owner and scope.names:
+        if isinstance(scope.parent.owner, Class) and scope.names:
             return Super(scope.parent.owner, next(iter(scope.names.values())))
         scope = scope.parent
     return UNKNOWN
@@ -142,10 +139,29 @@ def _same(site: Site) -> Value:
 MODELS["functools.wraps"] = lambda site: External("functools.wraps()")
 
 
-@models("dataclasses.field")
+@models("dataclasses.field", "pydantic.Field", "pydantic.fields.Field", "pydantic.PrivateAttr")
+@models("attr.ib", "attr.field", "attrs.field")
 def _field(site: Site) -> Value:
-    factory = site.arguments.get(None, "default_factory", default=NONE)
-    return site.arguments.get(None, "default") if factory == NONE else Factory(factory)
+    factory = site.arguments.get(None, "default_factory", "factory", default=NONE)
+    return site.arguments.get(0, "default") if factory == NONE else Factory(factory)
+
+
+models("attr.Factory", "attrs.Factory")(lambda site: Factory(site.arguments.get(0, "factory")))
+models("argparse.ArgumentParser")(lambda site: Parser())
+MODELS["enum.auto"] = lambda site: External("enum.auto()")
+
+
+def _parser_method(parser: Parser, name: str, given: Arguments) -> Value:
+    if name == "add_argument":
+        flags = [text for flag in given.positional for text in texts(flag)]
+        long = next((flag for flag in flags if flag.startswith("--")), "".join(flags[:1]))
+        for key in texts(given.get(None, "dest", default=Const(long.lstrip("-")))):
+            parser.defaults[key.replace("-", "_")] = given.get(None, "default")
+    elif name == "set_defaults":
+        parser.defaults.update(given.keywords)
+    elif name == "parse_known_args":
+        return Items((parser, UNKNOWN), True)
+    return parser if name == "parse_args" or name.endswith("_group") else UNKNOWN
 
 
 @models("sys.exit", *_builtins("exit quit"))
@@ -154,8 +170,12 @@ def _exit(site: Site) -> Value:
     return NEVER_RETURNS
 
 
-@models("os._exit", "pytest.skip")
-def _leave(site: Site) -> Value:
+MODELS["os._exit"] = lambda site: NEVER_RETURNS
+
+
+@models("pytest.skip")
+def _skip(site: Site) -> Value:
+    site.emit([Event(Kind.TEST)])
     return NEVER_RETURNS
 
 
@@ -186,7 +206,7 @@ def _is_class(site: Site) -> Value:
 def _isinstance(site: Site) -> Value:
     value, kinds = site.arguments.get(0), site.arguments.get(1)
     listed = kinds.values if isinstance(kinds, Items) else [kinds]
-    if kinds == BUILTINS["type"]:
+    if kinds == External("builtins.type"):
         return _is_class(site)
     known = tuple(TYPES[k.name] for k in listed if isinstance(k, External) and k.name in TYPES)
     answer = compute(lambda constant: isinstance(constant, known), value)
@@ -280,12 +300,19 @@ def method(owner: Value, name: str, site: Site) -> Value:
         case Table(), "get" | "pop":
             default = site.arguments.get(1, default=NONE)
             return either(owner.get(key, default) for key in options(site.arguments.get(0)))
-        case Table(pairs), "values":
-            return Items(tuple(value for _, value in pairs), False)
-        case Table(pairs), "items":
-            return Items(tuple(Items(pair, True) for pair in pairs), False)
-        case Const(str(text)), "format" if text.startswith("cuda:"):
-            return Const("cuda:0")
+        case Table(pairs, _, origin), "values":
+            return Items(tuple(value for _, value in pairs), False, origin)
+        case Table(pairs, _, origin), "items":
+            added = ((UNKNOWN, Registered(origin)),) if origin else ()
+            return Items(tuple(Items(pair, True) for pair in pairs + added), False)
+        case Table(), "setdefault":
+            site.interpreter.store(owner, plain(site.arguments.get(0)), site.arguments.get(1))
+        case Items(), "append" | "add":
+            site.interpreter.store(owner, UNKNOWN, site.arguments.get(0))
+        case Parser(), _:
+            return _parser_method(owner, name, site.arguments)
+        case Const(), "format":
+            return some_gpu(owner) or UNKNOWN
         case Const(str(text), ""), "split" if separators := texts(site.arguments.get(0)):
             return Items(tuple(map(Const, text.split(separators[0]))), False)
         case Const(str()), _ if name in TEXT_METHODS and not site.arguments.keywords:
@@ -295,7 +322,7 @@ def method(owner: Value, name: str, site: Site) -> Value:
         case Function(), "cache_clear":
             site.emit([Event(Kind.CLEAR, value=cache_name(owner))])
         case _ if owner is UNKNOWN or isinstance(owner, Instance):
-            site.emit(frameworks.method_events(name, site.arguments, site.interpreter.has_gpu))
+            site.emit(frameworks.move_events(name, site.arguments, site.interpreter.machine))
             return owner if name in ("to", "cuda", "eval") else UNKNOWN
     return UNKNOWN
 

@@ -1,26 +1,28 @@
 """Runs statements. Where a test's outcome is unknown it runs every arm, and joins the results."""
 
 import ast
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
-from ..events import AS_MAIN, COMPUTED, IN_CHILD, RESTORED, UNSET, Event, Kind
+from ..events import AS_MAIN, COMPUTED, IN_CHILD, LOCAL, RESTORED, UNSET, Event, Kind
 from ..reading.syntax import (
     Definition,
     dotted,
     is_type_checking,
     last_name,
     names_bound_by,
+    names_changed_by,
     nested_statements,
 )
 from . import environment, frameworks
 from .environment import ENVIRON
-from .expressions import Expressions, operate, test_at
+from .expressions import Expressions, test_at
+from .objects import Instance, Pending
+from .operators import operate, plain, truth
 from .scope import DEFAULT_DEVICE, Scope
 from .sight import OWN_CODE, Sight
 from .values import (
@@ -28,19 +30,20 @@ from .values import (
     NEVER_RETURNS,
     NO_ARGUMENTS,
     NONE,
+    OF_THE_BUILD,
     TRUE,
     UNKNOWN,
     Const,
     External,
-    Instance,
     Items,
     Kept,
-    Pending,
+    Origin,
     Table,
     Value,
     assuming,
     either,
     options,
+    shallow,
     texts,
 )
 
@@ -53,7 +56,13 @@ class Flow(Enum):
     RAISED = auto()
 
 
-def _caught_by(handler: ast.ExceptHandler) -> set[str]:
+class Entry(NamedTuple):
+    registry: Origin
+    key: Value
+    value: Value
+
+
+def caught_by(handler: ast.ExceptHandler) -> set[str]:
     return set(map(last_name, getattr(handler.type, "elts", [handler.type])))
 
 
@@ -91,24 +100,42 @@ def _kept(value: Value, holder: str, mark: int, scope: Scope) -> Value:
 
 
 def _binds(node: ast.stmt, name: str) -> bool:
-    return any(name in names_bound_by(inner) for inner in nested_statements([node]))
+    statements = nested_statements([node])
+    return any(name in names_bound_by(s) or name in names_changed_by(s) for s in statements)
+
+
+def _holds_code(value: Value) -> bool:
+    parts = value.values if isinstance(value, Items) else (value,)
+    return any(type(part) not in (Const, Items, Table, Value) for part in parts)
+
+
+def _is_tested(name: str, scope: Scope) -> bool:
+    """Whether a function of the scope's module branches on the name, as a cache does."""
+    branches = (node for node in ast.walk(scope.module.tree) if isinstance(node, ast.If))
+    return any(dotted(part) == name for n in branches for part in (n.test, *_operands(n.test)))
+
+
+def _operands(test: ast.expr) -> list[ast.expr]:
+    return [part for part in ast.iter_child_nodes(test) if isinstance(part, ast.expr)]
 
 
 class Statements(Expressions):
     sight: Sight | None = None  # None while a module is traced as an import
+    entries: list[Entry] | None = None  # while registries are being filled
 
     @property
     def follows_main(self) -> bool:
         return self.sight is not None
 
     @contextmanager
-    def as_an_import(self) -> Iterator[None]:
+    def as_an_import(self, entries: list[Entry] | None = None) -> Iterator[None]:
         """For what is shared by all traces."""
-        sight, self.sight = self.sight, None
+        before = self.sight, self.entries
+        self.sight, self.entries = None, entries
         try:
             yield
         finally:
-            self.sight = sight
+            self.sight, self.entries = before
 
     def run(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
         only, handlers = scope.only, self._handlers
@@ -147,7 +174,9 @@ class Statements(Expressions):
                 if owner == ENVIRON:
                     scope.absorb(target.lineno, environment.writes([(key, value)]))
                 elif isinstance(owner, Table) and (name := dotted(owner_node)):
-                    scope.names[name] = Table(((key, value), *owner.pairs[:100]), False)
+                    self.store(owner, plain(key), value)
+                    pairs = (plain(key), shallow(value)), *owner.pairs
+                    scope.names[name] = Table(pairs, False, owner.origin)
 
     def _unpack(self, value: Value, node: ast.expr, count: int, scope: Scope) -> Sequence[Value]:
         item = self.item_of(value, scope, node.lineno) or UNKNOWN
@@ -164,8 +193,9 @@ class Statements(Expressions):
         value = self.evaluate(node.value, scope)
         return Flow.RAISED if value is NEVER_RETURNS else Flow.ON
 
-    def _on_Assign(self, node: ast.Assign, scope: Scope) -> None:
+    def _on_Assign(self, node: ast.Assign, scope: Scope) -> Flow:
         self._store(node.targets, node.value, scope)
+        return Flow.ON
 
     def _on_AnnAssign(self, node: ast.AnnAssign, scope: Scope) -> None:
         if node.value:
@@ -184,22 +214,22 @@ class Statements(Expressions):
 
     def _store(self, targets: list[ast.expr], node: ast.expr, scope: Scope) -> None:
         mark = len(scope.events)
-        value = (
-            self.evaluate_for_later(node, scope) if scope.is_body else self.evaluate(node, scope)
-        )
+        can_wait = scope.is_body and all(isinstance(target, ast.Name) for target in targets)
+        value = self.evaluate_for_later(node, scope) if can_wait else self.evaluate(node, scope)
         if len(scope.events) > mark and isinstance(targets[0], ast.Subscript):
             # A count that goes into choosing the devices is meant to be the whole machine's.
             scope.revise(mark, lambda e: e._replace(kind=Kind.CLEAR) if e.kind is Kind.REUSE else e)
-        elif len(scope.events) > mark and scope.is_body and (name := dotted(targets[0])):
-            value = _kept(value, f"{scope.module.path}:{node.lineno}:{name}", mark, scope)
         elif scope.globals and self.follows_main and (name := dotted(targets[0])) in scope.globals:
             holder = f"{scope.module.path}:global:{name}"
             # Another module's globals stay as they began, so there a cache is seen to fill anew.
-            is_cache = not scope.is_live and re.search(
-                rf"if (not )?{name}\b", scope.module.source.text
-            )
-            if not is_cache or len(scope.events) == mark:
+            if scope.is_live or len(scope.events) == mark or not _is_tested(name, scope):
                 scope.emit(node.lineno, Kind.CLEAR, value=holder)
+            value = _kept(value, holder, mark, scope)
+        elif len(scope.events) > mark and scope.is_body and (name := dotted(targets[0])):
+            value = _kept(value, f"{scope.module.path}:{node.lineno}:{name}", mark, scope)
+        elif self.follows_main and any(e.kind is Kind.COUNT for e in scope.events[mark:]):
+            holder = f"{scope.module.path}:{LOCAL} {node.lineno}:{dotted(targets[0])}"
+            scope.emit(node.lineno, Kind.CLEAR, value=holder)  # each call counts anew
             value = _kept(value, holder, mark, scope)
         for target in targets:
             self.assign(target, value, scope)
@@ -230,14 +260,15 @@ class Statements(Expressions):
             scope.emit(node.lineno, Kind.RAISE, name)
         return Flow.RAISED
 
-    def _on_Assert(self, node: ast.Assert, scope: Scope) -> None:
+    def _on_Assert(self, node: ast.Assert, scope: Scope) -> Flow:
         if self.condition(node.test, scope) == FALSE:
             scope.emit(node.lineno, Kind.RAISE, "AssertionError")
+        return Flow.ON
 
     def _on_If(self, node: ast.If, scope: Scope) -> Flow:
-        known = FALSE if is_type_checking(node.test) else self.condition(node.test, scope)
-        if known is None:
-            return self._arms(node, [node.body, node.orelse], scope)
+        test = FALSE if is_type_checking(node.test) else self.evaluate(node.test, scope)
+        if (known := truth(test)) is None:
+            return self._arms(node, [node.body, node.orelse], scope, test is not OF_THE_BUILD)
         taken, other = (node.body, node.orelse) if known.value else (node.orelse, node.body)
         if known.unless == IN_CHILD:
             self._in_child(taken, node.lineno, scope)
@@ -283,29 +314,34 @@ class Statements(Expressions):
         self._on_the_side(body, "", scope)
         scope.absorb(line, frameworks.in_child("os.fork", scope.take(mark)))
 
-    def _arms(self, node: ast.stmt, arms: Sequence[Sequence[ast.stmt]], scope: Scope) -> Flow:
+    def _arms(
+        self, node: ast.stmt, arms: Sequence[Sequence[ast.stmt]], scope: Scope, doubts: bool = True
+    ) -> Flow:
         before, test = scope.names, test_at(node, scope)
         outcomes, flows = [], []
         for arm, body in enumerate(arms):
             scope.names, mark = dict(before) if body else before, len(scope.events)
             flows.append(self.run(body, scope))
-            scope.doubt(mark, test, arm)
+            if doubts:
+                scope.doubt(mark, test, arm)
             if flows[-1] is Flow.ON:
                 outcomes.append(scope.names)
         scope.names = _joined(outcomes or [scope.names])
-        if Flow.ON in flows and Flow.LEFT in flows:
+        if doubts and Flow.ON in flows and Flow.LEFT in flows:
             scope.standing += ((test, flows.index(Flow.ON)),)
         return min(flows, key=lambda flow: flow.value)
 
     def _on_Match(self, node: ast.Match, scope: Scope) -> Flow:
         subject, arms = self.evaluate(node.subject, scope), []
         for case in node.cases:
-            matches = None
+            matches: Value = UNKNOWN
             if isinstance(case.pattern, ast.MatchValue):
-                matches = operate(ast.Eq, subject, self.evaluate(case.pattern.value, scope))
+                matches = self.operate(ast.Eq, subject, self.evaluate(case.pattern.value, scope))
             elif isinstance(case.pattern, ast.MatchAs) and not case.pattern.pattern:
                 matches = TRUE
-            if matches == FALSE or (case.guard and self.condition(case.guard, scope) == FALSE):
+            if self.is_false(matches) or (
+                case.guard and self.is_false(self.evaluate(case.guard, scope))
+            ):
                 continue
             arms.append(case.body)
             if matches == TRUE and not case.guard:
@@ -316,16 +352,21 @@ class Statements(Expressions):
 
     def _on_For(self, node: ast.For | ast.AsyncFor, scope: Scope) -> None:
         iterable = self.evaluate(node.iter, scope)
-        if (item := self.item_of(iterable, scope, node.lineno)) is not None:
+        runs = isinstance(iterable, Items) and iterable.is_complete
+        if isinstance(iterable, Items) and runs and any(map(_holds_code, iterable.values)):
+            for step in iterable.values:
+                self.assign(node.target, step, scope)
+                self._loop(node, scope, runs)
+        elif (item := self.item_of(iterable, scope, node.lineno)) is not None:
             self.assign(node.target, item, scope)
-            self._loop(node, scope, isinstance(iterable, Items) and iterable.is_complete)
+            self._loop(node, scope, runs)
         self._arms(node, [node.orelse, []], scope)
 
     _on_AsyncFor = _on_For
 
     def _on_While(self, node: ast.While, scope: Scope) -> None:
         known = self.condition(node.test, scope)
-        if known != FALSE:
+        if not self.is_false(known or UNKNOWN):
             self._loop(node, scope, known == TRUE)
         self._arms(node, [node.orelse, []], scope)
 
@@ -352,7 +393,7 @@ class Statements(Expressions):
 
     def _try_absent(self, node: ast.Try, scope: Scope) -> Flow | None:
         """For a `try` that is sure to fail at one of its imports."""
-        catching = (h for h in node.handlers if _caught_by(h) & {*CATCH_ALL, *IMPORT_ERRORS})
+        catching = (h for h in node.handlers if caught_by(h) & {*CATCH_ALL, *IMPORT_ERRORS})
         handler = next(catching, None)
         for index, statement in enumerate(node.body if handler else ()):
             if handler and (condition := self.absence(_imported_by(statement), scope)):
@@ -367,7 +408,7 @@ class Statements(Expressions):
         mark = len(scope.events)
         flow = self.run(node.body, scope)
         swallowed = [h for h in node.handlers if not isinstance(h.body[-1], ast.Raise)]
-        caught = {name for handler in swallowed for name in _caught_by(handler)}
+        caught = {name for handler in swallowed for name in caught_by(handler)}
         scope.keep(mark, lambda event: _escapes(event, caught))
         if flow is Flow.ON:
             flow = self.run(node.orelse, scope)

@@ -1,17 +1,17 @@
 """What the interpreter knows of a value. Anything that it cannot work out is UNKNOWN."""
 
-import ast
+import itertools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..reading.finder import Location
-from ..reading.folded import Folded
 
-if TYPE_CHECKING:
-    from .scope import Scope
+MAX_CONSTANTS = 256  # in one choice. The rest become unknown; code is kept however much there is.
+MAX_TEXT = 120  # a longer text is prose, and forgetting it bounds what is computed
 
-MAX_OPTIONS = 8
+Origin = tuple[str, int, int]  # the file, line and column of a literal
 
 
 class Value:
@@ -20,12 +20,21 @@ class Value:
 
 UNKNOWN = Value()
 NEVER_RETURNS = Value()  # what a call gives that exits, or is sure to raise
+AN_INDEX = Value()  # a process's rank
+AT_LEAST_ONE = Value()  # the count of devices, on a machine that has some
+# The CUDA version of torch's wheel, and whatever is worked out from it. It is unknown, but it says
+# nothing of the machine: for each outcome of a test on it there is a wheel that has that outcome.
+CUDA_VERSION, OF_THE_BUILD = Value(), Value()
 
 
 @dataclass(slots=True, unsafe_hash=True)
 class Const(Value):
     value: Any
     unless: str = ""  # the condition under which it would be something else
+    origin: Origin | None = None  # kept for the names of devices, when portability is judged
+
+
+NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -33,9 +42,6 @@ class Decorated(Value):
     """Stands for whatever is being decorated, so that a decorator is traced once for all uses."""
 
     is_class: bool
-
-
-NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -47,18 +53,29 @@ class Choice(Value):
 class Items(Value):
     values: tuple[Value, ...]
     is_complete: bool  # a list may have been added to since
+    origin: Origin | None = None  # of one that starts empty, and so may be a registry
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Registered(Value):
+    """What other code has put in a registry. It is looked for only if it is called."""
+
+    registry: Origin
+    key: Value = UNKNOWN
 
 
 @dataclass(slots=True, unsafe_hash=True)
 class Table(Value):
     pairs: tuple[tuple[Value, Value], ...]
     is_complete: bool
+    origin: Origin | None = None
 
     def get(self, key: Value, default: Value = UNKNOWN) -> Value:
+        added = Registered(self.origin, key) if self.origin else UNKNOWN
         if not isinstance(key, Const):
-            return UNKNOWN
+            return added
         found = (v for k, v in self.pairs if isinstance(k, Const) and k.value == key.value)
-        return next(found, default if self.is_complete else UNKNOWN)
+        return next(found, default if self.is_complete else added)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -85,7 +102,7 @@ class Member(Value):
 
 @dataclass(slots=True, unsafe_hash=True)
 class Kept(Value):
-    """A count of devices in a global variable."""
+    """A count of devices in a variable."""
 
     value: Value
     holder: str
@@ -93,53 +110,9 @@ class Kept(Value):
 
 @dataclass(slots=True, eq=False)
 class Later(Value):
-    """What an idle call or decorator gives. It is worked out only if it is used."""
+    """A value that is worked out only if it is used."""
 
     work: Callable[[], Value]
-
-
-@dataclass(slots=True, eq=False)
-class Unopened(Value):
-    """A folded function or class. It is parsed and defined only if it is used."""
-
-    node: Folded
-    scope: "Scope"
-    reads: dict[str, Value]  # what the names in its parts meant where it stands
-    opened: Value | None = None  # in a live scope, which no other trace shares
-
-
-@dataclass(slots=True, eq=False)
-class Function(Value):
-    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-    scope: "Scope"
-    marks: str = ""  # the names of its decorators, as written
-
-    @property
-    def name(self) -> str:
-        return getattr(self.node, "name", "<lambda>")
-
-
-@dataclass(slots=True, eq=False)
-class Class(Value):
-    scope: "Scope"
-    fields: tuple[str, ...]  # the annotated names
-    metaclass: Value | None
-    lineage: "tuple[Class, ...]" = ()  # itself and its ancestors with source, in order of look-up
-    foreign: frozenset[str] = frozenset()  # the names of its other ancestors
-
-
-@dataclass(slots=True, eq=False)
-class Instance(Value):
-    of: Class
-    attributes: dict[str, Value] = field(default_factory=dict)
-    # Traces are shared, so an instance changes only while it is being made.
-    is_being_made: bool = True
-
-
-@dataclass(slots=True, unsafe_hash=True)
-class Super(Value):
-    after: Class
-    instance: Value
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -161,6 +134,10 @@ class Arguments:
             return self.positional[position]
         found = (value for name, value in self.keywords if name in names)
         return next(found, default if self.is_complete else UNKNOWN)
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return (*self.positional, *[value for _, value in self.keywords])
 
 
 NO_ARGUMENTS = Arguments()
@@ -185,9 +162,16 @@ class Method(Value):
 
 @dataclass(slots=True, unsafe_hash=True)
 class Factory(Value):
-    """A dataclass field whose default is made for each instance."""
+    """A field whose default is made for each instance."""
 
     callee: Value
+
+
+@dataclass(slots=True, eq=False)
+class Parser(Value):
+    """An `ArgumentParser`, and also the arguments that it returns."""
+
+    defaults: dict[str, Value] = field(default_factory=dict)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -200,13 +184,6 @@ class Workers(Value):
     task: Value = UNKNOWN
 
 
-@dataclass(slots=True, eq=False)
-class Pending(Value):
-    """A generator or a coroutine. `run` traces it from a scope and a line, and gives an item."""
-
-    run: "Callable[[Scope, int], Value]"
-
-
 def options(value: Value) -> tuple[Value, ...]:
     return value.options if isinstance(value, Choice) else (value,)
 
@@ -216,8 +193,9 @@ def either(values: Iterable[Value]) -> Value:
     if len(values) == 1:
         return values[0]
     distinct = tuple(dict.fromkeys([option for value in values for option in options(value)]))
-    if len(distinct) > MAX_OPTIONS:
-        return Choice(tuple(dict.fromkeys((*distinct[:MAX_OPTIONS], UNKNOWN))))
+    if len(distinct) > MAX_CONSTANTS:
+        excess = set([option for option in distinct if type(option) is Const][MAX_CONSTANTS:])
+        distinct = tuple(dict.fromkeys(UNKNOWN if o in excess else o for o in distinct))
     return Choice(distinct) if len(distinct) > 1 else next(iter(distinct), UNKNOWN)
 
 
@@ -232,7 +210,7 @@ def shallow(value: Value, levels: int = 3) -> Value:
             return not levels or any(is_deep(part, levels - 1) for part in parts)
         return False
 
-    return UNKNOWN if is_deep(value, levels) else value
+    return UNKNOWN if type(value) in (Table, Items, Choice) and is_deep(value, levels) else value
 
 
 def bound(callee: Value, first: Value) -> Value:
@@ -245,37 +223,43 @@ def unwrapped(value: Value) -> Value:
     return value
 
 
-def is_live(value: Value) -> bool:
-    """Whether it is part of the module that is being traced, whose globals are still changing."""
-    value = value.of if isinstance(value, Instance) else unwrapped(value)
-    return isinstance(value, (Function, Class)) and value.scope.is_live
-
-
 def texts(value: Value) -> list[str]:
     """The strings that it may be."""
     return [o.value for o in options(value) if isinstance(o, Const) and isinstance(o.value, str)]
 
 
 def assuming(value: Value, condition: str) -> Value:
-    return Const(value.value, value.unless or condition) if isinstance(value, Const) else value
+    if isinstance(value, Const) and condition:
+        return Const(value.value, value.unless or condition, value.origin)
+    return value
+
+
+def is_of_the_build(value: Value) -> bool:
+    return value is CUDA_VERSION or value is OF_THE_BUILD
 
 
 def compute(function: Callable[..., object], *operands: Value) -> Value:
     """Apply one of Python's own operations to constants."""
-    if not all(isinstance(operand, (Const, Choice)) for operand in operands):
+    if any(map(is_of_the_build, operands)):
+        return OF_THE_BUILD
+    each = list(map(options, operands))
+    if math.prod(map(len, each)) > MAX_CONSTANTS:
         return UNKNOWN
-    for index, operand in enumerate(operands):
-        if isinstance(operand, Choice):
-            before, after = operands[:index], operands[index + 1 :]
-            return either(compute(function, *before, o, *after) for o in operand.options)
+    return either(_computed(function, chosen) for chosen in itertools.product(*each))
+
+
+def _computed(function: Callable[..., object], operands: tuple[Value, ...]) -> Value:
     constants = [operand for operand in operands if isinstance(operand, Const)]
+    if len(constants) < len(operands):
+        return UNKNOWN
     try:
         result = function(*(constant.value for constant in constants))
     except (TypeError, ValueError, LookupError, ArithmeticError):
         return UNKNOWN
-    return constant(result, next((c.unless for c in constants if c.unless), ""))
+    origin = constants[0].origin if isinstance(result, str) else None
+    return constant(result, next((c.unless for c in constants if c.unless), ""), origin)
 
 
-def constant(value: object, unless: str = "") -> Value:
-    # A long text is prose. Forgetting it makes more calls alike, and bounds what is computed.
-    return UNKNOWN if isinstance(value, (str, bytes)) and len(value) > 120 else Const(value, unless)
+def constant(value: object, unless: str = "", origin: Origin | None = None) -> Value:
+    is_prose = isinstance(value, (str, bytes)) and len(value) > MAX_TEXT
+    return UNKNOWN if is_prose else Const(value, unless, origin)

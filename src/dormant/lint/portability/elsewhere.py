@@ -1,0 +1,345 @@
+"""Statements on a machine that has another accelerator, and no CUDA.
+
+Only the outcomes of tests matter here, so an assignment is worked out only if a test needs it.
+"""
+
+import ast
+import copy
+import functools
+from collections.abc import Iterator
+
+from ...calls.portability import NVIDIA_LIBRARIES
+from ..reading.modules import Module
+from ..reading.reads import NEEDED
+from ..reading.syntax import (
+    FUNCTIONS,
+    AnyFunction,
+    dotted,
+    imported_names,
+    last_name,
+    names_bound_by,
+    nested_statements,
+    text_of,
+)
+from ..tracing.interpreter import Outcome
+from ..tracing.machine import ASKED, OF_THE_MACHINE, SPELLED
+from ..tracing.objects import Class, Function, Instance
+from ..tracing.operators import truth
+from ..tracing.scope import Scope
+from ..tracing.statements import Flow
+from ..tracing.values import (
+    ANY_ARGUMENTS,
+    NONE,
+    UNKNOWN,
+    Arguments,
+    Const,
+    Later,
+    Partial,
+    Value,
+    assuming,
+    either,
+    options,
+    unwrapped,
+)
+from . import spelling
+from .answers import Answers, Typical, is_literal, origins
+
+REFUSES = Value()  # what a call gives that raises for want of CUDA
+
+
+def defaults_of(signature: ast.arguments) -> Iterator[tuple[ast.arg, ast.expr]]:
+    positional = [*signature.posonlyargs, *signature.args]
+    yield from zip(reversed(positional), reversed(signature.defaults), strict=False)
+    pairs = zip(signature.kwonlyargs, signature.kw_defaults, strict=True)
+    yield from ((parameter, default) for parameter, default in pairs if default)
+
+
+def assigned_in(body: list[ast.stmt]) -> Iterator[str]:
+    for node in nested_statements(body):
+        yield from names_bound_by(node)
+        targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+        yield from (dotted(target) for target in targets if isinstance(target, ast.Attribute))
+
+
+def _is_exit(node: ast.stmt) -> bool:
+    """Whether it is a call such as `parser.error()`, and no logger's."""
+    call = node.value if isinstance(node, ast.Expr) else None
+    is_logged = isinstance(call, ast.Call) and "log" in dotted(call.func).lower()
+    return isinstance(call, ast.Call) and spelling.EXIT.matches(last_name(call)) and not is_logged
+
+
+def _says_it_needs_cuda(node: ast.If) -> bool:
+    is_refusal = isinstance(node.test, ast.UnaryOp) and isinstance(node.body[-1], ast.Raise)
+    messages = map(text_of, ast.walk(node.body[-1])) if is_refusal else ()
+    return any(map(spelling.NEEDS_CUDA.matches, messages))
+
+
+class Elsewhere(Answers):
+    def later(self, node: ast.expr, scope: Scope) -> Value:
+        if isinstance(node, ast.Constant):
+            return self.evaluate(node, scope)
+        frozen = copy.copy(scope)
+        used = map(dotted, (n for n in ast.walk(node) if isinstance(n, (ast.Name, ast.Attribute))))
+        wanted = (next(iter(scope.names), ""), *used)  # the first is what `super()` is given
+        frozen.names = {name: scope.names[name] for name in wanted if name in scope.names}
+        frozen.events = []
+        return Later(functools.partial(self.evaluate, node, frozen))
+
+    def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
+        if isinstance(target, (ast.Tuple, ast.List)):
+            for element in target.elts:
+                self.assign(element, UNKNOWN, scope)
+        elif name := dotted(target):
+            scope.names[name] = value
+            owner, _, attribute = name.partition(".")
+            if scope.attributes is not None:
+                scope.attributes[name] = value
+            if isinstance(made := scope.names.get(owner), Instance) and made.is_being_made:
+                made.attributes[attribute] = either([made.attributes.get(attribute, value), value])
+
+    def _store(self, targets: list[ast.expr], node: ast.expr, scope: Scope) -> None:
+        for target in targets:
+            pairs = [(target, node)]
+            if isinstance(target, ast.Tuple) and isinstance(node, ast.Tuple):
+                pairs = list(zip(target.elts, node.elts, strict=False))
+            for part, value in [(part, self.later(source, scope)) for part, source in pairs]:
+                self.assign(part, value, scope)
+
+    def _on_Assign(self, node: ast.Assign, scope: Scope) -> Flow:
+        flow = self._after_call(node.value, scope)
+        self._store(node.targets, node.value, scope)
+        return flow
+
+    def _on_AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
+        self.assign(node.target, UNKNOWN, scope)
+
+    def _on_Delete(self, node: ast.Delete, scope: Scope) -> None:
+        return None
+
+    def _on_Return(self, node: ast.Return, scope: Scope) -> Flow:
+        scope.returns.append(self.later(node.value, scope) if node.value else NONE)
+        return Flow.LEFT
+
+    def _on_Expr(self, node: ast.Expr, scope: Scope) -> Flow:
+        return Flow.RAISED if _is_exit(node) else self._after_call(node.value, scope)
+
+    def _refusal(self, scope: Scope) -> Flow:
+        scope.unless = scope.unless or ASKED
+        return Flow.RAISED
+
+    def _on_Assert(self, node: ast.Assert, scope: Scope) -> Flow:
+        known = self.condition(node.test, scope)
+        if known is None or known.value:
+            return Flow.ON
+        return self._refusal(scope) if known.unless else Flow.RAISED
+
+    def _on_Import(self, node: ast.Import, scope: Scope) -> Flow:
+        super()._on_Import(node, scope)
+        return self._after_import(node, scope)
+
+    def _on_ImportFrom(self, node: ast.ImportFrom, scope: Scope) -> Flow:
+        super()._on_ImportFrom(node, scope)
+        return self._after_import(node, scope)
+
+    def _take_from(self, source: Value, name: str, scope: Scope, line: int) -> None:
+        return None
+
+    def _after_import(self, node: ast.stmt, scope: Scope) -> Flow:
+        names = imported_names(node)
+        is_nvidias = any(map(NVIDIA_LIBRARIES.match, names))
+        if not is_nvidias and not scope.is_body:
+            is_nvidias = any(map(self.needs_nvidia, self._own_modules(names, scope.module)))
+        return self._refusal(scope) if is_nvidias else Flow.ON
+
+    def _own_modules(self, names: list[str], importer: Module) -> list[Module]:
+        """The innermost of the project's modules that each of these dotted names leads to."""
+        paths = (self.finder.innermost(name, importer.path) for name in names)
+        own = (p for p in paths if p and p not in importer.loaded and not self.is_dependency(p))
+        return list(filter(None, map(self.library.load, dict.fromkeys(own))))
+
+    def needs_nvidia(self, module: Module) -> bool:
+        """Whether it is sure to import an NVIDIA library, or a module of its project that is."""
+
+        def imported_by(importer: Module) -> list[Module] | None:
+            self.library.reads.note(importer.path, NEEDED)
+            if any(map(NVIDIA_LIBRARIES.match, importer.needed)):
+                return None
+            return self._own_modules(importer.needed, importer)
+
+        waiting, seen = [module], {module}
+        for current in waiting:
+            found = self.memory.recall(
+                (current, NEEDED), functools.partial(imported_by, current), None
+            )
+            if found is None:
+                return True
+            waiting += (other for other in found if other not in seen)
+            seen.update(found)
+        return False
+
+    def absence(self, module: str, scope: Scope) -> str:
+        return ASKED if NVIDIA_LIBRARIES.match(module) else ""
+
+    def _on_If(self, node: ast.If, scope: Scope) -> Flow:
+        if _says_it_needs_cuda(node) and self.evaluate(node.test, scope) is UNKNOWN:
+            return self._by_default(node.body, node.orelse, SPELLED, scope)
+        return super()._on_If(node, scope)
+
+    def _by_default(
+        self, taken: list[ast.stmt], other: list[ast.stmt], condition: str, scope: Scope
+    ) -> Flow:
+        """The other arm is for CUDA alone."""
+        flow = self.run(taken, scope)
+        for name in scope.names.keys() & assigned_in(taken + other):
+            scope.names[name] = self._assuming(scope.names[name], condition, scope)
+        if flow is not Flow.ON or any(isinstance(n, ast.Return) for n in nested_statements(other)):
+            scope.unless = scope.unless or condition
+        return flow
+
+    def _assuming(self, value: Value, condition: str, scope: Scope) -> Value:
+        if isinstance(value, Later):
+            return Later(lambda: assuming(self.resolve(value, scope, 0), condition))
+        return assuming(value, condition)
+
+    def _on_With(self, node: ast.With | ast.AsyncWith, scope: Scope) -> Flow:
+        for item in node.items:
+            if item.optional_vars:
+                self.assign(item.optional_vars, UNKNOWN, scope)
+        is_caught = any(last_name(i.context_expr) in ("suppress", "raises") for i in node.items)
+        flow = self.run(node.body, scope)
+        return Flow.ON if is_caught and flow is Flow.RAISED else flow
+
+    _on_AsyncWith = _on_With
+
+    def _after_call(self, node: ast.expr, scope: Scope) -> Flow:
+        """Whether a call that is a statement of its own returns."""
+        if not isinstance(node, ast.Call) or not (name := dotted(node.func)):
+            return Flow.ON
+        callee = self.static_callee(name, node.func, scope)
+        given = [self._if_about_cuda(argument, scope) for argument in node.args]
+        if self.may_refuse(callee):
+            arguments = Arguments(tuple(given), is_complete=False)
+            refuses = self.call(callee, arguments, scope, node.lineno) is REFUSES
+        else:
+            named = [last_name(node), *map(text_of, node.args)]
+            is_named = any(spelling.CUDA.is_in(n) or NVIDIA_LIBRARIES.match(n) for n in named[:1])
+            is_named |= any(NVIDIA_LIBRARIES.fullmatch(text) for text in named[1:])
+            is_check = spelling.CHECK.is_in(named[0]) and callee is UNKNOWN
+            refuses = is_check and (is_named or any(map(self.is_false, given[:1])))
+        return self._refusal(scope) if refuses else Flow.ON
+
+    def _if_about_cuda(self, node: ast.expr, scope: Scope) -> Value:
+        is_question = isinstance(node, ast.Call) and last_name(node) == "is_available"
+        return self.evaluate(node, scope) if is_question or text_of(node) else UNKNOWN
+
+    def static_callee(self, name: str, node: ast.expr, scope: Scope) -> Value:
+        """The function or the class that a name stands for, if no instance need be made to tell."""
+        first, _, rest = name.partition(".")
+        if not name:
+            return UNKNOWN
+        owner = scope.names.get(first)
+        if isinstance(owner, Instance):
+            is_method = any(rest in ancestor.scope.names for ancestor in owner.of.lineage)
+        else:
+            is_method = not isinstance(owner, Later)
+        callee = self.evaluate(node, scope) if is_method else UNKNOWN
+        inner = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
+        return callee if isinstance(inner, (Function, Class)) else UNKNOWN
+
+    def may_refuse(self, callee: Value) -> bool:
+        """By a statement at the top of its body, or of a function that is called there."""
+        function = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
+
+        def find_out() -> bool:
+            assert isinstance(function, Function)
+            self.library.with_bodies(function.scope.module)
+            for node in function.node.body if isinstance(function.node, FUNCTIONS) else ():
+                arms = nested_statements([node]) if isinstance(node, (ast.If, ast.Try)) else [node]
+                for inner in arms:
+                    if isinstance(inner, (ast.Assert, ast.Raise)) or _is_exit(inner):
+                        return True
+                    if any(map(NVIDIA_LIBRARIES.match, imported_names(inner))):
+                        return True
+                match node:
+                    case ast.Expr(ast.Call(ast.Name(name))):
+                        if self.may_refuse(self.lookup(name, function.scope, node.lineno)):
+                            return True
+            return False
+
+        is_function = isinstance(function, Function)
+        return is_function and self.memory.recall((function, REFUSES), find_out, False)
+
+    def enter(self, function: Function, arguments: Arguments) -> Scope:
+        scope = super().enter(function, arguments)
+        scope.is_muted = True
+        return scope
+
+    def _run_function(self, function: Function, arguments: Arguments) -> Outcome:
+        node, scope = function.node, self.enter(function, arguments)
+        for name, value in scope.names.items():  # as an argument, "cuda" is what is asked about
+            if type(value) is Const and value.origin:
+                scope.names[name] = Const(value.value)
+        if isinstance(node, ast.Lambda):
+            return self.evaluate(node.body, scope), []
+        flow = self.run(node.body, scope)
+        if flow is Flow.RAISED and not scope.returns:
+            return REFUSES if scope.unless in OF_THE_MACHINE else UNKNOWN, []
+        return assuming(either([*scope.returns, *[NONE] * (flow is Flow.ON)]), scope.unless), []
+
+    def enter_typically(self, node: AnyFunction | ast.Lambda, home: Scope, depth: int = 2) -> Scope:
+        """With any arguments. A default counts only if it names CUDA."""
+        scope = self.enter(Function(node, home), ANY_ARGUMENTS)
+        for parameter, default in defaults_of(node.args):
+            if any(map(is_literal, ast.walk(default))):
+                scope.names[parameter.arg] = either([self.evaluate(default, home), UNKNOWN])
+        marks = set(map(last_name, getattr(node, "decorator_list", ())))
+        if isinstance(home.owner, Class) and node.args.args and "staticmethod" not in marks:
+            receiver = Typical(home.owner, {}, False, depth)
+            scope.names[node.args.args[0].arg] = home.owner if "classmethod" in marks else receiver
+        return scope
+
+    def attribute(self, owner: Value, name: str, scope: Scope, line: int) -> Value:
+        if not isinstance(owner, Typical):
+            return self.resolve(super().attribute(owner, name, scope, line), scope, line)
+        found = [
+            self.resolve(value, scope, line)
+            for ancestor in (owner.of.lineage if owner.depth else ())
+            for value in self._assigned(ancestor, name, owner.depth - 1)
+        ]
+        if not found or any(name in ancestor.scope.names for ancestor in owner.of.lineage):
+            found.append(super().attribute(owner, name, scope, line))
+        value = either(found)
+        # Other code may set it to anything, unless it is the machine that decides.
+        decided = (truth(option) for option in options(value))
+        is_settled = any(known and known.unless in OF_THE_MACHINE for known in decided)
+        is_data = origins(value) or (truth(value) and not isinstance(unwrapped(value), Partial))
+        return either([value, UNKNOWN]) if is_data and not is_settled else value
+
+    def _assigned(self, of: Class, name: str, depth: int) -> Iterator[Value]:
+        """What the class's own methods leave in an attribute."""
+        setters: dict[str, list[AnyFunction]]
+        setters = self.memory.recall((of, Typical), lambda: self._setters(of), {})
+        for node in setters.get(name, ()):
+            run = functools.partial(self._left_by, node, of, depth)
+            left: dict[str, Value] = self.memory.recall((node, of, depth), run, {name: UNKNOWN})
+            yield left.get(name, Const(None, ASKED))  # only CUDA gets as far as setting it
+
+    def _setters(self, of: Class) -> dict[str, list[AnyFunction]]:
+        self.library.with_bodies(of.scope.module)
+        setters: dict[str, list[AnyFunction]] = {}
+        for node in of.node.body:
+            if isinstance(node, FUNCTIONS) and node.args.args:
+                for name in dict.fromkeys(assigned_in(node.body)):
+                    owner, _, attribute = name.partition(".")
+                    if owner == node.args.args[0].arg:
+                        setters.setdefault(attribute, []).append(node)
+        return setters
+
+    def _left_by(self, node: AnyFunction, of: Class, depth: int) -> dict[str, Value]:
+        self.library.with_bodies(of.scope.module)
+        scope = self.enter_typically(node, of.scope, depth)
+        scope.attributes = {}
+        self.run(node.body, scope)
+        left = scope.attributes | scope.names  # with those of the arms that returned early
+        owner = f"{node.args.args[0].arg}."
+        return {n.removeprefix(owner): v for n, v in left.items() if n.startswith(owner)}

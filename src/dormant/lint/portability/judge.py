@@ -1,0 +1,68 @@
+"""Applies the portability rules to a file."""
+
+import ast
+import re
+from collections.abc import Sequence
+
+from ..outcome import Found
+from ..reading.finder import Layout
+from ..reading.library import Library
+from ..reading.modules import Module
+from .answers import CURRENT_DEVICE, is_literal
+from .apis import cuda_only_apis
+from .callers import Callers
+from .device_tests import cuda_only_tests
+from .fallbacks import cuda_or_cpu
+from .file import Unit
+from .hardcoded import hardcoded_backends, hardcoded_devices
+from .hits import Context
+from .indices import bare_indices
+from .loads import unmapped_loads
+from .reach import Reach, Study
+
+RULES = (
+    *(hardcoded_devices, bare_indices, hardcoded_backends),
+    *(cuda_only_apis, cuda_only_tests, cuda_or_cpu, unmapped_loads),
+)
+# No rule has anything to say of a function whose text holds none of these.
+_INDEX = r"\s*(?:\d|int\(|[\w.]*(?:rank|gpu|device_i))"
+WORDS = ["cuda", "nccl", "NCCL", "device_ids", "RANK", "get_rank", "local_rank", r"torch\.load"]
+WORDS += [rf"\.to\({_INDEX}", rf"device(?: ?=|\(){_INDEX}"]
+RENAMINGS = ["torch as ", r"torch import [^\n]*\bload\b"]
+
+
+class Portability:
+    def __init__(self, library: Library, layout: Layout, checked: Sequence[str]) -> None:
+        self.reach = Reach(library, layout)
+        self.checked = checked
+
+    def hits_in(self, module: Module) -> list[Found] | None:
+        """None if it mentions CUDA, and cannot even be imported on another machine."""
+        if not any(re.search(word, module.source.text) for word in (*WORDS, *RENAMINGS)):
+            return []
+        self.reach.start()
+        study = self.reach.study_of(module)
+        file = study.file
+        renamed = [
+            rf"{name}\.load\b" if origin == "torch" else rf"{name}\b"
+            for name, origin in file.origins.items()
+            if origin == "torch" or origin.startswith(("torch.cuda", "torch.load"))
+        ]
+        units = file.units_with(*WORDS, *renamed)
+        if self.reach.needs_nvidia(module):
+            return None
+        self._follow_literals(study, units)
+        nodes = [node for unit in units for node in file.nodes_in(unit)]
+        context = Context(study, Callers(self.reach, self.checked), nodes)
+        return [hit for rule in RULES for hit in rule(context)]
+
+    def _follow_literals(self, study: Study, units: list[Unit]) -> None:
+        file = study.file
+        # An attribute is as a rule set in __init__, and has to be known before it is read.
+        for unit in sorted(units, key=lambda unit: getattr(unit, "name", "__init__") != "__init__"):
+            nodes = [*file.nodes_in(unit), *ast.walk(getattr(unit, "args", ast.Pass()))]
+            if any(is_literal(node) or file.origin(node) == CURRENT_DEVICE for node in nodes):
+                self.reach.study(study, unit)
+        for name in sorted(study.holders):
+            for use in file.mentions(name):
+                self.reach.study(study, file.unit_of(use))

@@ -1,0 +1,146 @@
+"""Loads modules on demand, and notes what is read of each."""
+
+import ast
+import functools
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ...source.loader import UnreadableError
+from .finder import Finder
+from .modules import ANY_NAME, Module, read
+from .reads import DEFINED, HEADER, IMPORTED, MENTIONS, NEEDED, WHOLE_FILE, Part, Reads
+from .stamps import stamp
+from .syntax import imported_names, nested_statements
+
+# Characters of source whose trees are kept whole. It bounds the memory, and changes no result.
+WHOLE_TREES = 4_000_000
+GLOBAL_NAME = re.compile(r"\n(?:class |def |async def )?(\w+)")
+IMPORT_LIST = re.compile(r"import[ (\\]((?:\s*\([^)]*\))|(?:.*\\\n)*.*)")
+
+
+class Library:
+    def __init__(self, finder: Finder) -> None:
+        self.finder = finder
+        self.reads = Reads(self.digest)
+        self._modules: dict[str, Module] = {}
+        self._consulted: set[str] = set()  # by the trace of another module, which may hold on to it
+        self._whole: dict[str, Module] = {}  # the oldest first
+        self._defined = functools.cache(self._find_defined)
+        self._importers: dict[str, list[str]] | None = None
+        self._all_imports = 0  # the node that stands for having read them
+        self._recent_text = functools.lru_cache(256)(self.text)
+        self.imported = functools.cache(self._find_imported)
+
+    def text(self, path: str) -> str:
+        """Empty if it cannot be read."""
+        if path in self._modules:
+            return self._modules[path].source.text
+        self.finder.stamps.setdefault(path, stamp(path))
+        with suppress(UnreadableError):
+            return read(path).text
+        return ""
+
+    def open(self, path: str) -> Module:
+        """Raises UnreadableError."""
+        if path not in self._modules:
+            self.finder.stamps.setdefault(path, stamp(path))
+            self._modules[path] = self._whole[path] = Module(read(path), self.finder)
+        return self._modules[path]
+
+    def load(self, path: str) -> Module | None:
+        """None if it cannot be read, which is reported where the module is itself traced."""
+        if path not in self._consulted:
+            self._consulted.add(path)
+            with suppress(UnreadableError):
+                self.open(path)
+        self.reads.note(path, HEADER)
+        return self._modules.get(path)
+
+    def with_bodies(self, module: Module) -> Module:
+        if not module.has_bodies:
+            module.restore_bodies()
+        self._whole.pop(module.path, None)
+        self._whole[module.path] = module
+        return module
+
+    def trim(self) -> None:
+        """Free the trees that have gone unused for longest. No trace may be under way."""
+        size = sum(len(module.source.text) for module in self._whole.values())
+        while size > WHOLE_TREES:
+            module = self._whole.pop(next(iter(self._whole)))
+            size -= len(module.source.text)
+            module.forget_bodies()
+            if module.path not in self._consulted:
+                self._modules.pop(module.path, None)
+
+    def binders(self, module: Module, name: str) -> list[ast.stmt]:
+        self.reads.note(module.path, name)
+        return module.binders.get(name, [])
+
+    def defines(self, path: str, name: str) -> bool:
+        """Whether a line of a module starts by binding the name. The module is not parsed."""
+        self.reads.note(path, DEFINED)
+        return name in self._defined(path)
+
+    def _find_defined(self, path: str) -> frozenset[str]:
+        return frozenset(GLOBAL_NAME.findall(f"\n{self.text(path)}"))
+
+    def _find_imported(self, path: str) -> frozenset[str]:
+        """The words after each `import`, at any depth. The module is not parsed."""
+        return frozenset(re.findall(r"\w+|\*", " ".join(IMPORT_LIST.findall(self.text(path)))))
+
+    def importing(self, paths: Sequence[str], names: set[str]) -> list[str]:
+        """Those of the checked files that import something by one of these names."""
+        if self._importers is None:
+            outer, self._importers = self.reads.begin(), defaultdict(list)
+            for path in paths:
+                self.reads.note(path, IMPORTED)
+                for name in self.imported(path):
+                    self._importers[name].append(path)
+            self._all_imports = self.reads.end(outer)
+        self.reads.current.add(self._all_imports)
+        return sorted({path for name in names for path in self._importers.get(name, ())})
+
+    def mentions(self, path: str, name: str) -> bool:
+        self.reads.note(path, f"{MENTIONS}{name}")
+        return bool(self._text_of(path, f"{MENTIONS}{name}"))
+
+    def uses_torch(self, module: Module) -> bool:
+        self.reads.note(module.path, WHOLE_FILE)
+        names = (name for node in nested_statements(module.body) for name in imported_names(node))
+        return any(name.partition(".")[0] == "torch" for name in names)
+
+    def promises(self, module: Module) -> list[ast.ImportFrom]:
+        """What a lazy package will import, from its own text or from the stub beside it."""
+        folder, name = os.path.split(module.path)
+        if module.promised or f"{name}i" not in self.finder.names_in(folder):
+            return module.promised
+        stub = self.load(f"{module.path}i")
+        self.reads.note(f"{module.path}i", WHOLE_FILE)
+        return [node for node in stub.body if isinstance(node, ast.ImportFrom)] if stub else []
+
+    def digest(self, part: Part) -> bytes:
+        text = self._text_of(*part).encode(errors="surrogatepass")
+        return hashlib.blake2b(text, digest_size=12).digest()
+
+    def _text_of(self, path: str, name: str) -> str:
+        if name == WHOLE_FILE:
+            return self.text(path)
+        if name.startswith(MENTIONS):
+            return name * (name.removeprefix(MENTIONS) in self._recent_text(path))
+        if name in (DEFINED, IMPORTED):
+            return " ".join(sorted((self._defined if name == DEFINED else self.imported)(path)))
+        try:
+            module = self.open(path)
+        except UnreadableError:
+            return ""
+        if name == NEEDED:
+            return " ".join(module.needed)
+        if name != HEADER:
+            return "\n".join(map(module.text_of, module.binders.get(name, ())))
+        statements = [*module.binders.get(ANY_NAME, ()), *module.promised]
+        return repr((module.is_lazy, module.defers_annotations, *map(module.text_of, statements)))
