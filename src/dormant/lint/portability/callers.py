@@ -8,6 +8,7 @@ from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ...calls.portability import NVIDIA_ATTRIBUTES, NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
 from ..reading.modules import ANY_NAME
 from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name
+from ..tracing.scope import Scope
 from ..tracing.statements import caught_by
 from . import spelling
 from .file import File, Unit
@@ -15,6 +16,7 @@ from .reach import Reach, Study
 
 TEST_FRAMEWORKS = ("pytest", "unittest")
 FALLBACK_ERRORS = CATCH_ALL.union(DEVICE_ERRORS)
+Located = tuple[Definition | ast.Module, File]
 Mention = tuple[Study, ast.expr]
 
 
@@ -66,7 +68,7 @@ class Callers:
         self.checked = checked
         self._is_used = functools.cache(self._search)
         self._nvidias = functools.cache(self._find_nvidias)
-        self._is_for_cuda = functools.cache(self._is_class_for_cuda)
+        self._is_for_cuda = functools.cache(self._is_kept_for_cuda)
 
     def runs(self, study: Study, node: ast.AST) -> bool:
         """Whether it may run where there is no CUDA, in code that could work there."""
@@ -84,7 +86,7 @@ class Callers:
         for parent, child in file.ancestry(node):
             if child in nvidias or _has_a_fallback(parent, child):
                 return False
-            if isinstance(parent, ast.ClassDef) and self._is_for_cuda(parent, file):
+            if isinstance(parent, Definition) and self._is_for_cuda(parent, file):
                 return False
             if isinstance(parent, FUNCTIONS) and parent in file.functions:
                 self.reach.study(study, parent)  # a function that refuses has no use for a default
@@ -92,9 +94,13 @@ class Callers:
                     return False
         return True
 
-    def _is_class_for_cuda(self, node: ast.ClassDef, file: File) -> bool:
-        study = self.reach.study_of(file.module)
-        return _speaks_for_cuda(node, file) or self.reach.cannot_be_made(node, study)
+    def _is_kept_for_cuda(self, node: Definition, file: File) -> bool:
+        if self.reach.is_marked(node, Scope(file.module)):
+            return True
+        if isinstance(node, ast.ClassDef):
+            return _speaks_for_cuda(node, file) or self.reach.cannot_be_made(node, file)
+        tunes = any(spelling.PRUNES.matches(parameter.arg) for parameter in node.args.args[:1])
+        return tunes and file.imports(["triton"])
 
     def _find_nvidias(self, unit: Unit, file: File) -> set[ast.AST]:
         """The statements of each block that is sure to use something of NVIDIA's."""
@@ -126,29 +132,33 @@ class Callers:
                 if other and not other.file.imports(TEST_FRAMEWORKS):  # a test's skip is its own
                     yield from ((other, use) for use in other.file.mentions(definition.name))
 
+    def _users(self, definition: Definition, file: File) -> Iterator[Located | None]:
+        """The definitions that may call it, with None for a call that only CUDA reaches."""
+        is_mentioned = False
+        for study, use in self.mentions(definition, file):
+            is_mentioned = True
+            if self._is_reached(study, use):
+                yield next(iter(study.file.definitions_around(use)), study.file.tree), study.file
+            else:
+                yield None
+        if not is_mentioned:  # so it is there for others to call
+            yield next(iter(file.definitions_around(definition)), file.tree), file
+
     def _search(self, definition: Definition, file: File) -> bool:
-        """What nothing mentions is taken to be called from outside."""
-        waiting, seen, is_guarded = [(definition, file)], {definition}, False
-        while waiting:
-            current, home = waiting.pop()
-            is_mentioned = False
-            for study, use in self.mentions(current, home):
-                is_mentioned = True
-                around = study.file.definitions_around(use)
-                if not self._is_reached(study, use):
+        """Depth first, since one way to it is enough and there may be thousands."""
+        ways, seen, is_guarded = [self._users(definition, file)], {definition}, False
+        while ways:
+            for user in ways[-1]:
+                if user is None:
                     is_guarded = True
-                elif not around:
+                elif isinstance(user[0], ast.Module):
                     return True
-                elif around[0] not in seen:
-                    seen.add(around[0])
-                    waiting.append((around[0], study.file))
-            if not is_mentioned:
-                outer = home.definitions_around(current)
-                if not outer or current is definition:
-                    return True
-                if outer[0] not in seen:
-                    seen.add(outer[0])
-                    waiting.append((outer[0], home))
+                elif user[0] not in seen:
+                    seen.add(user[0])
+                    ways.append(self._users(user[0], user[1]))
+                    break
+            else:
+                ways.pop()
         return not is_guarded
 
     def always_pass(self, function: AnyFunction, parameter: str, file: File) -> bool:

@@ -14,6 +14,7 @@ from ..reading.reads import NEEDED
 from ..reading.syntax import (
     FUNCTIONS,
     AnyFunction,
+    Definition,
     dotted,
     imported_names,
     last_name,
@@ -268,6 +269,9 @@ class Elsewhere(Answers):
 
         is_function = isinstance(function, Function)
         return is_function and self.memory.recall((function, REFUSES), find_out, False)
+
+    def _decorated(self, value: Value, node: Definition, scope: Scope) -> Value:
+        return value  # the few decorators that bear on the machine are looked at by themselves
 
     def enter(self, function: Function, arguments: Arguments) -> Scope:
         scope = super().enter(function, arguments)

@@ -75,7 +75,7 @@ class Reach(Elsewhere):
         if isinstance(unit, ast.Module):
             scope = Scope(study.file.module)
             scope.is_muted = True
-            if self._run_studied(unit.body, scope, study) or self._is_marked(unit, scope):
+            if self._run_studied(unit.body, scope, study) or self.is_marked(unit, scope):
                 study.reached.clear()
         else:
             self.study(study, study.file.tree)
@@ -137,14 +137,6 @@ class Reach(Elsewhere):
             scope.names.pop(node.name, None)  # it is looked up as other modules would
         else:
             super().run([node], scope)
-        first = (
-            [parameter.arg for parameter in node.args.args[:1]]
-            if isinstance(node, FUNCTIONS)
-            else []
-        )
-        tunes = any(map(spelling.PRUNES.matches, first)) and study.file.imports(["triton"])
-        if tunes or self._is_marked(node, scope):
-            return
         self._visit(node, scope, study)
         if isinstance(node, ast.ClassDef):
             body = Scope(scope.module, node.name, scope)
@@ -154,7 +146,7 @@ class Reach(Elsewhere):
         elif not is_outer:
             self._nested.append((node, scope))
 
-    def _is_marked(self, node: Definition | ast.Module, scope: Scope) -> bool:
+    def is_marked(self, node: Definition | ast.Module, scope: Scope) -> bool:
         """Whether a decorator keeps it for CUDA: it skips a test, or registers a kernel."""
         if isinstance(node, ast.Module):
             marks = [
@@ -334,9 +326,9 @@ class Reach(Elsewhere):
         found = (unwrapped(option) for option in options(self.lookup(node.name, scope, 0)))
         return next((one for one in found if isinstance(one, Class) and one.node is node), None)
 
-    def cannot_be_made(self, node: ast.ClassDef, study: Study) -> bool:
+    def cannot_be_made(self, node: ast.ClassDef, file: File) -> bool:
         """Whether making an instance, or preparing its tests, raises for want of CUDA."""
-        scope = Scope(study.file.module)
+        scope = Scope(file.module)
         if (of := self._class_of(node, scope)) is None:
             return False
         methods = (c.scope.names.get(name) for c in of.lineage for name in PREPARATIONS)

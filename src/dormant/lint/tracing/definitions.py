@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from ..events import Event, Kind
-from ..reading.syntax import AnyFunction, dotted, names_bound_by
+from ..reading.syntax import AnyFunction, Definition, dotted, names_bound_by
 from . import frameworks
 from .expressions import line_of
 from .names import Names
@@ -181,7 +181,7 @@ class Definitions(Names):
                 self.call(self.resolve(hook, scope, line), given, scope, line)
                 return
 
-    def _decorated(self, value: Value, node: AnyFunction | ast.ClassDef, scope: Scope) -> Value:
+    def _decorated(self, value: Value, node: Definition, scope: Scope) -> Value:
         if not scope.is_muted:
             for decorator in reversed(node.decorator_list):
                 self._trace_decorator(decorator, value, scope)
