@@ -9,7 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 3
+EDITED = "transformers/models/llama/modeling_llama.py", "transformers/modeling_utils.py"
 BIN = Path(sys.executable).parent
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
@@ -29,9 +30,20 @@ def compare():
         "ruff": [BIN / "ruff", "check", "--no-cache", "--isolated", "--select", "TID251"],
         "cold": [BIN / "dormant", "check", "--no-cache"],
         "cached": [BIN / "dormant", "check"],
+        "after an edit to a model": [BIN / "dormant", "check"],
+        "after an edit to a file that all models use": [BIN / "dormant", "check"],
     }
+    edits = dict(zip(list(commands)[3:], EDITED, strict=True))
+
+    def turn(name):
+        if name in edits:
+            with open(edits[name], "a") as file:
+                file.write("\ndef added():\n    return 1\n")
+            time.sleep(0.1)  # a file that has only just changed is never taken for settled
+        return measure(*commands[name])
+
     measure(*commands["cached"])
-    rounds = [[measure(*command) for command in commands.values()] for _ in range(ROUNDS)]
+    rounds = [list(map(turn, commands)) for _ in range(ROUNDS)]
     by_command = zip(*rounds, strict=True)
     medians = [list(map(statistics.median, zip(*runs, strict=True))) for runs in by_command]
     ruff_wall, ruff_cpu, _ = medians[0]

@@ -76,13 +76,11 @@ class Check:
             raise DormantError(f"only `dormant run` can find a {STRAY_CONTEXT.name}")
         libraries = library_path(self.options.python(), may_run=bool(arguments.python))
         layout = layout_of(root, paths, self.files, libraries)
-        rules = self.options.policy.rules
-        is_cuda_only = self.options.settings.get("cuda-only") and not arguments.select
-        self.layout = layout._replace(
-            shipped=tuple(filter(os.path.exists, shipped_paths(near))),
-            follows_imports=bool(rules - PORTABILITY - {STRAY_CONTEXT.name}),
-            judges_portability=bool(rules & PORTABILITY) and not is_cuda_only,
-        )
+        rules = self.options.policy.rules - {STRAY_CONTEXT.name}
+        if self.options.settings.get("cuda-only") and not arguments.select:
+            rules -= PORTABILITY
+        shipped = tuple(filter(os.path.exists, shipped_paths(near)))
+        self.layout = layout._replace(shipped=shipped, rules=tuple(sorted(rules)))
 
     def run(self) -> tuple[list[Found], Report]:
         found, gaps = check(self.files, self.layout, not self.arguments.no_cache)

@@ -12,14 +12,14 @@ from .outcome import Found, Outcome
 from .program import Program
 from .reading.finder import Finder, Layout
 from .reading.library import Library
-from .reading.reads import Leaf, Node, outdated
+from .reading.reads import ANY_FILE, DEFINED, Leaf, Node, Part, outdated
 from .reading.stamps import Stamps, combine, stamp
 from .rules.imports import import_findings, some
 from .rules.order import order_findings
 from .summary import Summary, Task
 from .workers import Workers
 
-Graphs = dict[str, list[Node]]
+Graphs = dict[str, bytes]  # each is packed by itself, since most are saved again as they are
 
 
 def _gather(
@@ -91,10 +91,18 @@ def _still_right(
     digest = functools.cache(library.digest)
     stamps = entry.stamps | {path: stamp(path) for path in edited}
 
-    def has_changed(leaf: Leaf) -> bool:
-        return leaf.part.path in edited and digest(leaf.part) != leaf.digest
+    def stale_in(nodes: list[Node]) -> set[int]:
+        leaves = (node for node in nodes if type(node) is Leaf and node.part.path in edited)
+        changed = {leaf for leaf in leaves if digest(leaf.part) != leaf.digest}
+        names = {
+            name.decode()
+            for leaf in changed
+            if leaf.part.name == DEFINED
+            for name in set(leaf.digest.split()) ^ set(digest(leaf.part).split())
+        }
+        return outdated(nodes, {leaf.part for leaf in changed} | {Part(ANY_FILE, n) for n in names})
 
-    stale = {name: outdated(nodes, has_changed) for name, nodes in graphs.items()}
+    stale = {name: stale_in(pickle.loads(packed)) for name, packed in graphs.items()}
     kept = {task: s for task, s in summaries.items() if s.read[1] not in stale[s.read[0]]}
     return kept, graphs, stamps
 
@@ -111,6 +119,6 @@ def analyse(files: list[str], layout: Layout, old: Entry | None, edited: set[str
     ]
     found.sort(key=lambda one: one.finding.place[1:])
     combine(stamps, workers.stamps)
-    graphs |= workers.graphs
+    graphs |= {name: pickle.dumps(nodes) for name, nodes in workers.graphs.items()}
     in_use = {name: graphs[name] for name in {summary.read[0] for summary in summaries.values()}}
     return Entry(files, Outcome(found, gaps), stamps, pickle.dumps((summaries, in_use)))

@@ -55,7 +55,7 @@ def layout_of(
 
 
 def check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
-    gc.disable()  # it would go over the syntax trees again and again. Each batch runs it once.
+    gc.disable()  # it would go over the syntax trees again and again, and they hold no cycles
     try:
         return _check(files, layout, use_cache)
     finally:

@@ -1,11 +1,11 @@
 """Works out a file's summary."""
 
-import gc
 import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..rules import PORTABILITY
 from ..source.loader import TOO_DEEP, UnreadableError
 from .comments import misspelt_rules
 from .events import Event, Kind
@@ -59,9 +59,6 @@ class Summariser:
             summaries = list(map(self._summarise, tasks))
         finally:
             sys.setrecursionlimit(limit)
-        # What is left is kept to the end, so the collector need never look at it again.
-        gc.collect(0)
-        gc.freeze()
         return Batch(summaries, dict([*stamps.items()][old_stamps:]), self.graph, nodes[old_nodes:])
 
     def _summarise(self, task: Task) -> Summary:
@@ -81,7 +78,7 @@ class Summariser:
             *_files_in((*summary.events, *summary.failures, *summary.as_script)),
         }:
             reads.note(path, WHOLE_FILE)
-        self.library.trim()
+        self.library.trim(task.path)
         return summary._replace(read=(self.graph, reads.end(set())))
 
     def _traces(self, module: Module, task: Task) -> tuple[list[Event], list[Event]]:
@@ -109,14 +106,14 @@ class Summariser:
         summary = summary._replace(problems=module.source.problems)
         if task.is_checked:
             summary = summary._replace(limits=list(misspelt_rules(module)))
-        if task.is_checked and self.layout.judges_portability:
+        if task.is_checked and not PORTABILITY.isdisjoint(self.layout.rules):
             hits = self.portability.hits_in(module)
             summary = summary._replace(
                 hits=hits or (),
                 needs_nvidia=hits is None,
                 defines_cuda_method="def cuda(" in module.source.text,
             )
-        if not self.layout.follows_imports:
+        if PORTABILITY.issuperset(self.layout.rules):
             return summary
         events, as_script = self._traces(module, task)
         is_imported = module.place.is_in_package or task.is_module or not task.is_checked

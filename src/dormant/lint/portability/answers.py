@@ -36,6 +36,7 @@ CURRENT_DEVICE = "torch.cuda.current_device"
 SKIPS = External("a marker that skips a test")
 # The markers, and the outcome of the condition for which each skips.
 MARKERS = {"pytest.mark.skipif": True, "unittest.skipIf": True, "unittest.skipUnless": False}
+ABSENT = Const(False, SPELLED)
 NOT_CUDA = Const(False, COMPARED)
 
 
@@ -146,6 +147,20 @@ class Answers(Interpreter):
         if value == External(f"{CURRENT_DEVICE}()"):
             return Const("cuda:0", "", origin_of(node, scope))
         return value
+
+    def _on_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp, scope: Scope) -> Value:
+        inner = Scope(scope.module, scope.function, scope, scope.is_body)
+        for clause in node.generators:
+            self.assign(clause.target, UNKNOWN, inner)
+            if any(self.is_false(self.evaluate(test, inner)) for test in clause.ifs):
+                return ABSENT
+        if _is_absent(self.evaluate(node.generators[0].iter, scope)):
+            return ABSENT
+        if isinstance(node, ast.DictComp) or isinstance(node.elt, ast.Call):
+            return UNKNOWN
+        return Items((self.evaluate(node.elt, inner),), False)
+
+    _on_SetComp = _on_DictComp = _on_ListComp
 
     def operate(self, kind: type, left: Value, right: Value) -> Value:
         if kind in NEGATIONS:

@@ -100,7 +100,7 @@ class Callers:
         if isinstance(node, ast.ClassDef):
             return _speaks_for_cuda(node, file) or self.reach.cannot_be_made(node, file)
         tunes = any(spelling.PRUNES.matches(parameter.arg) for parameter in node.args.args[:1])
-        return tunes and file.imports(["triton"])
+        return node.name == "cuda" or (tunes and file.imports(["triton"]))  # as torch's `.cuda()`
 
     def _find_nvidias(self, unit: Unit, file: File) -> set[ast.AST]:
         """The statements of each block that is sure to use something of NVIDIA's."""

@@ -25,7 +25,7 @@ from ..reading.syntax import (
 from ..tracing.interpreter import Outcome
 from ..tracing.machine import ASKED, OF_THE_MACHINE, SPELLED
 from ..tracing.objects import Class, Function, Instance
-from ..tracing.operators import truth
+from ..tracing.operators import plain, truth
 from ..tracing.scope import Scope
 from ..tracing.statements import Flow
 from ..tracing.values import (
@@ -36,6 +36,7 @@ from ..tracing.values import (
     Const,
     Later,
     Partial,
+    Table,
     Value,
     assuming,
     either,
@@ -44,6 +45,7 @@ from ..tracing.values import (
 )
 from . import spelling
 from .answers import Answers, Typical, is_literal, origins
+from .traits import Traits, is_exit, traits_of
 
 REFUSES = Value()  # what a call gives that raises for want of CUDA
 
@@ -60,13 +62,6 @@ def assigned_in(body: list[ast.stmt]) -> Iterator[str]:
         yield from names_bound_by(node)
         targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
         yield from (dotted(target) for target in targets if isinstance(target, ast.Attribute))
-
-
-def _is_exit(node: ast.stmt) -> bool:
-    """Whether it is a call such as `parser.error()`, and no logger's."""
-    call = node.value if isinstance(node, ast.Expr) else None
-    is_logged = isinstance(call, ast.Call) and "log" in dotted(call.func).lower()
-    return isinstance(call, ast.Call) and spelling.EXIT.matches(last_name(call)) and not is_logged
 
 
 def _says_it_needs_cuda(node: ast.If) -> bool:
@@ -122,7 +117,7 @@ class Elsewhere(Answers):
         return Flow.LEFT
 
     def _on_Expr(self, node: ast.Expr, scope: Scope) -> Flow:
-        return Flow.RAISED if _is_exit(node) else self._after_call(node.value, scope)
+        return Flow.RAISED if is_exit(node) else self._after_call(node.value, scope)
 
     def _refusal(self, scope: Scope) -> Flow:
         scope.unless = scope.unless or ASKED
@@ -248,27 +243,32 @@ class Elsewhere(Answers):
         return callee if isinstance(inner, (Function, Class)) else UNKNOWN
 
     def may_refuse(self, callee: Value) -> bool:
-        """By a statement at the top of its body, or of a function that is called there."""
         function = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
+        return isinstance(function, Function) and self._traits(function).may_refuse
 
-        def find_out() -> bool:
-            assert isinstance(function, Function)
+    def _traits(self, function: Function) -> Traits:
+        def find_out() -> Traits:
             self.library.with_bodies(function.scope.module)
-            for node in function.node.body if isinstance(function.node, FUNCTIONS) else ():
-                arms = nested_statements([node]) if isinstance(node, (ast.If, ast.Try)) else [node]
-                for inner in arms:
-                    if isinstance(inner, (ast.Assert, ast.Raise)) or _is_exit(inner):
-                        return True
-                    if any(map(NVIDIA_LIBRARIES.match, imported_names(inner))):
-                        return True
-                match node:
-                    case ast.Expr(ast.Call(ast.Name(name))):
-                        if self.may_refuse(self.lookup(name, function.scope, node.lineno)):
-                            return True
-            return False
+            traits = traits_of(function.node)
+            callees = (self.lookup(name, function.scope, 0) for name in traits.checks)
+            return traits._replace(
+                may_refuse=traits.may_refuse or any(map(self.may_refuse, callees))
+            )
 
-        is_function = isinstance(function, Function)
-        return is_function and self.memory.recall((function, REFUSES), find_out, False)
+        return self.memory.recall((function, Traits), find_out, Traits(False, False, ()))
+
+    def _call_function(
+        self, function: Function, arguments: Arguments, scope: Scope, line: int
+    ) -> Value:
+        traits = self._traits(function)
+        if traits.may_ask or traits.may_refuse:
+            return super()._call_function(function, arguments, scope, line)
+        return UNKNOWN
+
+    def _on_Dict(self, node: ast.Dict, scope: Scope) -> Value:
+        keys = [plain(self.evaluate(key, scope)) if key else UNKNOWN for key in node.keys]
+        values = [self.later(value, scope) for value in node.values]
+        return Table(tuple(zip(keys, values, strict=True)), False)
 
     def _decorated(self, value: Value, node: Definition, scope: Scope) -> Value:
         return value  # the few decorators that bear on the machine are looked at by themselves

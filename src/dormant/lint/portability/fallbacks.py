@@ -45,12 +45,17 @@ def _arms(test: ast.AST, is_true: bool, context: Context) -> tuple[list[ast.AST]
     return (arms[1], arms[0]) if is_true else arms
 
 
+def _may_choose(test: ast.AST, context: Context) -> bool:
+    parts = [part for arm in _arms(test, False, context) for part in arm]
+    return _sets_precision(parts) or any(_places_data(part, context) for part in parts)
+
+
 def cuda_or_cpu(context: Context) -> Iterator[Found]:
     file = context.file
     for node in context.nodes:
         test = getattr(node, "test", None) if isinstance(node, (ast.If, ast.IfExp)) else None
         test = node.value if isinstance(node, ast.keyword) and node.arg == "enabled" else test
-        if test is None:
+        if test is None or not _may_choose(test, context):
             continue
         context.callers.reach.study(context.study, file.unit_of(node))
         known = context.study.tests.get(test)

@@ -49,7 +49,11 @@ class File:
                 self.origins[alias.asname or top] = alias.name if alias.asname else top
         elif isinstance(node, ast.ImportFrom):
             source = "." * node.level + (node.module or "")
-            self.origins.update({a.asname or a.name: f"{source}.{a.name}" for a in node.names})
+            for alias in node.names:
+                name = alias.asname or alias.name
+                # With two imports of one name, the one from torch.cuda is for an old torch.
+                if name not in self.origins or not source.startswith("torch.cuda"):
+                    self.origins[name] = f"{source}.{alias.name}"
 
     @functools.cached_property
     def _line_starts(self) -> list[int]:

@@ -45,13 +45,11 @@ class Context:
         value = whole_value(node, self.file)
         signature = self.file.parents[value]
         if not isinstance(signature, ast.arguments):
-            return False
+            return _lists_choices(signature)
         function = self.file.parents[signature]
         parameter = next(p for p, default in defaults_of(signature) if default is value)
-        if last_name(getattr(parameter.annotation, "value", None)) == "Literal":
-            return True  # it has to be one of those that are listed
-        if not isinstance(function, FUNCTIONS):
-            return False
+        if _lists_choices(parameter) or not isinstance(function, FUNCTIONS):
+            return _lists_choices(parameter)
         is_a_key = spelling.REGISTERS.is_in(function.name)
         return is_a_key or self.callers.always_pass(function, parameter.arg, self.file)
 
@@ -103,6 +101,11 @@ class Context:
         frame = self.file.module.frame(line or node.lineno, name, not functions)
         finding = Finding(rule.name, message, breaks, help, frame, (frame,), severity="warning")
         return Found(finding, self._usable(fix, node))
+
+
+def _lists_choices(holder: ast.AST) -> bool:
+    """As `device: Literal["cpu", "cuda"]` does. Its value has to be one of them."""
+    return last_name(getattr(getattr(holder, "annotation", None), "value", None)) == "Literal"
 
 
 def _is_decorated(node: ast.AST, names: re.Pattern[str], file: File) -> bool:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Sequence
 
+from ...rules.cuda_or_cpu import CUDA_OR_CPU
 from ..outcome import Found
 from ..reading.finder import Layout
 from ..reading.library import Library
@@ -22,10 +23,10 @@ from .reach import Reach, Study
 
 RULES = (
     *(hardcoded_devices, bare_indices, hardcoded_backends),
-    *(cuda_only_apis, cuda_only_tests, cuda_or_cpu, unmapped_loads),
+    *(cuda_only_apis, cuda_only_tests, unmapped_loads),
 )
 # No rule has anything to say of a function whose text holds none of these.
-_INDEX = r"\s*(?:\d|int\(|[\w.]*(?:rank|gpu|device_i))"
+_INDEX = r"\s*(?:\d|int\(|[\w.]*(?:rank|gpu))"
 WORDS = ["cuda", "nccl", "NCCL", "device_ids", "RANK", "get_rank", "local_rank", r"torch\.load"]
 WORDS += [rf"\.to\({_INDEX}", rf"device(?: ?=|\(){_INDEX}"]
 RENAMINGS = ["torch as ", r"torch import [^\n]*\bload\b"]
@@ -35,6 +36,7 @@ class Portability:
     def __init__(self, library: Library, layout: Layout, checked: Sequence[str]) -> None:
         self.reach = Reach(library, layout)
         self.checked = checked
+        self.rules = [*RULES, *[cuda_or_cpu] * (CUDA_OR_CPU.name in layout.rules)]
 
     def hits_in(self, module: Module) -> list[Found] | None:
         """None if it mentions CUDA, and cannot even be imported on another machine."""
@@ -54,14 +56,15 @@ class Portability:
         self._follow_literals(study, units)
         nodes = [node for unit in units for node in file.nodes_in(unit)]
         context = Context(study, Callers(self.reach, self.checked), nodes)
-        return [hit for rule in RULES for hit in rule(context)]
+        return [hit for rule in self.rules for hit in rule(context)]
 
     def _follow_literals(self, study: Study, units: list[Unit]) -> None:
         file = study.file
         # An attribute is as a rule set in __init__, and has to be known before it is read.
         for unit in sorted(units, key=lambda unit: getattr(unit, "name", "__init__") != "__init__"):
             nodes = [*file.nodes_in(unit), *ast.walk(getattr(unit, "args", ast.Pass()))]
-            if any(is_literal(node) or file.origin(node) == CURRENT_DEVICE for node in nodes):
+            literals = (n for n in nodes if is_literal(n) or file.origin(n) == CURRENT_DEVICE)
+            if any(not isinstance(file.parents[node], ast.Compare) for node in literals):
                 self.reach.study(study, unit)
         for name in sorted(study.holders):
             for use in file.mentions(name):

@@ -64,6 +64,13 @@ def _is_saved_here(call: ast.Call, path: ast.expr, file: File) -> bool:
     return False
 
 
+def _saves_only_counters(save: ast.Call, file: File) -> bool:
+    """Whether it saves a dictionary that is spelled out, with nothing from a model in it."""
+    saved = file.values_of(save.args[0])
+    is_literal = all(isinstance(value, (ast.Dict, ast.DictComp)) for value in saved)
+    return is_literal and not any(last_name(n) in STATE_DICTS for n in _sources(save.args[0], file))
+
+
 def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
     """Whether the file looks to be a checkpoint, which a GPU is likely to have saved."""
     name = holder_of(call, file)
@@ -81,9 +88,7 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
     if any(spelling.ON_THE_CPU.is_in(dotted(base)) for one in classes for base in one.bases):
         return False
     if saves := _saves(classes[0], file) if classes else []:
-        return any(
-            last_name(part) in STATE_DICTS for s in saves for part in _sources(s.args[0], file)
-        )
+        return not all(_saves_only_counters(save, file) for save in saves)
     if spelling.CHECKPOINT.is_in(name) or any(map(spelling.CHECKPOINT.matches, words_in([path]))):
         return True
     return not name and _is_a_parameter(path, file)  # it loads whatever its caller has
@@ -93,7 +98,10 @@ def _is_published(path: ast.expr, file: File) -> bool:
     """Its publisher chose where its tensors are, and the source does not tell."""
     tests = (parent.test for parent, _ in file.ancestry(path) if isinstance(parent, ast.If))
     names = words_in([*_sources(path, file), *(tests if text_of(path) else ())])
-    return not _is_a_parameter(path, file) and any(map(spelling.PUBLISHED.matches, names))
+    is_callers = any(
+        _is_a_parameter(node, file) for node in ast.walk(path) if isinstance(node, ast.Name)
+    )
+    return not is_callers and any(map(spelling.PUBLISHED.matches, names))
 
 
 def _is_per_rank(path: ast.expr, file: File) -> bool:

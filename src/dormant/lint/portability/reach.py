@@ -31,6 +31,7 @@ from .elsewhere import REFUSES, Elsewhere, assigned_in, defaults_of
 from .file import File, Unit
 from .uses import Use, as_an_argument, elsewhere_in_a_statement, is_foreign, whole_value
 
+READERS = (ast.For, ast.If, ast.UnaryOp, ast.comprehension)  # of a collection
 PREPARATIONS = ("__init__", "setUp", "setUpClass", "setup_method", "setup_class")
 
 
@@ -125,7 +126,7 @@ class Reach(Elsewhere):
                 self._define(node, scope, study)
                 continue
             self._visit(node, scope, study)
-            if isinstance(node, ast.With) and any(map(_is_fake, node.items)):
+            if _is_fake(node) or _is_filled_only_for_cuda(node, study):
                 continue
             if (flow := super().run([node], scope)) is not Flow.ON:
                 return flow
@@ -340,6 +341,24 @@ class Reach(Elsewhere):
         return False
 
 
-def _is_fake(item: ast.withitem) -> bool:
+def _is_fake(node: ast.stmt) -> bool:
     """A fake tensor needs no device."""
-    return last_name(item.context_expr) in ("FakeTensorMode", "fake_mode")
+    items = node.items if isinstance(node, ast.With) else ()
+    return any(last_name(item.context_expr) in ("FakeTensorMode", "fake_mode") for item in items)
+
+
+def _is_filled_only_for_cuda(node: ast.stmt, study: Study) -> bool:
+    """Whether it is a loop over a collection that starts empty, and that only CUDA adds to."""
+    match node:
+        case ast.For(_, ast.Name() as name) | ast.For(
+            _, ast.Call(ast.Attribute(ast.Name() as name))
+        ):
+            file = study.file
+        case _:
+            return False
+    if not all(ast.unparse(v) in ("[]", "{}", "set()", "dict()") for v in file.values_of(name)):
+        return False
+    unit, scope = file.unit_of(node), file.scope_of(node)
+    uses = (use for use in file.mentions(name.id) if file.unit_of(use) is unit and use is not name)
+    fills = [u for u in uses if u.lineno < node.lineno and not isinstance(file.parents[u], READERS)]
+    return bool(fills) and all(u not in study.reached and file.scope_of(u) is scope for u in fills)

@@ -72,9 +72,7 @@ DEVICE = _row(
     r"(?i)(?:.*_)?(?:device(?:_type|_name|_str|_map)?|dev|map_location)",
 )
 BACKEND = _row("One that holds a backend", r"(?i)(?:.*_)?backend(?:_name)?")
-INDEX = _row(
-    "One that holds an index", r"(?i)(?:\w+_)?(?:rank|(?:gpu|device)_(?:id|idx|index))|gpu"
-)
+INDEX = _row("One that holds an index", r"(?i)(?:\w+_)?(?:rank|gpu_(?:id|idx|index))|gpu")
 MODEL = _row("One that has a device of its own", "model|module|tensor|weight|param")
 SETTINGS = _row(
     "One that holds settings, and is no tensor",
@@ -100,7 +98,7 @@ def is_alternative(word: str) -> bool:
 @functools.cache
 def answer_elsewhere(name: str) -> bool | None:
     """On another accelerator, the answer to the question that a name asks, if it asks one."""
-    words = [] if " " in name else split_words(name)
+    words = () if " " in name else split_words(name)
     for device, answer in ((ACCELERATOR, True), (CUDA, False)):
         rest = [word for word in words if not device.matches(word) and not DENIAL.matches(word)]
         is_asked = any(map(ASKING.matches, rest)) or all(map(COUNTING.matches, rest))

@@ -27,8 +27,7 @@ class Layout(NamedTuple):
     roots: tuple[str, ...]  # where absolute imports start from
     covered: tuple[str, ...]  # the folders that are checked as a whole, each with a last separator
     shipped: tuple[str, ...] = ()  # the files and folders that the project says are its modules
-    follows_imports: bool = True  # the selected rules need it
-    judges_portability: bool = True
+    rules: tuple[str, ...] = ()  # those that are selected, so that no other's work is done
 
     def covers(self, path: str) -> bool:
         """An environment inside one of those folders is not checked with it."""

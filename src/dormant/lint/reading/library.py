@@ -12,12 +12,12 @@ from contextlib import suppress
 from ...source.loader import UnreadableError
 from .finder import Finder
 from .modules import ANY_NAME, Module, read
-from .reads import DEFINED, HEADER, IMPORTED, MENTIONS, NEEDED, WHOLE_FILE, Part, Reads
+from .reads import ANY_FILE, DEFINED, HEADER, IMPORTED, MENTIONS, NEEDED, WHOLE_FILE, Part, Reads
 from .stamps import stamp
 from .syntax import imported_names, nested_statements
 
 # Characters of source whose trees are kept whole. It bounds the memory, and changes no result.
-WHOLE_TREES = 4_000_000
+WHOLE_TREES = 3_000_000
 GLOBAL_NAME = re.compile(r"\n(?:class |def |async def )?(\w+)")
 IMPORT_LIST = re.compile(r"import[ (\\]((?:\s*\([^)]*\))|(?:.*\\\n)*.*)")
 
@@ -29,6 +29,7 @@ class Library:
         self._modules: dict[str, Module] = {}
         self._consulted: set[str] = set()  # by the trace of another module, which may hold on to it
         self._whole: dict[str, Module] = {}  # the oldest first
+        self._whole_size = 0
         self._defined = functools.cache(self._find_defined)
         self._importers: dict[str, list[str]] | None = None
         self._all_imports = 0  # the node that stands for having read them
@@ -48,7 +49,8 @@ class Library:
         """Raises UnreadableError."""
         if path not in self._modules:
             self.finder.stamps.setdefault(path, stamp(path))
-            self._modules[path] = self._whole[path] = Module(read(path), self.finder)
+            self._modules[path] = Module(read(path), self.finder)
+            self._keep_whole(self._modules[path])
         return self._modules[path]
 
     def load(self, path: str) -> Module | None:
@@ -63,28 +65,41 @@ class Library:
     def with_bodies(self, module: Module) -> Module:
         if not module.has_bodies:
             module.restore_bodies()
-        self._whole.pop(module.path, None)
-        self._whole[module.path] = module
+        self._keep_whole(module)
         return module
 
-    def trim(self) -> None:
-        """Free the trees that have gone unused for longest. No trace may be under way."""
-        size = sum(len(module.source.text) for module in self._whole.values())
-        while size > WHOLE_TREES:
-            module = self._whole.pop(next(iter(self._whole)))
-            size -= len(module.source.text)
-            module.forget_bodies()
-            if module.path not in self._consulted:
-                self._modules.pop(module.path, None)
+    def _keep_whole(self, module: Module) -> None:
+        if self._whole.pop(module.path, None) is None:
+            self._whole_size += len(module.source.text)
+        self._whole[module.path] = module
+
+    def trim(self, finished: str) -> None:
+        """Free the trees that are least likely to be needed. No trace may be under way."""
+        if finished in self._whole and finished not in self._consulted:
+            self._free(finished)
+        while self._whole_size > WHOLE_TREES:
+            self._free(next(iter(self._whole)))
+
+    def _free(self, path: str) -> None:
+        module = self._whole.pop(path)
+        self._whole_size -= len(module.source.text)
+        module.forget_bodies()
+        if path not in self._consulted:
+            self._modules.pop(path, None)
 
     def binders(self, module: Module, name: str) -> list[ast.stmt]:
         self.reads.note(module.path, name)
         return module.binders.get(name, [])
 
-    def defines(self, path: str, name: str) -> bool:
-        """Whether a line of a module starts by binding the name. The module is not parsed."""
+    def defined(self, path: str) -> frozenset[str]:
+        """The names that a line of a module starts by binding. The module is not parsed.
+
+        Whoever looks for a name in them is to note that it has read it in ANY_FILE.
+        """
+        outer = self.reads.begin()
         self.reads.note(path, DEFINED)
-        return name in self._defined(path)
+        self.reads.current = outer
+        return self._defined(path)
 
     def _find_defined(self, path: str) -> frozenset[str]:
         return frozenset(GLOBAL_NAME.findall(f"\n{self.text(path)}"))
@@ -125,9 +140,11 @@ class Library:
 
     def digest(self, part: Part) -> bytes:
         text = self._text_of(*part).encode(errors="surrogatepass")
-        return hashlib.blake2b(text, digest_size=12).digest()
+        return text if part.name == DEFINED else hashlib.blake2b(text, digest_size=12).digest()
 
     def _text_of(self, path: str, name: str) -> str:
+        if path == ANY_FILE:
+            return ""
         if name == WHOLE_FILE:
             return self.text(path)
         if name.startswith(MENTIONS):

@@ -12,9 +12,10 @@ class Part(NamedTuple):
     name: str  # a global name, or one of those below
 
 
+ANY_FILE = ""  # with a name, whether any file has begun or ceased to define it
 WHOLE_FILE = "<file>"
 HEADER = "<header>"  # what bears on every name: star imports, futures and lazy loading
-DEFINED = "<defined>"  # which names it defines
+DEFINED = "<defined>"  # which names it defines; the digest lists them
 IMPORTED = "<imported>"  # which names it imports
 NEEDED = "<needed>"  # what it imports under no test
 MENTIONS = "<mentions>"  # whether its text holds the word that follows
@@ -61,9 +62,9 @@ class Reads:
         return number
 
 
-def outdated(nodes: Sequence[Node], has_changed: Callable[[Leaf], bool]) -> set[int]:
+def outdated(nodes: Sequence[Node], changed: set[Part]) -> set[int]:
     found: set[int] = set()
     for number, node in enumerate(nodes):
-        if has_changed(node) if isinstance(node, Leaf) else not found.isdisjoint(node):
+        if node.part in changed if isinstance(node, Leaf) else not found.isdisjoint(node):
             found.add(number)
     return found

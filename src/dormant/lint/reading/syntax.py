@@ -1,6 +1,7 @@
 """Small questions about syntax trees."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -90,8 +91,9 @@ def text_of(node: ast.AST | None) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
-def split_words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*", name)]
+@functools.cache
+def split_words(name: str) -> tuple[str, ...]:
+    return tuple(map(str.lower, re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*", name)))
 
 
 def words_in(nodes: Iterable[ast.AST]) -> set[str]:

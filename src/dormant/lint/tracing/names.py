@@ -9,6 +9,7 @@ import builtins
 import functools
 import os
 import sys
+from collections.abc import Collection
 
 from ...calls import FRAMEWORKS
 from ...model.frames import INSTALLED
@@ -16,7 +17,7 @@ from ..events import Event, Kind
 from ..reading.finder import Layout, Location
 from ..reading.library import Library
 from ..reading.modules import ANY_NAME, Module
-from ..reading.reads import WHOLE_FILE
+from ..reading.reads import ANY_FILE, WHOLE_FILE
 from . import frameworks
 from .machine import Machine
 from .memory import Memory
@@ -53,6 +54,7 @@ from .values import (
     unwrapped,
 )
 
+Promise = tuple[ast.ImportFrom, str]  # an import, and the name that it takes
 Traced = tuple[Value | None, list[Event]]
 NOTHING: Traced = None, []
 UNRESOLVED = frozenset([Member, Later, Kept, Choice])
@@ -240,25 +242,37 @@ class Names(Statements):
         return self.memory.recall((module, "promised", name, self.sight), search, NOTHING)
 
     def _search_promises(self, module: Module, name: str) -> Traced:
-        promises = self.library.promises(module)
-        named = [(n, a.name) for n in promises for a in n.names if (a.asname or a.name) == name]
-        starred = [(node, name) for node in promises if node.names[0].name == ANY_NAME]
-        for node, original in named or starred:
-            scope = Scope(module, "__getattr__", is_body=False)
-            source = self._source_of(node, scope)
-            if named or self._offers(source, name):
-                return self.attribute(source, original, scope, node.lineno), scope.events
-        return NOTHING
+        self.library.reads.note(ANY_FILE, name)
+        if (promise := self._promises(module).get(name)) is None:
+            return NOTHING
+        node, original = promise
+        scope = Scope(module, "__getattr__", is_body=False)
+        return self.attribute(
+            self._source_of(node, scope), original, scope, node.lineno
+        ), scope.events
 
-    def _offers(self, source: Value, name: str) -> bool:
+    def _promises(self, module: Module) -> dict[str, Promise]:
+        """By the name that a lazy package declares."""
+
+        def index() -> dict[str, Promise]:
+            starred: dict[str, Promise] = {}
+            named: dict[str, Promise] = {}
+            for node in reversed(self.library.promises(module)):
+                named |= {alias.asname or alias.name: (node, alias.name) for alias in node.names}
+                if node.names[0].name == ANY_NAME:
+                    with self.as_an_import():
+                        source = self._source_of(node, Scope(module))
+                    starred |= {name: (node, name) for name in self._offered(source)}
+            return starred | named
+
+        return self.memory.recall((module, "promises"), index, {})
+
+    def _offered(self, source: Value) -> Collection[str]:
         if not isinstance(source, Imported) or not source.location.file:
-            return False
-        if not source.location.folders:
-            return self.library.defines(source.location.file, name)
-        module = self._module_of(source)
-        if module is None or self.library.binders(module, name):
-            return module is not None
-        return self._promised(module, name)[0] is not None
+            return ()
+        names = self.library.defined(source.location.file)
+        module = self._module_of(source) if source.location.folders else None
+        return names.union(self._promises(module)) if module else names
 
     def _inherited(
         self,
@@ -336,7 +350,8 @@ class Names(Statements):
         """What a checked package only imports on demand is reported where it is."""
         if self.follows_main or not self.is_covered(package):
             return True
-        return self.library.defines(package, "__getattr__")
+        self.library.reads.note(ANY_FILE, "__getattr__")
+        return "__getattr__" in self.library.defined(package)
 
     def _source_of(self, node: ast.ImportFrom, scope: Scope) -> Value:
         name = "." * node.level + (node.module or "")

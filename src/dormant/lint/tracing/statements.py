@@ -214,7 +214,7 @@ class Statements(Expressions):
 
     def _store(self, targets: list[ast.expr], node: ast.expr, scope: Scope) -> None:
         mark = len(scope.events)
-        can_wait = scope.is_body and all(isinstance(target, ast.Name) for target in targets)
+        can_wait = scope.is_body and not any(isinstance(t, (ast.Tuple, ast.List)) for t in targets)
         value = self.evaluate_for_later(node, scope) if can_wait else self.evaluate(node, scope)
         if len(scope.events) > mark and isinstance(targets[0], ast.Subscript):
             # A count that goes into choosing the devices is meant to be the whole machine's.

@@ -49,11 +49,14 @@ class Choice(Value):
     options: tuple[Value, ...]
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True)
 class Items(Value):
     values: tuple[Value, ...]
     is_complete: bool  # a list may have been added to since
     origin: Origin | None = None  # of one that starts empty, and so may be a registry
+
+    def __hash__(self) -> int:
+        return hash((len(self.values), self.values[:2], self.values[-1:]))  # in constant time
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -64,11 +67,14 @@ class Registered(Value):
     key: Value = UNKNOWN
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True)
 class Table(Value):
     pairs: tuple[tuple[Value, Value], ...]
     is_complete: bool
     origin: Origin | None = None
+
+    def __hash__(self) -> int:
+        return hash((len(self.pairs), self.pairs[:1]))
 
     def get(self, key: Value, default: Value = UNKNOWN) -> Value:
         added = Registered(self.origin, key) if self.origin else UNKNOWN
@@ -242,6 +248,8 @@ def compute(function: Callable[..., object], *operands: Value) -> Value:
     """Apply one of Python's own operations to constants."""
     if any(map(is_of_the_build, operands)):
         return OF_THE_BUILD
+    if Choice not in map(type, operands):
+        return _computed(function, operands)
     each = list(map(options, operands))
     if math.prod(map(len, each)) > MAX_CONSTANTS:
         return UNKNOWN
