@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support import ROOT, free_port, marked_places
 
-from dormant.rules import RULES
+from dormant.rules import ONLY_IN_SOURCE, PORTABILITY, RULES
 
 EXAMPLES = ROOT / "examples"
 COMMANDS = dict(
@@ -29,11 +29,14 @@ def test_example(project, rule, version):
 
 
 @pytest.mark.parametrize("version", ["broken", "repaired"])
-@pytest.mark.parametrize("rule", ["late-visibility", "stale-count", "fork-after-init"])
+@pytest.mark.parametrize("rule", sorted(RULES.keys() - ONLY_IN_SOURCE - {"stray-context"}))
 def test_check_finds_what_a_run_does(project, rule, version):
     shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)
-    result = project.judge("check", "--no-cache", "--select", rule, f"{version}.py")
-    assert result.places == marked_places(project.folder), result
+    if rule.startswith("import-"):
+        project.write("user.py", f"import {version}")  # so that it is no script
+    result = project.judge("check", "--no-cache", "--select", rule)
+    assert result.places == [p for p in marked_places(project.folder) if p[0] == rule], result
+    assert result.status == (version == "broken" and rule not in PORTABILITY)
 
 
 @pytest.mark.field

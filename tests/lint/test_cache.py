@@ -41,6 +41,44 @@ def test_after_any_edit(project):
     assert len({str(report["findings"]) for report in reports}) >= 3
 
 
+EDITS = {
+    "pkg/__init__.py": [
+        "",
+        "import typing\nif typing.TYPE_CHECKING:\n    from .lazy import *\n__getattr__ = 0",
+    ],
+    "pkg/lazy.py": ["", "def ask(): torch.cuda.is_available()", "def other(): ...\ndef ask(): ..."],
+    "pkg/guard.py": [
+        "def usable(): return True",
+        "def usable(): return torch.cuda.is_available()",
+        "\n\ndef usable(): return torch.cuda.is_available()",
+        "import cupy\ndef usable(): return True",
+    ],
+    "pkg/caller.py": [
+        "",
+        "from .ops import fill\ndef run(): fill()",
+        "from .ops import fill\ndef run(): ...",
+        "from . import ops\ndef run(): torch.cuda.is_available() and ops.fill()",
+    ],
+    "pkg/ops.py": [
+        "def fill(): torch.ones(1).cuda()",
+        "from .guard import usable\ndef fill(): usable() and torch.ones(1).cuda()\nusable()",
+        "from . import ask\nask()\ndef fill(): torch.ones(1).cuda()",
+    ],
+}
+
+
+def test_after_edits_that_bear_on_other_files(project):
+    for path, bodies in EDITS.items():
+        project.write(path, f"import torch\n{bodies[0]}")
+    generator, reports = random.Random(2), []
+    for _ in range(24):
+        path = generator.choice([*EDITS])
+        project.write(path, f"import torch\n{generator.choice(EDITS[path])}")
+        reports.append(project.judge("check", "pkg").report)
+        assert reports[-1] == project.judge("check", "pkg", "--no-cache").report
+    assert len({str(report["findings"]) for report in reports}) >= 5
+
+
 def test_an_edit_that_keeps_the_size_and_the_time(project):
     path = project.write("site-packages/dependency.py", "import torch; torch.cuda.device_count()")
     project.write("pkg/__init__.py", "import dependency")

@@ -62,6 +62,12 @@ def _speaks_for_cuda(node: ast.ClassDef, file: File) -> bool:
     )
 
 
+def _is_in_a_test(node: ast.AST, file: File) -> bool:
+    """That a test skips without a GPU says nothing of who else calls what it tests."""
+    is_collected = any(d.name.startswith("test") for d in file.definitions_around(node))
+    return is_collected and file.imports(TEST_FRAMEWORKS)
+
+
 class Callers:
     def __init__(self, reach: Reach, checked: Sequence[str]) -> None:
         self.reach = reach
@@ -127,10 +133,13 @@ class Callers:
         handles = {outermost.name, ANY_NAME, *file.module.name.split(".")[-2:]}
         for path in library.importing(self.checked, handles):
             if path != file.module.path and library.mentions(path, definition.name):
-                module = library.load(path)
-                other = module and self.reach.study_of(module)
-                if other and not other.file.imports(TEST_FRAMEWORKS):  # a test's skip is its own
-                    yield from ((other, use) for use in other.file.mentions(definition.name))
+                yield from self._mentions_in(path, definition.name)
+
+    def _mentions_in(self, path: str, name: str) -> Iterator[Mention]:
+        if module := self.reach.library.load(path):
+            study = self.reach.study_of(module)
+            uses = study.file.mentions(name)
+            yield from ((study, use) for use in uses if not _is_in_a_test(use, study.file))
 
     def _users(self, definition: Definition, file: File) -> Iterator[Located | None]:
         """The definitions that may call it, with None for a call that only CUDA reaches."""
