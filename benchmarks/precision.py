@@ -1,81 +1,103 @@
-"""Draws a sample of the portability rules' findings, and prints their precision.
+"""Draws findings and unflagged lines from the projects in unseen.txt, and prints how they fare.
 
     python benchmarks/precision.py
 
-The labels in precision.tsv are model-labelled. A finding is true if the code can be reached on a
-CPU or another accelerator and fails or misbehaves there, or if porting it would mean changing it.
-A sampled finding with no label is printed as a row to fill in, and the exit status is then 1.
+The labels are model-labelled. In precision.tsv a finding is `right` if the code can be reached and
+fails or misbehaves as the finding says, `useless` if it is true but no maintainer would act on it,
+and else `wrong`. In recall.tsv a line that mentions CUDA is `missed` if a rule that is on by
+default should have reported it, and else `fine`. A sampled row with no label is printed, to be
+filled in, and the exit status is then 1.
 """
 
+import ast
 import csv
 import hashlib
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent / "tests"))
 from support import DORMANT, release  # noqa: E402
 
-from dormant.rules import PORTABILITY  # noqa: E402
+SIZE, PER_PROJECT = 100, 12
+PINS = [
+    line
+    for line in (HERE / "unseen.txt").read_text().splitlines()
+    if "==" in line and line[0] != "#"
+]
 
-SEED, SIZE, PER_PACKAGE = 1, 100, 10
-# The rules have been mended on these. A figure for unseen code calls for a new list.
-PACKAGES = {
-    "beir==2.2.0": "beir",
-    "colbert-ai==0.2.22": "colbert",
-    "controlnet-aux==0.0.10": "controlnet_aux",
-    "deepke==2.2.7": "deepke",
-    "denoiser==0.1.5": "denoiser",
-    "mmocr==1.0.1": "mmocr",
-    "mmpretrain==1.2.0": "mmpretrain",
-    "mmrazor==1.0.0": "mmrazor",
-    "parlai==1.7.2": "parlai",
-    "pycorrector==1.1.4": "pycorrector",
-    "pyserini==1.6.0": "pyserini",
-    "pytorch-tabular==1.2.0": "pytorch_tabular",
-    "rvc-python==0.1.5": "rvc_python",
-    "salesforce-lavis==1.0.2": "lavis",
-    "scgpt==0.2.4": "scgpt",
-    "segment-geospatial==1.4.2": "samgeo",
-    "so-vits-svc-fork==4.2.30": "so_vits_svc_fork",
-    "supar==1.1.4": "supar",
-    "torch-em==0.10.9": "torch_em",
-    "towhee==1.1.3": "towhee",
-}
-
-Key = tuple[str, ...]  # the package, its version, the path, the line and the rule
+Key = tuple[str, ...]  # the pin, the path, the line, and for a finding its rule and severity
 
 
-def findings(pin: str, module: str) -> set[Key]:
-    command = *DORMANT, "check", module, "--select", ",".join(PORTABILITY), "--format", "json"
-    done = subprocess.run(command, cwd=release(pin), capture_output=True)
-    found = json.loads(done.stdout)["findings"]
-    return {(*pin.split("=="), f["path"], str(f["line"]), f["rule"]) for f in found}
+def packages(pin: str) -> list[Path]:
+    return sorted(path for path in release(pin).iterdir() if any(path.glob("**/__init__.py")))
+
+
+def findings(pin: str) -> set[Key]:
+    command = *DORMANT, "check", *packages(pin), "--format", "json"
+    found = json.loads(subprocess.run(command, cwd=release(pin), capture_output=True).stdout)
+    return {(pin, f["path"], str(f["line"]), f["rule"], f["severity"]) for f in found["findings"]}
+
+
+def mentions(pin: str) -> set[Key]:
+    """The lines whose code, and not only a comment or prose, mentions CUDA."""
+    found = set()
+    for path in (path for package in packages(pin) for path in package.rglob("*.py")):
+        try:
+            nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        except SyntaxError:
+            continue
+        for node in nodes:
+            word = (
+                getattr(node, "attr", None)
+                or getattr(node, "id", None)
+                or getattr(node, "value", "")
+            )
+            if isinstance(word, str) and "cuda" in word.lower() and " " not in word:
+                found.add((pin, str(path.relative_to(release(pin))), str(node.end_lineno)))
+    return found
 
 
 def shuffled(keys: set[Key]) -> list[Key]:
-    """By a hash, so that a finding that comes or goes leaves the rest of the sample alone."""
-    return sorted(keys, key=lambda key: hashlib.sha256(repr((SEED, key)).encode()).digest())
+    """By a hash, so that a row that comes or goes leaves the rest of the sample alone."""
+    return sorted(keys, key=lambda key: hashlib.sha256(repr(key).encode()).digest())
 
 
-def draw() -> list[Key]:
-    pools = [findings(pin, module) for pin, module in PACKAGES.items()]
-    return sorted(shuffled({key for pool in pools for key in shuffled(pool)[:PER_PACKAGE]})[:SIZE])
+def draw(pools: list[set[Key]]) -> list[Key]:
+    return sorted(shuffled({key for pool in pools for key in shuffled(pool)[:PER_PROJECT]})[:SIZE])
+
+
+def labelled(name: str, sample: list[Key]) -> dict[Key, str]:
+    with open(HERE / name, newline="") as file:
+        _, *rows = csv.reader(file, delimiter="\t")
+    labels = {tuple(row[:-2]): row[-2] for row in rows}
+    if missing := [key for key in sample if key not in labels]:
+        print(f"no label in {name}:", *map("\t".join, missing), sep="\n")
+    return {key: labels.get(key, "") for key in sample}
 
 
 def main() -> int:
-    with open(ROOT / "benchmarks/precision.tsv", newline="") as file:
-        _, *rows = csv.reader(file, delimiter="\t")
-    labels = {tuple(row[:5]): row[5] == "true" for row in rows}
-    sample = draw()
-    if unlabelled := [key for key in sample if key not in labels]:
-        print(*map("\t".join, unlabelled), sep="\n")
+    found = list(map(findings, PINS))
+    flagged = {key[:3] for pool in found for key in pool}
+    unflagged = [mentions(pin) - flagged for pin in PINS]
+    verdicts, lines = (
+        labelled("precision.tsv", draw(found)),
+        labelled("recall.tsv", draw(unflagged)),
+    )
+    if not all((*verdicts.values(), *lines.values())):
         return 1
-    for rule in [*sorted(PORTABILITY), "all"]:
-        verdicts = [labels[key] for key in sample if rule in (key[4], "all")]
-        print(f"{rule}: {sum(verdicts)} of {len(verdicts)} are true")
+    for group in [*sorted({key[3] for key in verdicts}), "error", "all"]:
+        print(group, dict(Counter(v for key, v in verdicts.items() if group in (*key[3:], "all"))))
+    true = len(flagged) * sum(v == "right" for v in verdicts.values()) / len(verdicts)
+    missed = sum(map(len, unflagged)) * sum(v == "missed" for v in lines.values()) / len(lines)
+    print(
+        f"{len(flagged)} lines flagged, {sum(map(len, unflagged))} not:",
+        dict(Counter(lines.values())),
+    )
+    print(f"about {true / (true + missed):.0%} of the true faults are found")
     return 0
 
 
