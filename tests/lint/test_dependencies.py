@@ -364,3 +364,11 @@ def test_select_skips_the_work_that_it_does_not_need(project, check):
     assert "unreadable" in check().limits
     result = check("--select", "hardcoded-device")
     assert (result.places, result.limits) == ([("hardcoded-device", "pkg/a.py", 2)], "")
+
+
+def test_a_module_that_parses_the_command_line_is_a_script(project, check):
+    parses = f"import argparse\nargparse.ArgumentParser().parse_args()\n{GUILTY}"
+    project.write("pkg/tool.py", parses)
+    assert "taken for a script" in check().limits
+    project.write("pkg/a.py", "from . import tool")
+    assert check().places == [("import-init", "pkg/tool.py", 4)]

@@ -12,7 +12,8 @@ from .summary import Summary
 from .tracing import environment, frameworks
 
 # These say where to look next, or what was not seen. The others are what a module does.
-PASSIVE = (Kind.IMPORT, Kind.MISSING, Kind.COMPUTED_IMPORT, Kind.UNFOLLOWED, Kind.LAUNCH, Kind.TEST)
+PASSIVE = {Kind.IMPORT, Kind.MISSING, Kind.COMPUTED_IMPORT, Kind.UNFOLLOWED, Kind.LAUNCH}
+PASSIVE |= {Kind.TEST, Kind.COMMAND_LINE}
 
 
 class Program:
@@ -91,9 +92,12 @@ class Program:
         place = self.summaries[path].place
         if is_notebook(path) or os.path.basename(path) == "__main__.py":
             return True
+        importers = set(self.importers.get(path, ())) - {path}
+        events = self.summaries[path].events
+        if not importers and any(e.kind is Kind.COMMAND_LINE and e.is_certain for e in events):
+            return True
         if os.path.abspath(path).startswith(self.shipped):
             return False
-        importers = set(self.importers.get(path, ())) - {path}
         if place.is_in_package or importers or self.summaries[path].has_relative_import:
             return False
         return place.name not in self._imported_later

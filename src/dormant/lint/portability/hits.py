@@ -7,7 +7,7 @@ from ...model.findings import Finding
 from ...model.rule import Rule
 from ..fixing.edits import Edit, Fix, Position
 from ..outcome import Found
-from ..reading.syntax import FUNCTIONS, dotted, last_name
+from ..reading.syntax import FUNCTIONS, AnyFunction, dotted, last_name
 from . import spelling
 from .callers import Callers
 from .elsewhere import defaults_of
@@ -51,7 +51,11 @@ class Context:
         if _lists_choices(parameter) or not isinstance(function, FUNCTIONS):
             return _lists_choices(parameter)
         is_a_key = spelling.REGISTERS.is_in(function.name)
-        return is_a_key or self.callers.always_pass(function, parameter.arg, self.file)
+        return (
+            is_a_key
+            or _is_passed_up(parameter.arg, function)
+            or self.callers.always_pass(function, parameter.arg, self.file)
+        )
 
     def start(self, node: ast.expr | ast.keyword) -> Position:
         return self._position(node.lineno, node.col_offset)
@@ -106,6 +110,17 @@ class Context:
 def _lists_choices(holder: ast.AST) -> bool:
     """As `device: Literal["cpu", "cuda"]` does. Its value has to be one of them."""
     return last_name(getattr(getattr(holder, "annotation", None), "value", None)) == "Literal"
+
+
+def _is_passed_up(parameter: str, method: AnyFunction) -> bool:
+    """Whether a method hands it to the one that it overrides, whose default it only repeats."""
+    for node in ast.walk(method):
+        match node:
+            case ast.Call(ast.Attribute(ast.Call(ast.Name("super")), name), args, keywords):
+                given = map(dotted, (*args, *(keyword.value for keyword in keywords)))
+                if name == method.name and parameter in given:
+                    return True
+    return False
 
 
 def _is_decorated(node: ast.AST, names: re.Pattern[str], file: File) -> bool:

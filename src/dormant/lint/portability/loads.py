@@ -46,6 +46,11 @@ def _is_a_parameter(path: ast.expr, file: File) -> bool:
     return any(p.arg == dotted(path) for f in functions for p in (*f.args.args, *f.args.kwonlyargs))
 
 
+def _uses_nearby(node: ast.AST, name: str, file: File) -> list[ast.expr]:
+    unit = file.unit_of(node)
+    return [use for use in file.mentions(name) if file.unit_of(use) is unit] if name else []
+
+
 def _saves(node: ast.AST, file: File) -> list[ast.Call]:
     calls = (
         file.parents[name] for name in file.mentions("save") if file.origin(name) == "torch.save"
@@ -76,12 +81,7 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
     name = holder_of(call, file)
     if any(map(spelling.ON_THE_CPU.matches, words_in([path]).union(split_words(name)))):
         return False
-    unit = file.unit_of(call)
-    uses = (
-        [call, *(use for use in file.mentions(name) if file.unit_of(use) is unit)]
-        if name
-        else [call]
-    )
+    uses = [call, *_uses_nearby(call, name, file)]
     if any(last_name(parent) in STATE_DICTS for use in uses for parent, _ in file.ancestry(use)):
         return True
     classes = [d for d in file.definitions_around(call) if isinstance(d, ast.ClassDef)]
@@ -97,7 +97,12 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
 def _is_published(path: ast.expr, file: File) -> bool:
     """Its publisher chose where its tensors are, and the source does not tell."""
     tests = (parent.test for parent, _ in file.ancestry(path) if isinstance(parent, ast.If))
-    names = words_in([*_sources(path, file), *(tests if text_of(path) else ())])
+    callees = [
+        call.func
+        for use in _uses_nearby(path, last_name(path), file)
+        if (call := file.call_of(use))
+    ]
+    names = words_in([*_sources(path, file), *callees, *(tests if text_of(path) else ())])
     is_callers = any(
         _is_a_parameter(node, file) for node in ast.walk(path) if isinstance(node, ast.Name)
     )

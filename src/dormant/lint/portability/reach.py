@@ -126,7 +126,7 @@ class Reach(Elsewhere):
                 self._define(node, scope, study)
                 continue
             self._visit(node, scope, study)
-            if _is_fake(node) or _is_filled_only_for_cuda(node, study):
+            if _is_fake(node, study.file) or _is_filled_only_for_cuda(node, study):
                 continue
             if (flow := super().run([node], scope)) is not Flow.ON:
                 return flow
@@ -341,10 +341,11 @@ class Reach(Elsewhere):
         return False
 
 
-def _is_fake(node: ast.stmt) -> bool:
+def _is_fake(node: ast.stmt, file: File) -> bool:
     """A fake tensor needs no device."""
     items = node.items if isinstance(node, ast.With) else ()
-    return any(last_name(item.context_expr) in ("FakeTensorMode", "fake_mode") for item in items)
+    modes = (mode for item in items for mode in file.values_of(item.context_expr))
+    return any(last_name(mode) in ("FakeTensorMode", "fake_mode") for mode in modes)
 
 
 def _is_filled_only_for_cuda(node: ast.stmt, study: Study) -> bool:
