@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from dormant import calls
+from dormant.lint.portability import spelling
 from dormant.model import effects
 from dormant.rules import RULES
 
@@ -31,6 +32,13 @@ in [frameworks.md](frameworks.md#the-call-table). Whether a call creates a conte
 - `backward()` starts the driver even when every tensor is on the CPU.
 - `set_device` was measured with device 1, and `autocast` with `"cuda"`.
 """
+SPELLINGS_INTRODUCTION = """\
+# What names are taken to mean
+
+The portability rules of [`check`](check.md#portability) go by these where a name cannot be resolved,
+or resolves to a plain flag. Each is a regular expression. A word is a part of a name, as `gpu` is of
+`use_gpu` and `useGpu`.
+"""
 
 
 def pages() -> dict[str, str]:
@@ -40,9 +48,11 @@ def pages() -> dict[str, str]:
         names = sorted(row.name for row in rows if row.backend == "cuda")
         listed = [f"- `{name}`\n" for name in names if not re.search(r"\._[a-z]", name)]
         sections.append(f"## {title}\n\n{''.join(listed)}")
+    spellings = [f"- {row.meaning}: `{row.pattern.pattern}`" for row in spelling.TABLE]
     return {
         "rules.md": NOTICE
         + "\n".join(["# Rules\n", *(rule.as_markdown() for rule in RULES.values())]),
+        "spellings.md": NOTICE + "\n".join([SPELLINGS_INTRODUCTION, *spellings, ""]),
         "calls.md": NOTICE + "\n".join(sections),
     }
 

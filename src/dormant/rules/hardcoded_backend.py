@@ -37,6 +37,7 @@ making the group fails on a machine that has no CUDA, such as `2xascend` or `cpu
     fine=(
         "Code behind a CUDA test, an early return or a skip marker.",
         'A chooser with a fallback: `"nccl" if torch.cuda.is_available() else "gloo"`.',
+        "Another library's name for a backend of its own.",
     ),
     broken="""\
 torch.distributed.init_process_group("nccl")""",

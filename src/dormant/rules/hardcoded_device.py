@@ -30,7 +30,8 @@ HARDCODED_DEVICE = Rule(
     summary="CUDA is named as the device in code that could run on another.",
     why="""\
 `"cuda"`, `.cuda()`, `autocast("cuda")` and `torch.cuda.current_device()` as a device all fail on an
-Ascend NPU, an Intel GPU, a Mac and a CPU, with "Torch not compiled with CUDA enabled".
+Ascend NPU, an Intel GPU, a Mac and a CPU, with "Torch not compiled with CUDA enabled". A bare index,
+as in `.to(rank)` and `device_ids=[rank]`, fails on a CPU.
 
 This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
 reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`, unless an
@@ -39,8 +40,9 @@ reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`,
         "Code behind a CUDA test, an early return or a skip marker.",
         'A chooser with a fallback: `"cuda" if torch.cuda.is_available() else "cpu"`.',
         'A comparison with `"cuda"`, or a table of device types that holds it.',
-        "A helper that its file uses only behind a CUDA test, or a `try` that has a fallback.",
-        "A function or a module that uses a CUDA-only library or kernel anyway.",
+        "A helper that is used only behind a CUDA test, or a `try` that has a fallback.",
+        "A function or a module that uses an NVIDIA-only library or kernel anyway.",
+        "Another library's name for the device, and a default that every caller replaces.",
     ),
     broken="""\
 flag = torch.zeros(1, device="cuda")""",
