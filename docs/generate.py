@@ -35,9 +35,9 @@ in [frameworks.md](frameworks.md#the-call-table). Whether a call creates a conte
 SPELLINGS_INTRODUCTION = """\
 # What names are taken to mean
 
-The portability rules of [`check`](check.md#portability) go by these where a name cannot be resolved,
-or resolves to a plain flag. Each is a regular expression. A word is a part of a name, as `gpu` is of
-`use_gpu` and `useGpu`.
+The portability rules of [`check`](check.md#portability) go by these where a name cannot be
+resolved, or resolves to a plain flag. Each is a regular expression. A word is a part of a name, as
+`gpu` is of `use_gpu` and `useGpu`.
 """
 
 

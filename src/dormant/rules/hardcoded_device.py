@@ -30,8 +30,8 @@ HARDCODED_DEVICE = Rule(
     summary="CUDA is named as the device in code that could run on another.",
     why="""\
 `"cuda"`, `.cuda()`, `autocast("cuda")` and `torch.cuda.current_device()` as a device all fail on an
-Ascend NPU, an Intel GPU, a Mac and a CPU, with "Torch not compiled with CUDA enabled". A bare index,
-as in `.to(rank)` and `device_ids=[rank]`, fails on a CPU.
+Ascend NPU, an Intel GPU, a Mac and a CPU, with "Torch not compiled with CUDA enabled". A bare
+index, as in `.to(rank)` and `device_ids=[rank]`, fails on a CPU.
 
 This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
 reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`, unless an
