@@ -72,6 +72,7 @@ class Callers:
     def __init__(self, reach: Reach, checked: Sequence[str]) -> None:
         self.reach = reach
         self.checked = checked
+        self._used: set[ast.AST] = set()  # the definitions that are known to be called
         self._is_used = functools.cache(self._search)
         self._nvidias = functools.cache(self._find_nvidias)
         self._is_for_cuda = functools.cache(self._is_kept_for_cuda)
@@ -155,19 +156,21 @@ class Callers:
 
     def _search(self, definition: Definition, file: File) -> bool:
         """Depth first, since one way to it is enough and there may be thousands."""
-        ways, seen, is_guarded = [self._users(definition, file)], {definition}, False
+        ways = {definition: self._users(definition, file)}
+        seen, is_guarded = {definition}, False
         while ways:
-            for user in ways[-1]:
+            for user in next(reversed(ways.values())):
                 if user is None:
                     is_guarded = True
-                elif isinstance(user[0], ast.Module):
+                elif isinstance(user[0], ast.Module) or user[0] in self._used:
+                    self._used.update(ways)
                     return True
                 elif user[0] not in seen:
                     seen.add(user[0])
-                    ways.append(self._users(user[0], user[1]))
+                    ways[user[0]] = self._users(user[0], user[1])
                     break
             else:
-                ways.pop()
+                ways.popitem()
         return not is_guarded
 
     def always_pass(self, function: AnyFunction, parameter: str, file: File) -> bool:

@@ -298,7 +298,8 @@ class Elsewhere(Answers):
                 scope.names[parameter.arg] = either([self.evaluate(default, home), UNKNOWN])
         marks = set(map(last_name, getattr(node, "decorator_list", ())))
         if isinstance(home.owner, Class) and node.args.args and "staticmethod" not in marks:
-            receiver = Typical(home.owner, {}, False, depth)
+            made = Typical(home.owner, {}, False, depth)
+            receiver = self.memory.recall((home.owner, depth), lambda: made, made)
             scope.names[node.args.args[0].arg] = home.owner if "classmethod" in marks else receiver
         return scope
 

@@ -10,7 +10,15 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ..reading.modules import Module, outer_functions
-from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, first_line, last_name
+from ..reading.syntax import (
+    FUNCTIONS,
+    AnyFunction,
+    Definition,
+    dotted,
+    first_line,
+    last_name,
+    names_bound_by,
+)
 
 SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, ast.Module)
 Unit = AnyFunction | ast.Module
@@ -25,6 +33,7 @@ class File:
         self.origins: dict[str, str] = {}
         self.nodes_in = functools.cache(self._walk)
         self.mentions = functools.cache(self._find_mentions)
+        self._assigned = functools.cache(self._find_assigned)
         self._by_name = functools.cache(self._index)
         self.nodes_in(self.tree)
 
@@ -73,6 +82,19 @@ class File:
         return found[0] if found and first_line(found[0]) <= line else self.tree
 
     @functools.cached_property
+    def torch(self) -> str:
+        """What the whole module calls torch, if anything."""
+        imports = (top for top in self.tree.body if isinstance(top, ast.Import))
+        names = (name for top in imports for name in names_bound_by(top))
+        return next((name for name in names if self.origins.get(name) == "torch"), "")
+
+    @functools.cached_property
+    def only_defines(self) -> bool:
+        """Whether it does nothing by itself, unlike a script."""
+        calls = (n for n in self.tree.body if isinstance(n, ast.Expr) and type(n.value) is ast.Call)
+        return not any(calls) and not self.mentions("__name__")
+
+    @functools.cached_property
     def rebound_globals(self) -> set[str]:
         nodes = (node for unit in self.units_with("global ") for node in self.nodes_in(unit))
         return {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
@@ -84,12 +106,26 @@ class File:
                 names.setdefault(last_name(node), []).append(node)
         return names
 
+    def reads_in(self, unit: Unit, name: str) -> list[ast.expr]:
+        """As a variable or as an attribute."""
+        return self._by_name(unit).get(name, [])
+
+    @functools.cached_property
+    def _units_by_word(self) -> dict[str, list[Unit]]:
+        units: dict[str, list[Unit]] = {}
+        for function in self.functions:
+            for word in set(re.findall(r"\w+", self.module.text_of(function))):
+                units.setdefault(word, []).append(function)
+        return units
+
     def _find_mentions(self, name: str) -> list[ast.expr]:
-        """Where the name is read, as a variable or an attribute, or as `import as` renames it."""
+        """Where the name is read, also as `import as` renames it."""
         names = {name, *(n for n, origin in self.origins.items() if origin.endswith(f".{name}"))}
-        units = self.units_with(*(rf"{re.escape(one)}\b" for one in names))
         return [
-            n for unit in units for one in sorted(names) for n in self._by_name(unit).get(one, ())
+            node
+            for one in sorted(names)
+            for unit in (self.tree, *self._units_by_word.get(one, ()))
+            for node in self.reads_in(unit, one)
         ]
 
     def uses_of(self, definition: Definition) -> list[ast.expr]:
@@ -150,6 +186,11 @@ class File:
 
     def values_of(self, node: ast.expr) -> list[ast.expr]:
         """What its unit assigns to this variable, or else the expression itself."""
-        name, nodes = dotted(node), self.nodes_in(self.unit_of(node))
-        assignments = (n for n in nodes if isinstance(n, ast.Assign)) if name else ()
-        return [a.value for a in assignments if dotted(a.targets[0]) == name] or [node]
+        return self._assigned(self.unit_of(node)).get(dotted(node)) or [node]
+
+    def _find_assigned(self, unit: Unit) -> dict[str, list[ast.expr]]:
+        values: dict[str, list[ast.expr]] = {}
+        for node in self.nodes_in(unit):
+            if isinstance(node, ast.Assign) and (name := dotted(node.targets[0])):
+                values.setdefault(name, []).append(node.value)
+        return values

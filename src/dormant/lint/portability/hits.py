@@ -81,10 +81,8 @@ class Context:
 
     def torch_name(self, node: ast.expr) -> str:
         """What torch is called where this name of one of its parts stands, or nothing."""
-        imports = (top for top in self.file.tree.body if isinstance(top, ast.Import))
-        names = (a.asname or a.name.partition(".")[0] for top in imports for a in top.names)
         first = dotted(node).partition(".")[0]
-        return next((n for n in (first, *names) if self.file.origins.get(n) == "torch"), "")
+        return first if self.file.origins.get(first) == "torch" else self.file.torch
 
     def _usable(self, fix: Fix | None, node: ast.AST) -> Fix | None:
         if fix is None or any("#" in self.text(edit.start, edit.end) for edit in fix.edits):
@@ -132,7 +130,7 @@ def _is_compiled(node: ast.AST, file: File, seen: set[ast.AST]) -> bool:
     """TorchScript also compiles what it is handed, and whatever that calls."""
     if _is_decorated(node, COMPILERS, file):
         return True
-    if "jit" not in file.module.source.text:
+    if not file.mentions("jit") and not file.mentions("script"):
         return False
     owners = [owner for owner in file.definitions_around(node) if owner not in seen]
     seen.update(owners)

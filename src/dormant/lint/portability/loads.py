@@ -25,10 +25,7 @@ def _is_library_code(node: ast.AST, file: File) -> bool:
     tests = (parent.test for parent, _ in file.ancestry(node) if isinstance(parent, ast.If))
     if module.source.cells or file.imports(TEST_FRAMEWORKS) or "main" in words_in(tests):
         return False
-    # A lone file is a library if all that it does is define things.
-    acts = any(isinstance(n, ast.Expr) and isinstance(n.value, ast.Call) for n in module.body)
-    is_script = file.runs_at_import(node) or acts or bool(file.mentions("__name__"))
-    return module.place.is_in_package or not is_script
+    return module.place.is_in_package or (file.only_defines and not file.runs_at_import(node))
 
 
 def _sources(path: ast.expr, file: File) -> list[ast.AST]:
@@ -44,11 +41,6 @@ def _sources(path: ast.expr, file: File) -> list[ast.AST]:
 def _is_a_parameter(path: ast.expr, file: File) -> bool:
     functions = (d for d in file.definitions_around(path) if isinstance(d, FUNCTIONS))
     return any(p.arg == dotted(path) for f in functions for p in (*f.args.args, *f.args.kwonlyargs))
-
-
-def _uses_nearby(node: ast.AST, name: str, file: File) -> list[ast.expr]:
-    unit = file.unit_of(node)
-    return [use for use in file.mentions(name) if file.unit_of(use) is unit] if name else []
 
 
 def _saves(node: ast.AST, file: File) -> list[ast.Call]:
@@ -81,7 +73,7 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
     name = holder_of(call, file)
     if any(map(spelling.ON_THE_CPU.matches, words_in([path]).union(split_words(name)))):
         return False
-    uses = [call, *_uses_nearby(call, name, file)]
+    uses = [call, *file.reads_in(file.unit_of(call), name)]
     if any(last_name(parent) in STATE_DICTS for use in uses for parent, _ in file.ancestry(use)):
         return True
     classes = [d for d in file.definitions_around(call) if isinstance(d, ast.ClassDef)]
@@ -99,7 +91,7 @@ def _is_published(path: ast.expr, file: File) -> bool:
     tests = (parent.test for parent, _ in file.ancestry(path) if isinstance(parent, ast.If))
     callees = [
         call.func
-        for use in _uses_nearby(path, last_name(path), file)
+        for use in file.reads_in(file.unit_of(path), last_name(path))
         if (call := file.call_of(use))
     ]
     names = words_in([*_sources(path, file), *callees, *(tests if text_of(path) else ())])

@@ -360,6 +360,6 @@ def _is_filled_only_for_cuda(node: ast.stmt, study: Study) -> bool:
     if not all(ast.unparse(v) in ("[]", "{}", "set()", "dict()") for v in file.values_of(name)):
         return False
     unit, scope = file.unit_of(node), file.scope_of(node)
-    uses = (use for use in file.mentions(name.id) if file.unit_of(use) is unit and use is not name)
+    uses = (use for use in file.reads_in(unit, name.id) if use is not name)
     fills = [u for u in uses if u.lineno < node.lineno and not isinstance(file.parents[u], READERS)]
     return bool(fills) and all(u not in study.reached and file.scope_of(u) is scope for u in fills)

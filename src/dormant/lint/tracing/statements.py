@@ -486,8 +486,7 @@ def _joined(outcomes: Sequence[dict[str, Value]]) -> dict[str, Value]:
     joined = outcomes[0]
     for names in outcomes[1:]:
         if names is not joined:
-            joined = dict(joined)
-            for name, value in names.items():
-                if joined.setdefault(name, value) is not value:
-                    joined[name] = either([joined[name], value])
+            both = joined.keys() & names.keys()
+            changed = {n: either([joined[n], names[n]]) for n in both if joined[n] is not names[n]}
+            joined = joined | names | changed
     return joined
