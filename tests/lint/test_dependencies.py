@@ -372,3 +372,18 @@ def test_a_module_that_parses_the_command_line_is_a_script(project, check):
     assert "taken for a script" in check().limits
     project.write("pkg/a.py", "from . import tool")
     assert check().places == [("import-init", "pkg/tool.py", 4)]
+
+
+def test_two_tests_of_one_option_may_exclude_each_other(project, check):
+    source = """
+        import os, sys, torch
+        mode = sys.argv[1]
+        if mode == "info":
+            torch.cuda.is_available()
+        if mode == "train":
+            os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+            torch.cuda.init()
+    """
+    project.write("train.py", source)
+    result = check()
+    assert (result.status, result.places) == (0, [("late-visibility", "train.py", 4)])

@@ -162,6 +162,11 @@ def test_fixes_can_call_a_function_that_the_project_has(project):
         "class M:\n    def forward(self, x):\n        return x.cuda()\nm = torch.jit.script(M())",
         "def f(p):\n    return torch.load(p, map_location=lambda s, _: s.cuda())",  # a storage
         "def g(device): return device + 1\ndef f():\n    return g(torch.cuda.current_device())",
+        "def f(x, go):\n    device = 'cuda'\n    go and x.to(device)\n    return f'{device}.pt'",
+        "def f(x, device='cuda'):\n    if device == 'cuda': x.half()\n    return x.to(device)",
+        "def g(): torch.ones(1).cuda()\ndef f():\n    try: g()\n    except Exception: pass\ng()",
+        "def f(x):\n    held = x.untyped_storage()\n    return held.cuda()",
+        "class M:\n    def forward(self, x): x.cuda()\nm = M().eval()\ntorch.jit.script(m)",
         "DEVICE = torch.device(torch.cuda.current_device())",
         "def f():\n    torch.cuda.empty_cache()",  # torch.cpu has none
         "def f(x):\n    return x.cuda()  # dormant: ignore[hardcoded-device]",
@@ -217,6 +222,21 @@ def test_a_helper_does_not_import_torch_any_earlier(project):
         == f"{head}from devices import accelerator_type\ntorch.ones(1).to(accelerator_type())\n"
     )
     assert not project.judge("check").findings
+
+
+@pytest.mark.parametrize("helper", ["torch", "devices"])
+def test_a_helper_does_not_bring_torch_into_a_file_that_does_without(project, helper):
+    project.dormant("check", "--write-helper", "devices.py")
+    project.write("pyproject.toml", f'[tool.dormant]\nhelper-module = "{helper}"')
+    source = "def f():\n    import torch\n    return torch.ones(1).cuda()\n"
+    assert fixed(project, source) == source
+
+
+def test_a_fix_makes_no_import_circle(project):
+    project.write("pyproject.toml", '[tool.dormant]\nhelper-function = "devices.kind"')
+    project.write("devices.py", "import lib\ndef kind(): ...")
+    source = "import torch\ndef f(x): return x.cuda()\n"
+    assert fixed(project, source, "--unsafe-fixes") == source
 
 
 def test_a_configuration_gets_no_import(project):

@@ -92,7 +92,7 @@ class Check:
         finding, fix, culprit = found
         if finding.rule not in PORTABILITY:
             return found
-        fix = fix and fix._replace(is_safe=self.helpers.is_safe(fix))
+        fix = fix and fix._replace(is_safe=self.helpers.is_safe(fix, finding.frame.package))
         safety = "" if fix is None else "safe" if fix.is_safe else "unsafe"
         advice = self.helpers.in_text(finding.help)
         return Found(replace(finding, help=advice, fix=safety), fix, culprit)

@@ -72,6 +72,9 @@ class Summariser:
             summary = summary._replace(problems=[f"cannot check {where}: {error}"])
         except RecursionError:
             summary = summary._replace(problems=[f"cannot check {task.path}: {TOO_DEEP}"])
+        except Exception as error:  # a fault of dormant's own is no reason to lose the other files
+            fault = f"dormant failed on it, with {type(error).__name__}: {error}"
+            summary = summary._replace(problems=[f"cannot check {task.path}: {fault}"])
         # Any edit to a file may move the lines that an event names.
         for path in {
             task.path,

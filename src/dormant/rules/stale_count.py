@@ -58,7 +58,7 @@ def _stale_in_source(
         yield blame.finding(
             STALE_COUNT.name,
             hit,
-            message=f"{hit.name} keeps an answer about the devices after {describe_write(write)}",
+            message=f"`{hit.name}` keeps its old answer after {describe_write(write)}",
             breaks=BREAKS,
             help=f"Ask each time, which is cheap, or set {write.name} first.",
             related=(

@@ -28,5 +28,6 @@ class Fix(NamedTuple):
     edits: tuple[Edit, ...]
     is_safe: bool = True
     is_spent: bool = True  # what it writes is evaluated only where the old code used the device
+    has_torch: bool = True  # its file imports torch at the top, so a helper that does adds nothing
     # It swaps `.cuda()` for `.to()`, which a class with a `cuda` method of its own may lack.
     assumes_torch: bool = False

@@ -63,11 +63,15 @@ class Helpers(NamedTuple):
             raise DormantError(f"helper-function must be module.function, not {function!r}")
         return cls(module, function)
 
-    def is_safe(self, fix: Fix) -> bool:
-        """Only our own helpers are known to answer on every machine, and never quietly."""
-        if self.function:
-            return fix.is_safe and not any(HELPER in edit.text for edit in fix.edits)
-        return fix.is_safe and (fix.is_spent or self.module != TORCH)
+    def is_safe(self, fix: Fix, package: str) -> bool:
+        """For a file in this package. Unlike dormant, the others import torch."""
+        if self.module == OURS or not any(HELPER in edit.text for edit in fix.edits):
+            return fix.is_safe
+        if self.function or not fix.has_torch:  # what a function answers with no device is unknown
+            return False
+        home, is_inside, _ = self.module.partition(".")
+        is_at_hand = fix.is_spent if self.module == TORCH else not is_inside or home == package
+        return fix.is_safe and is_at_hand
 
     def file(self, called: Iterable[str], roots: Sequence[str]) -> str:
         """Empty unless it is the project's own."""

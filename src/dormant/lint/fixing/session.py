@@ -4,11 +4,26 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ...model.findings import Report
+from ...model.frames import INSTALLED
 from ...source.loader import UnreadableError
 from ..outcome import Found
+from ..reading.finder import Finder
+from ..reading.library import Library
 from .edits import Fix
 from .helper import Helpers
 from .rewrite import Change, change_for, helpers_of, remove_drafts
+
+
+def _imported_by(path: str, roots: Sequence[str]) -> set[str]:
+    """The project's files that a module is sure to import, by any route."""
+    library, found = Library(Finder(roots)), [path] * bool(path)
+    for importer in found:
+        module = None if INSTALLED.search(importer) else library.load(importer)
+        paths = {
+            library.finder.innermost(name, importer) for name in (module.needed if module else ())
+        }
+        found += sorted(paths - {"", *found})
+    return set(found)
 
 
 def changes(
@@ -24,7 +39,11 @@ def changes(
             by_file.setdefault(finding.frame.path, []).append(fix)
     if by_file:
         needed = helpers_of([fix for fixes in by_file.values() for fix in fixes])
-        by_file.pop(helpers.file(needed, roots), None)  # it would call itself
+        home = helpers.file(needed, roots)
+        by_file.pop(home, None)  # it would call itself
+        for path in sorted(by_file.keys() & _imported_by(home, roots)):
+            del by_file[path]
+            report.limits.append(f"not fixed, because the helper's module imports it: {path}")
     for path, fixes in by_file.items():
         try:
             yield change_for(path, fixes, helpers)

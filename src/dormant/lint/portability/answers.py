@@ -154,7 +154,8 @@ class Answers(Interpreter):
             self.assign(clause.target, UNKNOWN, inner)
             if any(self.is_false(self.evaluate(test, inner)) for test in clause.ifs):
                 return ABSENT
-        if _is_absent(self.evaluate(node.generators[0].iter, scope)):
+        iterable = self.evaluate(node.generators[0].iter, scope)
+        if _is_absent(iterable) or iterable == Items((), True):
             return ABSENT
         if isinstance(node, ast.DictComp) or isinstance(node.elt, ast.Call):
             return UNKNOWN
@@ -198,6 +199,10 @@ class Answers(Interpreter):
                 return SKIPS if is_skipped or any("cuda" in t for t in texts(first)) else UNKNOWN
             case External("builtins.len" | "builtins.range") if _is_absent(first):
                 return first
+            case External("builtins.min") if Const(0, ASKED) in arguments.positional:
+                return Const(0, ASKED)
+            case External("torch.distributed.is_nccl_available"):
+                return Const(False, ASKED)
             case External("builtins.any" | "builtins.all"):
                 return truth(self.item_of(first, scope, line) or UNKNOWN) or UNKNOWN
             case External("builtins.getattr") if arguments.get(2, default=NONE) != NONE:

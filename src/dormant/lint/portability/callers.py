@@ -4,35 +4,42 @@ import ast
 import functools
 from collections.abc import Iterator, Sequence
 
-from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ...calls.portability import NVIDIA_ATTRIBUTES, NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
 from ..reading.modules import ANY_NAME
 from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name
 from ..tracing.scope import Scope
-from ..tracing.statements import caught_by
 from . import spelling
 from .file import File, Unit
 from .reach import Reach, Study
+from .traits import FALLBACK_ERRORS, is_fallback
 
 TEST_FRAMEWORKS = ("pytest", "unittest")
-FALLBACK_ERRORS = CATCH_ALL.union(DEVICE_ERRORS)
+CATCHERS = ("suppress", "raises", "assertRaises")
 Located = tuple[Definition | ast.Module, File]
 Mention = tuple[Study, ast.expr]
 
 
-def _gives_up(body: Sequence[ast.stmt]) -> bool:
-    match body[-1:]:
-        case [ast.If(_, yes, no)]:  # as after running out of memory, it has a way for one error
-            return _gives_up(yes) or _gives_up(no)
-        case [ast.Expr(call)]:
-            return last_name(call).endswith("exit")
-    return any(isinstance(last, ast.Raise) for last in body[-1:])
-
-
 def _has_a_fallback(parent: ast.AST, child: ast.AST) -> bool:
+    if isinstance(parent, ast.With) and isinstance(child, ast.stmt):
+        calls = (item.context_expr for item in parent.items)
+        catchers = (c for c in calls if isinstance(c, ast.Call) and last_name(c) in CATCHERS)
+        return any(last_name(error) in FALLBACK_ERRORS for call in catchers for error in call.args)
     if not isinstance(parent, ast.Try) or child not in (*parent.body, *parent.orelse):
         return False
-    return any(caught_by(h) & FALLBACK_ERRORS and not _gives_up(h.body) for h in parent.handlers)
+    return any(map(is_fallback, parent.handlers))
+
+
+def _is_caught(node: ast.AST, file: File, uncaught: set[Definition]) -> bool:
+    """Whether a caller in its file carries on after the error that it raises without CUDA."""
+    waiting, seen = [node], set[Definition]()
+    for use in waiting:
+        if any(_has_a_fallback(parent, child) for parent, child in file.ancestry(use)):
+            return True
+        for owner in set(file.definitions_around(use)[:1]) - seen - uncaught:
+            seen.add(owner)
+            waiting += file.uses_of(owner)
+    uncaught |= seen
+    return False
 
 
 def _needs_nvidia(node: ast.AST, file: File) -> bool:
@@ -40,7 +47,8 @@ def _needs_nvidia(node: ast.AST, file: File) -> bool:
     if isinstance(node, ast.keyword):  # a stream that is handed to NCCL or a kernel
         origin = file.origin(getattr(node.value, "func", None))
         return node.arg == "stream" and origin == "torch.cuda.current_stream"
-    if not isinstance(node, (ast.Name, ast.Attribute)):
+    is_tested = isinstance(file.parents[node], (ast.Compare, ast.If, ast.UnaryOp, ast.BoolOp))
+    if is_tested or not isinstance(node, (ast.Name, ast.Attribute)):
         return False
     if origin := file.origin(node):
         is_listed = NVIDIA_LIBRARIES.match(origin) or NVIDIA_FUNCTIONS.match(origin)
@@ -62,6 +70,22 @@ def _speaks_for_cuda(node: ast.ClassDef, file: File) -> bool:
     )
 
 
+def _may_be(use: ast.expr, user: File, definition: Definition, home: File) -> bool:
+    """Whether a name that is spelled as a definition can stand for it."""
+    origin = user.origin(use)
+    if isinstance(home.parents[definition], ast.ClassDef):
+        return isinstance(use, ast.Attribute) and not origin
+    if not origin:
+        return isinstance(use, ast.Name)
+    return origin.startswith(".") or home.module.package in origin.split(".")
+
+
+def _is_sure(use: ast.expr, file: File) -> bool:
+    """A method of an unknown object may be any other of the same name."""
+    owner = use.value if isinstance(use, ast.Attribute) and not file.origin(use) else None
+    return owner is None or last_name(owner) in ("self", "cls", "super")
+
+
 def _is_in_a_test(node: ast.AST, file: File) -> bool:
     """That a test skips without a GPU says nothing of who else calls what it tests."""
     is_collected = any(d.name.startswith("test") for d in file.definitions_around(node))
@@ -73,6 +97,7 @@ class Callers:
         self.reach = reach
         self.checked = checked
         self._used: set[ast.AST] = set()  # the definitions that are known to be called
+        self._uncaught: set[Definition] = set()
         self._is_used = functools.cache(self._search)
         self._nvidias = functools.cache(self._find_nvidias)
         self._is_for_cuda = functools.cache(self._is_kept_for_cuda)
@@ -82,6 +107,9 @@ class Callers:
         if not self._is_reached(study, node):
             return False
         return all(self._is_used(d, study.file) for d in study.file.definitions_around(node))
+
+    def is_caught(self, node: ast.AST, file: File) -> bool:
+        return _is_caught(node, file, self._uncaught)
 
     def _is_reached(self, study: Study, node: ast.AST) -> bool:
         """Within its own function."""
@@ -106,6 +134,8 @@ class Callers:
             return True
         if isinstance(node, ast.ClassDef):
             return _speaks_for_cuda(node, file) or self.reach.cannot_be_made(node, file)
+        if node.name.startswith("test") and file.imports(TEST_FRAMEWORKS):
+            return any(self.reach.is_fixture_for_cuda(p.arg, file) for p in node.args.args)
         tunes = any(spelling.PRUNES.matches(parameter.arg) for parameter in node.args.args[:1])
         return node.name == "cuda" or (tunes and file.imports(["triton"]))  # as torch's `.cuda()`
 
@@ -126,30 +156,40 @@ class Callers:
         study = self.reach.study_of(file.module)
         if definition.name.startswith("__"):  # Python itself calls it
             return
-        yield from ((study, use) for use in file.uses_of(definition))
+        is_method = isinstance(file.parents[definition], ast.ClassDef)
+        yield from (
+            (study, u) for u in file.uses_of(definition) if _may_be(u, file, definition, file)
+        )
         *_, outermost = definition, *file.definitions_around(definition)
         if definition is not outermost and isinstance(outermost, FUNCTIONS):
             return
         library = self.reach.library
-        handles = {outermost.name, ANY_NAME, *file.module.name.split(".")[-2:]}
+        handles = {outermost.name}
+        if not is_method:
+            handles |= {ANY_NAME, *file.module.name.split(".")[-2:]}
         for path in library.importing(self.checked, handles):
             if path != file.module.path and library.mentions(path, definition.name):
-                yield from self._mentions_in(path, definition.name)
+                yield from self._mentions_in(path, definition, file)
 
-    def _mentions_in(self, path: str, name: str) -> Iterator[Mention]:
+    def _mentions_in(self, path: str, definition: Definition, home: File) -> Iterator[Mention]:
         if module := self.reach.library.load(path):
             study = self.reach.study_of(module)
-            uses = study.file.mentions(name)
+            uses = (
+                u
+                for u in study.file.mentions(definition.name)
+                if _may_be(u, study.file, definition, home)
+            )
             yield from ((study, use) for use in uses if not _is_in_a_test(use, study.file))
 
     def _users(self, definition: Definition, file: File) -> Iterator[Located | None]:
         """The definitions that may call it, with None for a call that only CUDA reaches."""
         is_mentioned = False
         for study, use in self.mentions(definition, file):
-            is_mentioned = True
-            if self._is_reached(study, use):
+            is_reached = self._is_reached(study, use)
+            is_mentioned |= is_reached or _is_sure(use, study.file)
+            if is_reached:
                 yield next(iter(study.file.definitions_around(use)), study.file.tree), study.file
-            else:
+            elif _is_sure(use, study.file):
                 yield None
         if not is_mentioned:  # so it is there for others to call
             yield next(iter(file.definitions_around(definition)), file.tree), file

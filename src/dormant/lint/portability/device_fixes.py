@@ -27,7 +27,7 @@ def _with_index(node: ast.Constant, file: File) -> tuple[ast.expr, ast.expr] | N
         case ast.Call(function, [_, index], []) if file.origin(function) == "torch.device":
             return parent, index
     number = str(node.value).partition(":")[2]
-    return (node, ast.Constant(int(number))) if number.isdecimal() else None
+    return (node, ast.Name(number)) if number.isdecimal() else None
 
 
 def _literal_edit(node: ast.Constant, uses: set[Use], context: Context) -> Edit | None:
@@ -51,10 +51,15 @@ def _literal_edit(node: ast.Constant, uses: set[Use], context: Context) -> Edit 
     return context.replace(literal, f"f{quote}{{{ACCELERATOR_TYPE}}}{rest}")
 
 
+def is_sure_to_fail(uses: set[Use], context: Context) -> bool:
+    """Whether all that is done with a literal is to pass it to calls that raise without CUDA."""
+    is_in_sight = Use.SHARED not in uses or not context.file.module.place.is_in_package
+    return Use.FAILS in uses and is_in_sight and not uses & {Use.IGNORED, Use.OTHER}
+
+
 def for_literal(node: ast.Constant, uses: set[Use], context: Context) -> Fix | None:
     edit = _literal_edit(node, uses, context)
-    is_safe = Use.FAILS in uses and Use.IGNORED not in uses
-    return Fix((edit,), is_safe, context.is_spent(node)) if edit else None
+    return Fix((edit,), is_sure_to_fail(uses, context), context.is_spent(node)) if edit else None
 
 
 def for_current_device(call: ast.Call, context: Context) -> Fix:
@@ -62,7 +67,7 @@ def for_current_device(call: ast.Call, context: Context) -> Fix:
     uses, is_spent = context.uses_of(call), context.is_spent(call)
     if context.file.runs_at_import(call):
         return Fix((context.replace(call, ACCELERATOR_TYPE),), is_spent and Use.FAILS in uses)
-    return Fix((context.replace(call, ACCELERATOR_DEVICE),), Use.OTHER not in uses)
+    return Fix((context.replace(call, ACCELERATOR_DEVICE),), not uses & {Use.OTHER, Use.SHARED})
 
 
 def _comma(call: ast.Call) -> str:
@@ -75,7 +80,8 @@ def _comma(call: ast.Call) -> str:
 def _is_storage(node: ast.expr, file: File) -> bool:
     """A storage has `cuda()` too, but its `to()` takes other arguments."""
     is_mapped = any(getattr(p, "arg", "") == "map_location" for p, _ in file.ancestry(node))
-    return is_mapped or last_name(node).lower().endswith("storage")
+    names = map(last_name, (node, *file.values_of(node)))
+    return is_mapped or any(name.lower().endswith("storage") for name in names)
 
 
 def for_method(call: ast.Call, method: ast.Attribute, context: Context) -> Fix | None:
@@ -88,15 +94,18 @@ def for_method(call: ast.Call, method: ast.Attribute, context: Context) -> Fix |
     index = next(iter(call.args), keywords.get("device"))
     if None in keywords or isinstance(index, ast.Starred) or last_name(method.value) == "super":
         return None
-    if _is_storage(method.value, file):
+    if _is_storage(method.value, file) or file.origin(method).startswith("torch."):
         return None
     assumes_torch = not file.origin(getattr(method.value, "func", None)).startswith("torch.")
     rename = Edit(start, (line, column), "to")
     edits: tuple[Edit, ...]
     if index is None:
         edits = (Edit(start, (line, column + 1), f"to({ACCELERATOR_TYPE}{_comma(call)}"),)
-    elif isinstance(index, ast.Constant) and type(index.value) is int:
-        edits = rename, context.replace(index, f'f"{{{ACCELERATOR_TYPE}}}:{index.value}"')
+    elif isinstance(index, ast.Constant) and context.spelling(index).isdecimal():
+        edits = (
+            rename,
+            context.replace(index, f'f"{{{ACCELERATOR_TYPE}}}:{context.spelling(index)}"'),
+        )
     elif _is_current_device(index, file) and not file.runs_at_import(call):
         edits = rename, context.replace(index, ACCELERATOR_DEVICE)
     else:

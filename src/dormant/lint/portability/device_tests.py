@@ -169,5 +169,5 @@ def cuda_only_tests(context: Context) -> Iterator[Found]:
                 f'{spelled} stands for "is on the accelerator"',
                 "A tensor on any other accelerator silently takes the branch meant for the CPU.",
                 "Compare the device's type with dormant.accelerator_type().",
-                Fix(_edits(node, context), _is_same_on_a_cpu(node, context)),
+                Fix(_edits(node, context), _is_same_on_a_cpu(node, context), is_spent=False),
             )

@@ -8,7 +8,7 @@ import copy
 import functools
 from collections.abc import Iterator
 
-from ...calls.portability import NVIDIA_LIBRARIES
+from ...calls.portability import NVIDIA_LIBRARIES, RAISING
 from ..reading.modules import Module
 from ..reading.reads import NEEDED
 from ..reading.syntax import (
@@ -21,9 +21,10 @@ from ..reading.syntax import (
     names_bound_by,
     nested_statements,
     text_of,
+    words_in,
 )
 from ..tracing.interpreter import Outcome
-from ..tracing.machine import ASKED, OF_THE_MACHINE, SPELLED
+from ..tracing.machine import ASKED, COMPARED, OF_THE_MACHINE, SPELLED
 from ..tracing.objects import Class, Function, Instance
 from ..tracing.operators import plain, truth
 from ..tracing.scope import Scope
@@ -34,6 +35,7 @@ from ..tracing.values import (
     UNKNOWN,
     Arguments,
     Const,
+    Items,
     Later,
     Partial,
     Table,
@@ -45,7 +47,7 @@ from ..tracing.values import (
 )
 from . import spelling
 from .answers import Answers, Typical, is_literal, origins
-from .traits import Traits, is_exit, traits_of
+from .traits import Traits, is_exit, is_fallback, traits_of
 
 REFUSES = Value()  # what a call gives that raises for want of CUDA
 
@@ -62,6 +64,21 @@ def assigned_in(body: list[ast.stmt]) -> Iterator[str]:
         yield from names_bound_by(node)
         targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
         yield from (dotted(target) for target in targets if isinstance(target, ast.Attribute))
+
+
+def _is_an_answer(value: Value) -> bool:
+    return isinstance(value, Const) and value.unless in (ASKED, COMPARED)
+
+
+def _raises_without_cuda(node: ast.stmt) -> bool:
+    call = node.value if isinstance(node, (ast.Expr, ast.Assign)) else None
+    if not isinstance(call, ast.Call):
+        return False
+    owner, _, function = dotted(call.func).rpartition(".")
+    is_placed = any(
+        keyword.arg == "device" and is_literal(keyword.value) for keyword in call.keywords
+    )
+    return is_placed or last_name(call) == "cuda" or (owner == "torch.cuda" and function in RAISING)
 
 
 def _says_it_needs_cuda(node: ast.If) -> bool:
@@ -83,8 +100,9 @@ class Elsewhere(Answers):
 
     def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
         if isinstance(target, (ast.Tuple, ast.List)):
-            for element in target.elts:
-                self.assign(element, UNKNOWN, scope)
+            for index, element in enumerate(target.elts):
+                part = functools.partial(self._part, value, index, len(target.elts), scope)
+                self.assign(element, Later(part), scope)
         elif name := dotted(target):
             scope.names[name] = value
             owner, _, attribute = name.partition(".")
@@ -92,6 +110,14 @@ class Elsewhere(Answers):
                 scope.attributes[name] = value
             if isinstance(made := scope.names.get(owner), Instance) and made.is_being_made:
                 made.attributes[attribute] = either([made.attributes.get(attribute, value), value])
+
+    def _part(self, whole: Value, index: int, count: int, scope: Scope) -> Value:
+        return either(
+            self.resolve(row.values[index], scope, 0)
+            if isinstance(row, Items) and len(row.values) == count
+            else UNKNOWN
+            for row in options(self.resolve(whole, scope, 0))
+        )
 
     def _store(self, targets: list[ast.expr], node: ast.expr, scope: Scope) -> None:
         for target in targets:
@@ -192,6 +218,16 @@ class Elsewhere(Answers):
             scope.unless = scope.unless or condition
         return flow
 
+    def _try_absent(self, node: ast.Try, scope: Scope) -> Flow | None:
+        """Or at a call that needs CUDA, as in a test by trial."""
+        handler = next((h for h in node.handlers if is_fallback(h)), None)
+        for index, statement in enumerate(node.body if handler else ()):
+            if handler and _raises_without_cuda(statement):
+                self.run(node.body[:index], scope)
+                rest = node.body[index:] + node.orelse
+                return self._by_default(handler.body + node.finalbody, rest, ASKED, scope)
+        return super()._try_absent(node, scope)
+
     def _assuming(self, value: Value, condition: str, scope: Scope) -> Value:
         if isinstance(value, Later):
             return Later(lambda: assuming(self.resolve(value, scope, 0), condition))
@@ -213,7 +249,12 @@ class Elsewhere(Answers):
             return Flow.ON
         callee = self.static_callee(name, node.func, scope)
         given = [self._if_about_cuda(argument, scope) for argument in node.args]
-        if self.may_refuse(callee):
+        function = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
+        if isinstance(function, Function) and self._traits(function).never_returns:
+            return Flow.RAISED
+        if self.may_refuse(callee) or (
+            isinstance(function, Function) and any(map(_is_an_answer, given))
+        ):
             arguments = Arguments(tuple(given), is_complete=False)
             refuses = self.call(callee, arguments, scope, node.lineno) is REFUSES
         else:
@@ -225,7 +266,9 @@ class Elsewhere(Answers):
         return self._refusal(scope) if refuses else Flow.ON
 
     def _if_about_cuda(self, node: ast.expr, scope: Scope) -> Value:
-        is_question = isinstance(node, ast.Call) and last_name(node) == "is_available"
+        is_question = isinstance(node, (ast.Call, ast.Compare)) and any(
+            map(spelling.CUDA.matches, words_in([getattr(node, "func", node)]))
+        )
         return self.evaluate(node, scope) if is_question or text_of(node) else UNKNOWN
 
     def static_callee(self, name: str, node: ast.expr, scope: Scope) -> Value:
@@ -261,7 +304,7 @@ class Elsewhere(Answers):
         self, function: Function, arguments: Arguments, scope: Scope, line: int
     ) -> Value:
         traits = self._traits(function)
-        if traits.may_ask or traits.may_refuse:
+        if traits.may_ask or traits.may_refuse or any(map(_is_an_answer, arguments.values)):
             return super()._call_function(function, arguments, scope, line)
         return UNKNOWN
 

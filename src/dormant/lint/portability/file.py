@@ -89,6 +89,10 @@ class File:
         return next((name for name in names if self.origins.get(name) == "torch"), "")
 
     @functools.cached_property
+    def is_sure_to_import_torch(self) -> bool:
+        return any(name.partition(".")[0] == "torch" for name in self.module.needed)
+
+    @functools.cached_property
     def only_defines(self) -> bool:
         """Whether it does nothing by itself, unlike a script."""
         calls = (n for n in self.tree.body if isinstance(n, ast.Expr) and type(n.value) is ast.Call)

@@ -13,6 +13,7 @@ from ..reading.syntax import last_name, text_of
 from . import device_fixes
 from .answers import CUDA_NAME, CURRENT_DEVICE, is_literal
 from .choosers import is_for_an_old_torch, is_one_choice
+from .device_fixes import is_sure_to_fail
 from .file import File
 from .hits import Context
 from .uses import Use, is_foreign
@@ -101,6 +102,9 @@ def hardcoded_devices(context: Context) -> Iterator[Found]:
             case ast.Constant(str(text)) if CUDA_NAME.fullmatch(text):
                 if uses := _harmful_uses(node, context):
                     yield _literal(node, uses, context)
+            case ast.Constant(str(name)) if OLD_SPELLING.fullmatch(name):
+                if _is_applied(node, file) and context.runs(node):
+                    yield _old_spelling(node, name, context)
             case ast.Call(ast.Attribute(_, "cuda") as method):
                 if _is_torchs_method(node, context) and context.runs(node):
                     yield _method(node, method, context)
@@ -127,5 +131,7 @@ def hardcoded_backends(context: Context) -> Iterator[Found]:
                 "NCCL is hard-coded as the backend",
                 "NCCL needs CUDA, so the process group cannot be made on any other machine.",
                 "Use dormant.distributed_backend().",
-                None if is_part else Fix((edit,), Use.FAILS in uses, context.is_spent(node)),
+                None
+                if is_part
+                else Fix((edit,), is_sure_to_fail(uses, context), context.is_spent(node)),
             )

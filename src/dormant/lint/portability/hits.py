@@ -91,7 +91,12 @@ class Context:
             return None  # before Python 3.12, neither positions nor quotes can be relied on there
         if _is_compiled(node, self.file, set()):
             return None
-        return fix._replace(is_safe=False) if _is_decorated(node, TRACERS, self.file) else fix
+        is_doubtful = _is_decorated(node, TRACERS, self.file) or self.callers.is_caught(
+            node, self.file
+        )
+        return fix._replace(
+            is_safe=fix.is_safe and not is_doubtful, has_torch=self.file.is_sure_to_import_torch
+        )
 
     def hit(
         self, rule: Rule, node: ast.expr, message: str, breaks: str, help: str, fix: Fix | None
@@ -126,6 +131,13 @@ def _is_decorated(node: ast.AST, names: re.Pattern[str], file: File) -> bool:
     return any(names.search(dotted(getattr(d, "func", d))) for d in decorators)
 
 
+def _is_scripted(use: ast.expr, file: File) -> bool:
+    """Whether it is passed to `script`, by itself or as the variable that it goes into."""
+    assigned = (p.targets[0] for p, _ in file.ancestry(use) if isinstance(p, ast.Assign))
+    reads = [read for name in map(last_name, assigned) for read in file.mentions(name)]
+    return any(last_name(p) == "script" for one in (use, *reads) for p, _ in file.ancestry(one))
+
+
 def _is_compiled(node: ast.AST, file: File, seen: set[ast.AST]) -> bool:
     """TorchScript also compiles what it is handed, and whatever that calls."""
     if _is_decorated(node, COMPILERS, file):
@@ -135,8 +147,7 @@ def _is_compiled(node: ast.AST, file: File, seen: set[ast.AST]) -> bool:
     owners = [owner for owner in file.definitions_around(node) if owner not in seen]
     seen.update(owners)
     return any(
-        any(last_name(parent) == "script" for parent, _ in file.ancestry(use))
-        or _is_compiled(use, file, seen)
+        _is_scripted(use, file) or _is_compiled(use, file, seen)
         for owner in owners
         for use in file.uses_of(owner)
     )

@@ -9,6 +9,7 @@ from ..outcome import Found
 from ..reading.finder import Layout
 from ..reading.library import Library
 from ..reading.modules import Module
+from . import spelling
 from .answers import CURRENT_DEVICE, is_literal
 from .apis import cuda_only_apis
 from .callers import Callers
@@ -54,9 +55,23 @@ class Portability:
         if self.reach.needs_nvidia(module):
             return None
         self._follow_literals(study, units)
+        self._follow_into_importers(study)
         nodes = [node for unit in units for node in file.nodes_in(unit)]
         context = Context(study, Callers(self.reach, self.checked), nodes)
         return [hit for rule in self.rules for hit in rule(context)]
+
+    def _follow_into_importers(self, study: Study) -> None:
+        """The globals that name CUDA, and whose names do not give them away."""
+        module, library = study.file.module, self.reach.library
+        for name in sorted(study.holders & module.binders.keys()):
+            for path in (
+                () if spelling.DEVICE.matches(name) else library.importing(self.checked, {name})
+            ):
+                if importer := library.load(path):
+                    other = self.reach.study_of(importer)
+                    other.holders.add(name)
+                    for use in other.file.mentions(name):
+                        self.reach.study(other, other.file.unit_of(use))
 
     def _follow_literals(self, study: Study, units: list[Unit]) -> None:
         file = study.file

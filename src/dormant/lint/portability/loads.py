@@ -76,6 +76,12 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
     uses = [call, *file.reads_in(file.unit_of(call), name)]
     if any(last_name(parent) in STATE_DICTS for use in uses for parent, _ in file.ancestry(use)):
         return True
+    keys = (text_of(p.slice) for use in uses if isinstance(p := file.parents[use], ast.Subscript))
+    if any(
+        spelling.MODEL.is_in(key) or spelling.CHECKPOINT.is_in(key) or key in STATE_DICTS
+        for key in keys
+    ):
+        return True
     classes = [d for d in file.definitions_around(call) if isinstance(d, ast.ClassDef)]
     if any(spelling.ON_THE_CPU.is_in(dotted(base)) for one in classes for base in one.bases):
         return False
@@ -113,7 +119,10 @@ def unmapped_loads(context: Context) -> Iterator[Found]:
         if not isinstance(node, ast.Call) or file.origin(node.func) != "torch.load":
             continue
         arguments: list[ast.expr | ast.keyword] = [*node.args, *node.keywords]
-        is_mapped = node.args[1:] or any(k.arg in (None, "map_location") for k in node.keywords)
+        is_mapped = node.args[1:] or any(
+            k.arg in (None, "map_location") and ast.unparse(k.value) != "None"
+            for k in node.keywords
+        )
         if is_mapped or not arguments or isinstance(arguments[0], ast.Starred):
             continue
         path = node.args[0] if node.args else node.keywords[0].value
@@ -129,6 +138,7 @@ def unmapped_loads(context: Context) -> Iterator[Found]:
             continue
         end = context.end(arguments[-1])
         is_plain = re.fullmatch(r"[\s,]*\)", context.text(end, context.end(node)))
+        is_plain = is_plain if all(k.arg != "map_location" for k in node.keywords) else None
         yield context.hit(
             UNMAPPED_LOAD,
             node,

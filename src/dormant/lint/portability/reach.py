@@ -9,7 +9,7 @@ from ..reading.modules import Module
 from ..reading.reads import WHOLE_FILE
 from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name, text_of
 from ..tracing.machine import COMPARED, OF_THE_MACHINE
-from ..tracing.objects import Class, Function
+from ..tracing.objects import Class, Function, Pending
 from ..tracing.scope import Scope
 from ..tracing.statements import Flow
 from ..tracing.values import (
@@ -26,7 +26,7 @@ from ..tracing.values import (
     unwrapped,
 )
 from . import spelling
-from .answers import SKIPS, is_literal, origins
+from .answers import CURRENT_DEVICE, SKIPS, is_literal, origins
 from .elsewhere import REFUSES, Elsewhere, assigned_in, defaults_of
 from .file import File, Unit
 from .uses import Use, as_an_argument, elsewhere_in_a_statement, is_foreign, whole_value
@@ -42,7 +42,7 @@ class Study:
     file: File
     reached: set[ast.AST] = field(default_factory=set)
     tests: dict[ast.AST, Const] = field(default_factory=dict)  # those that the machine decides
-    holders: set[str] = field(default_factory=set)  # the globals and attributes that name CUDA
+    holders: set[str] = field(default_factory=set)  # the names whose values or results name CUDA
     done: set[Unit] = field(default_factory=set)
 
 
@@ -115,7 +115,7 @@ class Reach(Elsewhere):
                     self._note(value, {Use.NAMED})
                 if is_shared:
                     study.holders.add(short)
-                    self._note(value, {Use.OTHER})
+                    self._note(value, {Use.SHARED})
         return flow is Flow.RAISED and scope.unless in OF_THE_MACHINE and not scope.returns
 
     def run(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
@@ -228,7 +228,9 @@ class Reach(Elsewhere):
 
     def _may_name_cuda(self, node: ast.expr, scope: Scope, study: Study) -> bool:
         if isinstance(node, ast.Call):
-            return study.file.origin(node.func) == "torch.cuda.current_device"
+            return (
+                study.file.origin(node.func) == CURRENT_DEVICE or last_name(node) in study.holders
+            )
         if not isinstance(node, (ast.Name, ast.Attribute)) or not isinstance(node.ctx, ast.Load):
             return is_literal(node)
         is_held = last_name(node) in study.holders or origins(scope.names.get(dotted(node)))
@@ -250,6 +252,8 @@ class Reach(Elsewhere):
         )
         if is_device and not isinstance(parent, ast.Compare):
             self._note(value, {Use.NAMED})
+        if isinstance(parent, ast.Return):
+            study.holders.add(getattr(file.scope_of(parent), "name", ""))
         if call := file.call_of(whole):
             uses = self._passed(whole, value, call, scope, study)
         else:
@@ -326,6 +330,14 @@ class Reach(Elsewhere):
     def _class_of(self, node: ast.ClassDef, scope: Scope) -> Class | None:
         found = (unwrapped(option) for option in options(self.lookup(node.name, scope, 0)))
         return next((one for one in found if isinstance(one, Class) and one.node is node), None)
+
+    def is_fixture_for_cuda(self, name: str, file: File) -> bool:
+        scope = Scope(file.module)
+        fixture = self.lookup(name, scope, 0)
+        if not isinstance(fixture, Function):
+            return spelling.answer_elsewhere(name) is False
+        result = self.call(fixture, ANY_ARGUMENTS, scope, 0)
+        return (result.run(scope, 0) if isinstance(result, Pending) else result) is REFUSES
 
     def cannot_be_made(self, node: ast.ClassDef, file: File) -> bool:
         """Whether making an instance, or preparing its tests, raises for want of CUDA."""

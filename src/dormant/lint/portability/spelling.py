@@ -54,7 +54,10 @@ CHECK = _row(
 )
 REGISTERS = _row("A function whose `device` is a key to a table", "register")
 PRUNES = _row("The first parameter of a function that tunes a Triton kernel", "configs")
-EXIT = _row("A method that does not return", "exit|skip|skipTest|xfail|error|fail")
+EXIT = _row(
+    "A call that does not return",
+    r"(?:.*\.)?_?exit|quit|\w*parser\.error|(?:pytest|self)\.(?:skip|skipTest|xfail|fail)",
+)
 NEEDS_CUDA = _row(
     "The message of an error by which code refuses to go on without CUDA",
     r"(?is).*(?:\b(?:requires?|needs?|only|no)\b[\w -]{0,30}\bcuda\b(?![ _-]?(?:graph|\d|>))"

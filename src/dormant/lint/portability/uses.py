@@ -29,6 +29,7 @@ class Use(Enum):
     NAMED = auto()  # it is given to something that is spelled as a device or a backend
     REPLACED = auto()  # the code tests for it, and puts something else in its place
     ASKED_ABOUT = auto()  # it is given to a function of torch.cuda
+    SHARED = auto()  # it ends up in a global or an attribute, which other modules may read
     OTHER = auto()
 
 

@@ -314,7 +314,7 @@ def method(owner: Value, name: str, site: Site) -> Value:
             return _parser_method(owner, name, site.arguments)
         case Const(), "format":
             return some_gpu(owner) or UNKNOWN
-        case Const(str(text), ""), "split" if separators := texts(site.arguments.get(0)):
+        case Const(str(text), ""), "split" if any(separators := texts(site.arguments.get(0))[:1]):
             return Items(tuple(map(Const, text.split(separators[0]))), False)
         case Const(str()), _ if name in TEXT_METHODS and not site.arguments.keywords:
             return compute(getattr(str, name), owner, *site.arguments.positional)

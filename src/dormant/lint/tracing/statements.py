@@ -327,7 +327,9 @@ class Statements(Expressions):
             if flows[-1] is Flow.ON:
                 outcomes.append(scope.names)
         scope.names = _joined(outcomes or [scope.names])
-        if doubts and Flow.ON in flows and Flow.LEFT in flows:
+        # At import, an arm that raises leaves the rest as certain as it was.
+        ends = Flow.LEFT in flows or (Flow.RAISED in flows and self.follows_main)
+        if doubts and ends and Flow.ON in flows:
             scope.standing += ((test, flows.index(Flow.ON)),)
         return min(flows, key=lambda flow: flow.value)
 
