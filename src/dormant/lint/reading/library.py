@@ -5,20 +5,42 @@ import functools
 import hashlib
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ...calls import FRAMEWORKS
 from ...source.loader import UnreadableError
 from .finder import Finder
 from .modules import ANY_NAME, Module, read
-from .reads import ANY_FILE, DEFINED, HEADER, IMPORTED, MENTIONS, NEEDED, WHOLE_FILE, Part, Reads
+from .reads import (
+    ANY_FILE,
+    DEFERS,
+    DEFINED,
+    FRAMEWORK,
+    HEADER,
+    IMPORTED,
+    MENTIONS,
+    NEEDED,
+    WHOLE_FILE,
+    Part,
+    Reads,
+)
 from .stamps import stamp
 from .syntax import imported_names, nested_statements
 
 # Characters of source whose trees are kept whole. It bounds the memory, and changes no result.
 WHOLE_TREES = 3_000_000
 GLOBAL_NAME = re.compile(r"\n(?:class |def |async def )?(\w+)")
+INNER_IMPORT = re.compile(r"\n[ \t]+(?:import|from(?= [\w.]+ import )) (\w+)")
+IMPORTERS = ("import_module", "__import__", "find_spec")
+_FRAMEWORK = "|".join(sorted(FRAMEWORKS - {"typing_extensions"}))
+FRAMEWORK_IMPORTS = [  # two, because a search for a fixed start is much quicker
+    re.compile(rf"{keyword} (?<!>>> {keyword} )(?:{_FRAMEWORK})\b")
+    for keyword in ("import", "from")
+]
+NOT_IMPORTED = ("tests", "examples", "_examples")
 IMPORT_LIST = re.compile(r"import[ (\\]((?:\s*\([^)]*\))|(?:.*\\\n)*.*)")
 
 
@@ -30,6 +52,7 @@ class Library:
         self._consulted: set[str] = set()  # by the trace of another module, which may hold on to it
         self._whole: dict[str, Module] = {}  # the oldest first
         self._whole_size = 0
+        self._found = functools.cache(self._search)
         self._defined = functools.cache(self._find_defined)
         self._importers: dict[str, list[str]] | None = None
         self._all_imports = 0  # the node that stands for having read them
@@ -129,6 +152,33 @@ class Library:
         names = (name for node in nested_statements(module.body) for name in imported_names(node))
         return any(name.partition(".")[0] == "torch" for name in names)
 
+    def knows_no_framework(self, package: str) -> bool:
+        """Whether no file in a package's folder imports one."""
+        folders = [package]
+        for folder in folders:
+            for name in sorted(self.finder.names_in(folder)):
+                path = os.path.join(folder, name)
+                if name.isidentifier() and name not in NOT_IMPORTED and not os.path.islink(path):
+                    folders.append(path)
+                elif name.endswith(".py") and self._has(path, FRAMEWORK):
+                    return False
+        return len(self.finder.names_in(package)) > 0
+
+    def defers_imports(self, module: Module) -> bool:
+        return self._has(module.path, DEFERS)
+
+    def _has(self, path: str, what: str) -> bool:
+        self.reads.note(path, what)
+        return self._found(path, what)
+
+    def _search(self, path: str, what: str) -> bool:
+        text = self.text(path)
+        if what == FRAMEWORK:
+            return any(pattern.search(text) for pattern in FRAMEWORK_IMPORTS)
+        own = self.finder.place(path).name.partition(".")[0]
+        others = set(INNER_IMPORT.findall(text)) - sys.stdlib_module_names - {own}
+        return bool(others) or any(word in text for word in IMPORTERS)
+
     def promises(self, module: Module) -> list[ast.ImportFrom]:
         """What a lazy package will import, from its own text or from the stub beside it."""
         folder, name = os.path.split(module.path)
@@ -147,6 +197,8 @@ class Library:
             return ""
         if name == WHOLE_FILE:
             return self.text(path)
+        if name in (FRAMEWORK, DEFERS):
+            return name * self._found(path, name)
         if name.startswith(MENTIONS):
             return name * (name.removeprefix(MENTIONS) in self._recent_text(path))
         if name in (DEFINED, IMPORTED):

@@ -18,6 +18,8 @@ HEADER = "<header>"  # what bears on every name: star imports, futures and lazy 
 DEFINED = "<defined>"  # which names it defines; the digest lists them
 IMPORTED = "<imported>"  # which names it imports
 NEEDED = "<needed>"  # what it imports under no test
+FRAMEWORK = "<framework>"  # whether it imports one
+DEFERS = "<defers>"  # whether its functions may import another package
 MENTIONS = "<mentions>"  # whether its text holds the word that follows
 
 

@@ -1,6 +1,7 @@
 """Follows calls."""
 
 import ast
+import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...calls import CALLS, FRAMEWORKS
@@ -40,6 +41,7 @@ from .values import (
     assuming,
     either,
     is_of_the_build,
+    unwrapped,
 )
 
 MAX_DEPTH = 100  # of calls and look-ups inside one another
@@ -220,7 +222,7 @@ class Interpreter(Registries):
         module = function.scope.module
         if module.package in FRAMEWORKS and (name := f"{module.name}.{function.name}") in CALLS:
             return self._call_external(name, arguments, scope, line)  # a framework is being checked
-        if self.is_out_of_sight(module.path):
+        if self.is_out_of_sight(module.path) or self._is_beside_the_point(function, arguments):
             return UNKNOWN
         node = function.node
         self.library.with_bodies(module)
@@ -233,6 +235,19 @@ class Interpreter(Registries):
         if node not in module.generators:
             module.generators[node] = _is_generator(node, module)
         return Pending(run) if module.generators[node] else run(scope, line)
+
+    def _is_beside_the_point(self, function: Function, arguments: Arguments) -> bool:
+        """Whether it is in a dependency such as SymPy, and has no way to any other package."""
+        module = function.scope.module
+        if not self.is_dependency(module.path) or self.library.defers_imports(module):
+            return False
+        given = (
+            code for code in map(unwrapped, arguments.values) if isinstance(code, (Function, Class))
+        )
+        if any(code.scope.module.package != module.package for code in given):
+            return False
+        package = os.path.join(module.place.root, module.package)
+        return self.memory.recall(package, lambda: self.library.knows_no_framework(package), False)
 
     def _outcome(self, function: Function, arguments: Arguments) -> Outcome:
         def trace() -> Outcome:

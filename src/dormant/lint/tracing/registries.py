@@ -16,7 +16,18 @@ from .objects import Class, Function
 from .operators import operate
 from .scope import Scope
 from .statements import Entry
-from .values import TRUE, Arguments, Const, Items, Registered, Table, Value, either, unwrapped
+from .values import (
+    TRUE,
+    UNKNOWN,
+    Arguments,
+    Const,
+    Items,
+    Registered,
+    Table,
+    Value,
+    either,
+    unwrapped,
+)
 
 
 class Registries(Definitions):
@@ -28,12 +39,15 @@ class Registries(Definitions):
 
     def registered(self, wanted: Registered) -> Value:
         """By the registry's own module, the one that is being traced, and those that it imports."""
+        if self.is_dependency(wanted.registry[0]):
+            return UNKNOWN
         self.memory.distrust()
         paths = [wanted.registry[0]]
         if self.live:
             imports = (event.subject for event in self.live.events if event.kind is Kind.IMPORT)
             paths += [self.live.module.path, *imports]
-        modules = filter(None, map(self.library.load, dict.fromkeys(paths)))
+        own = (path for path in dict.fromkeys(paths) if not self.is_dependency(path))
+        modules = filter(None, map(self.library.load, own))
         return either(
             entry.value
             for module in modules
