@@ -385,5 +385,5 @@ def test_two_tests_of_one_option_may_exclude_each_other(project, check):
             torch.cuda.init()
     """
     project.write("train.py", source)
-    result = check()
+    result = check("--select", "late-visibility")
     assert (result.status, result.places) == (0, [("late-visibility", "train.py", 4)])

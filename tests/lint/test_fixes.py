@@ -110,10 +110,9 @@ def test_a_safe_fix_changes_no_working_program_and_hides_no_error(project, helpe
     project.write("pyproject.toml", f"[tool.dormant]\n{SETTINGS[helper]}")
     source = module_of(SAFE) + WORK_ON_A_CPU
     new = fixed(project, source)
-    assert ("dormant" in new, "cuda" in new.partition("f_default")[0]) == (
-        helper == "dormant",
-        False,
-    )
+    assert ("dormant" in new) == (helper == "dormant")
+    # A torch that is built for no accelerator has none to compare a type with.
+    assert new.partition("f_default")[0].count("cuda") == 2 * (helper == "torch")
     project.write("new.py", new)
     project.write("old.py", source)
     project.write("main.py", BEFORE_AND_AFTER)
@@ -341,7 +340,7 @@ def test_a_helper_module_must_have_what_is_called(project, helper, complaint):
     project.write("pyproject.toml", '[tool.dormant]\nhelper-module = "devices"')
     if helper:
         project.write("devices.py", helper)
-    source = "def f(x): return x.cuda()\n"
+    source = "import torch\ndef f(x): return x.cuda()\n"
     path = project.write("lib.py", source)
     done = project.dormant("check", "--fix")
     assert (done.returncode, path.read_text()) == (2, source)

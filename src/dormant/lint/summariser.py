@@ -1,5 +1,6 @@
 """Works out a file's summary."""
 
+import gc
 import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +23,8 @@ from .tracing.machine import Machine
 from .tracing.sight import OWN_CODE, needed_for
 
 RECURSION_LIMIT = 6000
+# Characters of source that a process holds on to. It bounds the memory, and changes no result.
+MAX_SHARED = 30_000_000
 FAILURES = Kind.FAIL, Kind.RAISE
 
 
@@ -42,15 +45,21 @@ class Summariser:
     """One for each process. What it learns of shared modules serves all of its files."""
 
     def __init__(self, layout: Layout, checked: Sequence[str]) -> None:
-        self.layout = layout
+        self.layout, self.checked = layout, checked
         self.finder = Finder(layout.roots)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self.library = Library(self.finder)
-        self.with_gpus = Interpreter(self.library, Machine.NVIDIA, layout)
-        self.without = Interpreter(self.library, Machine.NONE, layout)
-        self.portability = Portability(self.library, layout, checked)
+        self.with_gpus = Interpreter(self.library, Machine.NVIDIA, self.layout)
+        self.without = Interpreter(self.library, Machine.NONE, self.layout)
+        self.portability = Portability(self.library, self.layout, self.checked)
         self.graph = uuid.uuid4().hex
 
     def summarise_all(self, tasks: Sequence[Task]) -> Batch:
+        if self.library.size() > MAX_SHARED:
+            self._start_afresh()
+            gc.collect()
         stamps, nodes = self.finder.stamps, self.library.reads.nodes
         old_stamps, old_nodes = len(stamps), len(nodes)
         limit = sys.getrecursionlimit()

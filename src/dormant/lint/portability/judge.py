@@ -43,7 +43,14 @@ class Portability:
         """None if it mentions CUDA, and cannot even be imported on another machine."""
         if not any(re.search(word, module.source.text) for word in (*WORDS, *RENAMINGS)):
             return []
-        self.reach.start()
+        callers = Callers(self.reach, self.checked)
+        try:
+            return self._hits_in(module, callers)
+        finally:
+            vars(callers).clear()
+            self.reach.forget_files()
+
+    def _hits_in(self, module: Module, callers: Callers) -> list[Found] | None:
         study = self.reach.study_of(module)
         file = study.file
         renamed = [
@@ -57,7 +64,7 @@ class Portability:
         self._follow_literals(study, units)
         self._follow_into_importers(study)
         nodes = [node for unit in units for node in file.nodes_in(unit)]
-        context = Context(study, Callers(self.reach, self.checked), nodes)
+        context = Context(study, callers, nodes)
         return [hit for rule in self.rules for hit in rule(context)]
 
     def _follow_into_importers(self, study: Study) -> None:

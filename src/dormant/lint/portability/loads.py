@@ -89,7 +89,7 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
         return not all(_saves_only_counters(save, file) for save in saves)
     if spelling.CHECKPOINT.is_in(name) or any(map(spelling.CHECKPOINT.matches, words_in([path]))):
         return True
-    return not name and _is_a_parameter(path, file)  # it loads whatever its caller has
+    return _is_a_parameter(path, file)  # it loads whatever its caller has
 
 
 def _is_published(path: ast.expr, file: File) -> bool:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..reading.finder import Layout
+from ..reading.library import Library
 from ..reading.modules import Module
 from ..reading.reads import WHOLE_FILE
 from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name, text_of
@@ -52,14 +54,23 @@ def _role(value: Value) -> spelling.Spelling:
 
 
 class Reach(Elsewhere):
-    def start(self) -> None:
-        """Forget the files of the last task."""
+    def __init__(self, library: Library, layout: Layout) -> None:
+        super().__init__(library, layout)
         self.uses: dict[Origin, set[Use]] = defaultdict(set)
         self._studies: dict[str, Study] = {}
         self._studied: dict[Scope, Study] = {}
         self._carriers: set[ast.AST] = set()
         self._followed: set[object] = set()
         self._nested: list[tuple[AnyFunction, Scope]] = []
+
+    def forget_files(self) -> None:
+        """Free their trees at once. Caches tie each file into a cycle, and the collector is off."""
+        for study in self._studies.values():
+            vars(study.file).clear()
+        for scope in self._studied:
+            scope.names = {}
+        for held in (self.uses, self._studies, self._studied, self._carriers, self._followed):
+            held.clear()
 
     def study_of(self, module: Module) -> Study:
         if module.path not in self._studies:

@@ -88,7 +88,7 @@ ON_THE_CPU = _row(
     "A word for what is saved from the CPU",
     "dataloader|sampler|scheduler|rng|statistics|dataset|examples|features|vocab|config|quantized",
 )
-CHECKPOINT = _row("A word for a checkpoint", "checkpoint|ckpt|resume|weights|optimizer")
+CHECKPOINT = _row("A word for a checkpoint", "checkpoint|ckpt|resume|state|weights|optimizer")
 PUBLISHED = _row("A word for what others have saved", "download|url|hub|pretrained")
 RANK = _row("A word for a rank", "rank")
 

@@ -96,6 +96,9 @@ class Library:
             self._whole_size += len(module.source.text)
         self._whole[module.path] = module
 
+    def size(self) -> int:
+        return sum(len(module.source.text) for module in self._modules.values())
+
     def trim(self, finished: str) -> None:
         """Free the trees that are least likely to be needed. No trace may be under way."""
         if finished in self._whole and finished not in self._consulted:
