@@ -168,7 +168,7 @@ class Callers:
         if not is_method:
             handles |= {ANY_NAME, *file.module.name.split(".")[-2:]}
         for path in library.importing(self.checked, handles):
-            if path != file.module.path and library.mentions(path, definition.name):
+            if library.may_use(path, file.module, definition.name):
                 yield from self._mentions_in(path, definition, file)
 
     def _mentions_in(self, path: str, definition: Definition, home: File) -> Iterator[Mention]:

@@ -74,7 +74,7 @@ class Portability:
             for path in (
                 () if spelling.DEVICE.matches(name) else library.importing(self.checked, {name})
             ):
-                if importer := library.load(path):
+                if library.may_use(path, module, name) and (importer := library.load(path)):
                     other = self.reach.study_of(importer)
                     other.holders.add(name)
                     for use in other.file.mentions(name):

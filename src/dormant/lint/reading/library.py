@@ -146,7 +146,13 @@ class Library:
         self.reads.current.add(self._all_imports)
         return sorted({path for name in names for path in self._importers.get(name, ())})
 
-    def mentions(self, path: str, name: str) -> bool:
+    def may_use(self, path: str, home: Module, name: str) -> bool:
+        """Whether another file spells a module's name, and lies in its package or spells that."""
+        is_beside = self.finder.place(path).name.partition(".")[0] == home.package
+        words = (name,) if is_beside else (home.package, name)
+        return path != home.path and all(self._mentions(path, word) for word in words)
+
+    def _mentions(self, path: str, name: str) -> bool:
         self.reads.note(path, f"{MENTIONS}{name}")
         return bool(self._text_of(path, f"{MENTIONS}{name}"))
 
