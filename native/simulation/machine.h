@@ -101,6 +101,7 @@ EXPORT int memory_unregister(void *address);
 EXPORT enum memory_kind memory_kind_of(const void *address, int *device);
 EXPORT int memory_info(size_t *free, size_t *total);
 EXPORT int memory_copy(void *to, const void *from, size_t size);
+EXPORT void memory_zero(char *start, size_t size);
 EXPORT int memory_fill(void *to, int byte, size_t size);
 /* These two need the machine's lock. */
 int memory_charge(struct gpu *gpu, size_t size);

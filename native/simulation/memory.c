@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #include "machine.h"
 
@@ -153,10 +154,23 @@ int memory_copy(void *to, const void *from, size_t size) {
     return SUCCESS;
 }
 
+/* Whole pages of device memory are given back, so that a zeroed cache costs the host nothing. */
+void memory_zero(char *start, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), head = -(uintptr_t)start % page;
+    size_t whole = size > head ? (size - head) / page * page : 0;
+    int device;
+    if (!whole || memory_kind_of(start, &device) != MEMORY_DEVICE ||
+        madvise(start + head, whole, MADV_DONTNEED) != 0)
+        head = size, whole = 0;
+    memset(start, 0, head);
+    memset(start + head + whole, 0, size - head - whole);
+}
+
 int memory_fill(void *to, int byte, size_t size) {
     TRY(context_require());
     if (size == 0) return SUCCESS;
     TRY(check_range(to, size));
-    memset(to, byte, size);
+    if (byte) memset(to, byte, size);
+    else memory_zero(to, size);
     return SUCCESS;
 }

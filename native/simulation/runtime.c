@@ -46,16 +46,26 @@ static int enter_context(void) {
 #define IN_CONTEXT(...) RUNTIME_CALL(enter_context, false, __VA_ARGS__)
 #define COMMITS(...) RUNTIME_CALL(enter_context, true, __VA_ARGS__)
 
-/* Not observed: these start nothing, and destructors run some of them in forked children that
- * never wanted the device. */
+/* These start the driver too, but need nothing of it. Once it is up they are no culprits, since
+ * destructors and error checks run them in forked children that never wanted the device. */
+#define WAKE_THE_DRIVER()                                                                          \
+    static struct site site = {.name = __func__, .effect = EFFECT_INITIALISE};                     \
+    if (!machine_has_started()) observe_call(&site), machine_initialise()
 #define QUIETLY(name, parameters, expression)                                                      \
-    EXPORT int name parameters { return remember(expression); }
+    EXPORT int name parameters {                                                                   \
+        WAKE_THE_DRIVER();                                                                         \
+        return remember(expression);                                                               \
+    }
 
 /* Errors and versions */
 
-EXPORT int cudaPeekAtLastError(void) { return last_error; }
+EXPORT int cudaPeekAtLastError(void) {
+    WAKE_THE_DRIVER();
+    return last_error;
+}
 
 EXPORT int cudaGetLastError(void) {
+    WAKE_THE_DRIVER();
     int status = last_error;
     if (status == NOT_SUPPORTED) kernel_error_collected();
     last_error = SUCCESS;
@@ -63,15 +73,17 @@ EXPORT int cudaGetLastError(void) {
 }
 
 EXPORT const char *cudaGetErrorName(int code) {
+    WAKE_THE_DRIVER();
     return error_name(code, true) ? error_name(code, true) : "unrecognized error code";
 }
 
 EXPORT const char *cudaGetErrorString(int code) {
+    WAKE_THE_DRIVER();
     return error_text(code) ? error_text(code) : "unrecognized error code";
 }
 
 QUIETLY(cudaDriverGetVersion, (int *version), GIVE(version, DRIVER_CUDA_VERSION))
-QUIETLY(cudaRuntimeGetVersion, (int *version), GIVE(version, RUNTIME_VERSION))
+EXPORT int cudaRuntimeGetVersion(int *version) { return remember(GIVE(version, RUNTIME_VERSION)); }
 ASKS(cudaGetDriverEntryPoint, (const char *name, void **function, uint64_t flags, int *missing),
      cuGetProcAddress_v2(name, function, RUNTIME_VERSION, flags, missing))
 ASKS(cudaGetDriverEntryPointByVersion,
@@ -174,17 +186,17 @@ QUIETLY(cudaHostUnregister, (void *address), memory_unregister(address))
 
 /* cudaFree(0) is the customary way to force a context. */
 EXPORT int cudaFree(void *address) {
-    if (address) return remember(memory_free(MEMORY_DEVICE, address));
+    if (address) {
+        WAKE_THE_DRIVER();
+        return remember(memory_free(MEMORY_DEVICE, address));
+    }
     OBSERVE(EFFECT_INITIALISE, false);
     return remember(RESULT(enter_context()));
 }
 
-/* Tensor.is_pinned asks this only of a driver that is already up, so it is no culprit then. */
-EXPORT int cudaPointerGetAttributes(struct pointer_attributes *attributes, const void *address) {
-    static struct site site = {.name = __func__, .effect = EFFECT_INITIALISE};
-    if (!machine_has_started()) observe_call(&site);
-    return remember(describe_pointer(attributes, address));
-}
+/* Tensor.is_pinned asks this only of a driver that is already up. */
+QUIETLY(cudaPointerGetAttributes, (struct pointer_attributes *attributes, const void *address),
+        describe_pointer(attributes, address))
 
 /* Streams */
 

@@ -1,10 +1,18 @@
 """NVIDIA's own libcuda, from conda-forge. With no GPU its cuInit returns 100."""
 
+import ctypes
+import json
+import re
 import shutil
 import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
-from support import cached
+from support import ROOT, cached
+
+from dormant.record.reader import read_folders
 
 pytestmark = pytest.mark.field
 
@@ -78,3 +86,38 @@ def test_racing_threads_do_not_deadlock(project, libcuda):
     """
     project.program(source)
     assert project.run(machine="real", flags=["--timeout", "200"]).stdout == "done\n"
+
+
+# Calls each function in a process of its own, with a pointer to zeros for every argument.
+EACH_RUNTIME_CALL = """
+import ctypes, json, os, sys
+
+runtime, children = ctypes.CDLL(sys.argv[1]), {}
+for name in sys.argv[2:]:
+    if (pid := os.fork()) == 0:
+        runtime[name](*(ctypes.create_string_buffer(4096) for _ in range(8)))
+        os._exit(0)
+    children[os.waitpid(pid, 0)[0]] = name
+print(json.dumps(children))
+"""
+
+
+def test_each_runtime_call_reaches_cuinit_as_nvidias_does(project, libcuda):
+    source = (ROOT / "native/simulation/runtime.c").read_text()
+    defined = set(re.findall(r"(?:^[A-Z_]+\(|^EXPORT [^(]*?)\b(cuda\w+)", source, re.MULTILINE))
+    [theirs] = Path(sysconfig.get_paths()["purelib"]).glob("nvidia/*/lib/libcudart.so.13")
+    names = sorted(name for name in defined if hasattr(ctypes.CDLL(theirs), name))
+    project.write("main.py", EACH_RUNTIME_CALL)
+
+    def starters(machine, library):
+        command = sys.executable, "main.py", library, *names
+        result = project.run(*command, machine=machine, flags=["--record", machine])
+        children = json.loads(result.stdout)
+        processes = read_folders([project.folder / machine])[0].processes
+        return {children[str(p.pid)] for p in processes if p.driver_start()}
+
+    real = starters("real", theirs)
+    del project.environ["LD_LIBRARY_PATH"]
+    assert len(names) > 60
+    assert set(names) - real == {"cudaRuntimeGetVersion"}
+    assert starters("2xh100", "libcudart.so.13") == real

@@ -112,6 +112,16 @@ def _gather_any_sizes(gloo: Any, outputs: list[Any], own: Any) -> None:
         output.copy_(buffer.view(output.shape))
 
 
+def _exchange_any_sizes(gloo: Any, outputs: list[Any], inputs: list[Any]) -> None:
+    """All-to-all through one flat buffer, since gloo's own needs tensors of one shape."""
+    wanted, offered = ([part.numel() for part in parts] for parts in (outputs, inputs))
+    sent = torch.cat([part.reshape(-1) for part in inputs])
+    received = sent.new_empty(sum(wanted))
+    gloo.alltoall_base(received, sent, wanted, offered).wait()
+    for output, part in zip(outputs, received.split(wanted), strict=True):
+        output.copy_(part.view(output.shape))
+
+
 def _reduce_then_scatter(gloo: Any, outputs: Any, inputs: Any, given: dict[str, Any]) -> None:
     """Reduce-scatter by all-reduce, for a gloo whose own takes every reduction for a sum."""
     all_reduce = torch_compat.operator("c10d::allreduce_")
@@ -156,6 +166,11 @@ def _collective(name: str, backend: Backend) -> registry.Kernel:
         if is_nccl and name == "allgather_":
             _gather_any_sizes(gloo, *(viewed[key][0] for key in list(viewed)[:2]))
             return args[0], _done(args[0][0]).boxed()
+        if is_nccl and name == "alltoall_":
+            _exchange_any_sizes(gloo, *list(viewed.values())[:2])
+            return args[0], _done(args[0]).boxed()
+        if is_nccl and name == "reduce_" and given["root_rank"] != gloo.rank():
+            viewed["tensors"] = [t.clone() for t in viewed["tensors"]]  # gloo works in all buffers
         if is_nccl and name in FLAT_REDUCTIONS and not torch_compat.gloo_scatters_any_reduction():
             outputs, inputs = list(viewed.values())[:2]
             _reduce_then_scatter(gloo, outputs, inputs, viewed)

@@ -84,8 +84,6 @@ def library(major: int = 13) -> ctypes.CDLL:
 
 def call(name: str, *arguments: int) -> tuple[Any, ...]:
     """Return the status, and then the results. Pointers and handles go in and out as numbers."""
-    if name == "cudaDriverGetVersion":  # NVIDIA's runtime starts the driver even for this
-        library().cudaGetDeviceCount(ctypes.byref(c_int()))
     results = [kind() for kind in RESULTS[name]]
     status = getattr(library(), name)(*map(ctypes.byref, results), *map(c_void_p, arguments))
     return status, *(result.value for result in results)

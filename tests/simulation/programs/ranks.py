@@ -33,6 +33,18 @@ def check_reduce_scatter_heeds_its_op():
     assert part.item() == (2, 5)[RANK]
 
 
+def check_reduce_writes_only_to_the_root():
+    dist.reduce(values := vector(*[RANK + 1] * 8), 0)
+    assert values.tolist() == [(3, 2)[RANK]] * 8
+
+
+def check_all_to_all_takes_uneven_lists():
+    sent = [vector(*[RANK] * (1 + RANK + to)) for to in range(2)]
+    received = [vector(*[9] * (1 + RANK + source)) for source in range(2)]
+    dist.all_to_all(received, sent)
+    assert [part.tolist() for part in received] == [[0] * (1 + RANK), [1] * (2 + RANK)]
+
+
 def check_exchanges():
     dist.all_gather_into_tensor(whole := vector(0, 0)[None], vector(RANK + 1))
     assert whole.tolist() == [[1, 2]]

@@ -3,8 +3,10 @@
 import copy
 import gc
 import io
+import os
 import resource
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import rare_gc  # noqa: F401
 import torch
@@ -153,6 +155,29 @@ def check_autocast_and_the_scaler():
         scaler.update()
         same(model.weight.detach(), before - int(not overflows))
     assert scaler.get_scale() == 2**15
+
+
+def check_half_precision_is_added_up_in_float32():
+    for dtype, count in ((torch.bfloat16, 2048), (torch.float16, 8192)):
+        table = nn.Embedding(2, 1).to(KIND, dtype)
+        table(torch.zeros(count, dtype=torch.long, device=KIND)).sum().backward()
+        norm = nn.LayerNorm(8).to(KIND, dtype)
+        norm(torch.randn(count, 8).to(KIND, dtype)).sum().backward()
+        ones = torch.ones(count, device=KIND, dtype=dtype)
+        sums = table.weight.grad[0], norm.bias.grad[0], ones.cumsum(0)[-1], ones.dot(ones)
+        assert [(total.item(), total.dtype) for total in sums] == [(count, dtype)] * 4
+
+
+def check_cuda_zeros_cost_the_host_nothing():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    before = resident()
+    cache = torch.zeros(2 << 30, dtype=torch.uint8, device="cuda")
+    assert resident() - before < 100 << 20
+    cache[:20_000] = 1
+    cache[3:19_000].zero_()
+    assert cache[:30_000].sum().item() == 1003
 
 
 def check_attention():

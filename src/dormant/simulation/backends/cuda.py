@@ -1,6 +1,7 @@
 """A CUDA build of torch on the native simulation. Its allocator, streams and events are its own."""
 
 import os
+from ctypes import c_size_t, c_void_p
 from typing import Any
 
 import torch
@@ -50,6 +51,7 @@ class Cuda:
     def _add_kernels(self) -> None:
         """Run when torch initialises CUDA, which is before it makes the first tensor."""
         registry.install(self, like="CUDA")
+        registry.register({"aten::zero_": self._zeroing()}, self.dispatch_key)
         registry.install_other_layouts(self)
         registry.install_extensions(self)
         _switch_off_expandable_segments()
@@ -58,6 +60,19 @@ class Cuda:
         torch.cuda.CUDAGraph.capture_begin = _refuse_capture
         torch_compat.cuda_sleep.replace(lambda cycles: None)
         collectives.install(self)
+
+    def _zeroing(self) -> registry.Kernel:
+        """Zero memory in one piece, which gives its pages back to the host."""
+        by_element = registry.on_the_host("aten::zero_", self)
+
+        def zero_(tensor: Any) -> Any:
+            if not tensor.is_contiguous() or not tensor.numel():
+                return by_element(tensor)
+            self.launch(tensor.get_device())
+            machine().memory_zero(c_void_p(tensor.data_ptr()), c_size_t(tensor.nbytes))
+            return tensor
+
+        return zero_
 
 
 def _switch_off_cudnn() -> None:

@@ -20,6 +20,10 @@ MAY_BE_ON_THE_CPU = {
     "_ctc_loss_backward": {"input_lengths", "target_lengths"},
     "bernoulli_": {"p"},
 }
+# CUDA's kernels for these add up in float32, where the CPU's may round at every step. So do those
+# of every backward operator.
+ACCUMULATE = {"cumsum", "cumprod", "prod", "trace", "dot", "vdot", "addmv", "_embedding_bag"}
+ACCUMULATE |= {"nll_loss_forward", "nll_loss2d_forward", "_adaptive_avg_pool2d", "avg_pool2d"}
 NOT_RESIZABLE = "not resizable"
 NO_HALF_KERNEL = re.compile(r"(not implemented|support).*\b(Half|BFloat16|ComplexHalf)\b")
 WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
@@ -49,6 +53,8 @@ class Operator:
         self.names = [argument.name for argument in arguments]
         self.written = {a.name for a in arguments if a.alias_info and a.alias_info.is_write}
         self.from_the_cpu = MAY_BE_ON_THE_CPU.get(packet, set())
+        is_elementwise = torch.Tag.pointwise in self.op.tags
+        self.accumulates = packet in ACCUMULATE or ("backward" in packet and not is_elementwise)
         self.draws = "generator" in self.names
         # A number that stands for a tensor, as in `x % 2`, comes here as the number. Only a few
         # operators take it back in that form.
@@ -67,7 +73,8 @@ class Operator:
                 generator = given.get("generator") or self.backend.default_generator(device.index)
                 given["generator"] = next_draw(generator, device.type)
             try:
-                return self._run(given, device, may_grow=False)
+                result = self._run(given, device, may_grow=False)
+                return self._rounded_once(result, given, device) if self.accumulates else result
             except RuntimeError as error:
                 if not self.written and NO_HALF_KERNEL.search(str(error)):
                     return self._run_widened(given, device)
@@ -99,6 +106,21 @@ class Operator:
                 operands = [t for t in operands if t.dtype is not torch.bool] or operands
                 dtype = torch.result_type(operands[0], number) if operands else None
                 given[name] = torch.tensor(number, device=host.CPU, dtype=dtype)
+
+    def _rounded_once(self, result: Any, given: dict[str, Any], device: Any) -> Any:
+        """Work a half-precision result out again in float32. The first gives only its types."""
+        halves = {k: v for k, v in given.items() if getattr(v, "dtype", None) in WIDER}
+        if not halves or self.written or self.draws:
+            return result
+        widened = {name: half.to(WIDER[half.dtype]) for name, half in halves.items()}
+        widened |= {
+            k: WIDER[v] for k, v in given.items() if isinstance(v, torch.dtype) and v in WIDER
+        }
+        exact = self._run(given | widened, device, may_grow=False)
+        for rough, part in zip(tensors_in(result), tensors_in(exact), strict=True):
+            if rough.dtype in WIDER and rough.layout is torch.strided:
+                host.view(rough).copy_(host.view(part))
+        return result
 
     def _run_widened(self, given: dict[str, Any], device: Any) -> Any:
         """Run in single precision and round, where the CPU lacks a half-precision kernel."""
