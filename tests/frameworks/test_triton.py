@@ -1,9 +1,10 @@
 """Triton, which torch depends on."""
 
+import json
 import sys
 
 import pytest
-from support import python_path, release
+from support import ROOT, python_path, release
 
 KERNEL = """
     import triton, triton.language as tl
@@ -24,12 +25,32 @@ def test_questions_are_answered_and_each_is_a_culprit(project):
     assert any("triton.runtime.driver.active starts" in f["message"] for f in result.findings)
 
 
+def test_kernels_give_torchs_results(project):
+    result = project.run(sys.executable, ROOT / "tests/simulation/programs/triton_kernels.py")
+    outcomes = json.loads((project.folder / "checks.json").read_text())
+    assert (len(outcomes), [failure for failure in outcomes.values() if failure]) == (7, [])
+    assert (result.status, result.findings) == (0, [])
+    assert "the Triton kernel in_assembly" in result.limits
+
+
 @pytest.mark.field
-def test_a_launch_is_refused_by_name(project):
-    project.program(f"{KERNEL}\n    fill[(1,)]()")
-    result = project.run()
-    assert "cannot run the Triton kernel fill" in result.stderr
-    assert (result.status, result.findings) == (3, [])
+def test_ligers_rms_norm(project):
+    source = """
+        import torch
+        from liger_kernel.transformers.rms_norm import LigerRMSNorm
+
+        for dtype, tolerance in ((torch.float32, 1e-5), (torch.bfloat16, 5e-2)):
+            x, results = torch.randn(4, 64, device="cuda", dtype=dtype), []
+            for norm in (LigerRMSNorm(64, eps=1e-6), torch.nn.RMSNorm(64, eps=1e-6)):
+                y = norm.to("cuda", dtype)(leaf := x.clone().requires_grad_())
+                (y * x.flip(0)).sum().backward()
+                results.append((y, leaf.grad, norm.weight.grad))
+            torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
+        print("same")
+    """
+    project.write("main.py", source)
+    result = project.run(env=python_path(release("liger-kernel==0.8.7")))
+    assert result.stdout == "same\n", result.stderr
 
 
 def test_forbid_init_stops_it_and_leaves_no_trace(project):

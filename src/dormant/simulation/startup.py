@@ -30,7 +30,10 @@ LIBRARIES = {
     "jax._src.xla_bridge": "jax.add_gpu_backend",
     "jax": "jax.answer_default_backend",
     "numba.cuda.dispatcher": "numba.refuse_kernels",
-    "triton.runtime.jit": "triton.refuse_kernels",
+    "triton.runtime.jit": "triton.interpret_kernels",
+    "triton.language.extra.libdevice": "triton.answer_libdevice",
+    "triton.language.extra.cuda.libdevice": "triton.answer_libdevice",
+    "triton.runtime.autotuner": "triton.pick_the_first_configuration",
     "triton.compiler.compiler": "triton.refuse_compiled_kernels",
 }
 
