@@ -45,3 +45,26 @@ def test_an_extensions_operator_runs_on_its_cpu_kernel(project):
         env=python_path(release("torchvision==0.29.1", "pillow")),
     )
     assert result.stdout == "tensor([2, 1], device='cuda:0')\n"
+
+
+def test_bitsandbytes_linear_in_four_bits(project):
+    source = """
+        import torch, bitsandbytes as bnb
+
+        torch.manual_seed(0)
+        for kind in ("nf4", "fp4"):
+            layer = bnb.nn.Linear4bit(128, 64, bias=False, quant_type=kind)
+            full = layer.weight.data.clone()
+            weight = layer.cuda().weight
+            restored = bnb.functional.dequantize_4bit(weight.data, weight.quant_state)
+            assert weight.is_cuda and weight.dtype == torch.uint8
+            assert (restored.cpu() - full).norm() < 0.2 * full.norm()
+            for rows in (1, 8):
+                x = torch.randn(rows, 128, device="cuda")
+                torch.testing.assert_close(layer(x), x @ restored.T, atol=2e-2, rtol=2e-2)
+        print("same")
+    """
+    project.write("main.py", source)
+    result = project.run(env=python_path(release("bitsandbytes==0.51.0")))
+    assert (result.stdout, result.problems) == ("same\n", ""), result.stderr
+    assert "operators of bitsandbytes ran their CPU or default kernels" in result.limits

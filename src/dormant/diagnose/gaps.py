@@ -22,6 +22,7 @@ LIMITS = {
     "and errors were not",
     "marked": "the tests that are marked to run on a {name} of their own were not watched",
     "nested": "{process} ran a dormant of its own, and what that watched is left to its report",
+    "substitute": "operators of {name} ran their CPU or default kernels, in place of CUDA's",
 }
 PROBLEMS = {
     "launch": "the simulated machine cannot run {name}, launched at {place}",

@@ -341,6 +341,21 @@ def check_cuda_names_an_operator_with_no_cpu_kernel():
         torch.cudnn_grid_sampler(x, x)
 
 
+def check_cuda_kernels_in_python_give_way_to_the_cpus_or_the_default():
+    library = torch.library.Library("checks", "DEF")
+    for number, key in enumerate(["CPU", "CompositeExplicitAutograd", "Meta"]):
+        library.define(f"add_{number}(Tensor x) -> Tensor")
+        library.impl(f"add_{number}", lambda x: x + 100, "CUDA")
+        library.impl(f"add_{number}", lambda x: x + 1, key)
+    x = torch.zeros(1, device=SECOND)
+    results = [getattr(torch.ops.checks, f"add_{number}")(x) for number in range(3)]
+    assert [(y.item(), y.device) for y in results] == [
+        (1, x.device),
+        (1, x.device),
+        (100, x.device),
+    ]
+
+
 def check_cuda_graphs_are_refused():
     with raises("cannot run a CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         pass

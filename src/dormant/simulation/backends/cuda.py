@@ -11,7 +11,7 @@ from ...hardware import simulated
 from .. import collectives
 from ..cudart import machine
 from ..gaps import NotSimulatedError, record_gap, refusal
-from ..operators import registry
+from ..operators import extensions, registry
 from ..protocol import Backend
 
 
@@ -35,6 +35,7 @@ class Cuda:
 
     def install(self) -> None:
         torch_compat.when_cuda_starts(self._add_kernels)
+        extensions.watch_registrations(self)
         collectives.replace_nccl(takes_cpu_tensors=False)
 
     def launch(self, index: int) -> None:
@@ -53,7 +54,7 @@ class Cuda:
         registry.install(self, like="CUDA")
         registry.register({"aten::zero_": self._zeroing()}, self.dispatch_key)
         registry.install_other_layouts(self)
-        registry.install_extensions(self)
+        extensions.install(self)
         _switch_off_expandable_segments()
         _switch_off_cudnn()
         _do_without_nccl_in_data_parallel()

@@ -55,6 +55,10 @@ def register(kernels: Mapping[str, Kernel], key: str) -> None:
                 _libraries[namespace].impl(short, kernel, key, **options)
 
 
+def is_ours(library: Any) -> bool:
+    return _libraries.get(library.ns) is library
+
+
 def on_the_host(name: str, backend: Backend) -> Kernel:
     operator = functools.cache(lambda: Operator(name, backend))  # most are never called
     return lambda *args, **kwargs: operator()(args, kwargs)
@@ -99,24 +103,6 @@ def install_other_layouts(backend: Backend) -> None:
     for layout, packets in (("Sparse", SPARSE), ("SparseCsr", SPARSE), ("NestedTensor", NESTED)):
         names = [name for name in operators_with_kernel(f"{layout}CPU") if _packet(name) in packets]
         register({n: on_the_host(n, backend) for n in names}, layout + backend.dispatch_key)
-
-
-def install_extensions(backend: Backend) -> None:
-    """Cover the operators of C++ libraries that have a CPU kernel, such as torchvision's."""
-    key, load_library = backend.dispatch_key, type(torch.ops).load_library
-
-    def cover() -> None:
-        for name in operators_with_kernel(key):
-            is_extension = not name.startswith(("aten::", "c10d::")) and has_kernel(name, "CPU")
-            if is_extension and not torch_compat.has_python_kernel(name, key):
-                register({name: on_the_host(name, backend)}, key)
-
-    def load_and_cover(ops: Any, path: str) -> None:
-        load_library(ops, path)
-        cover()
-
-    cover()
-    type(torch.ops).load_library = load_and_cover
 
 
 def install(backend: Backend, like: str) -> None:

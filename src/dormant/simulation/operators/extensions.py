@@ -1,0 +1,79 @@
+"""Runs other libraries' operators by their CPU or default kernels, since CUDA's cannot run."""
+
+import functools
+from typing import Any
+
+import torch
+
+from ... import torch_compat
+from ...intercept.wrap import disguise
+from ...torch_compat import has_kernel
+from ..gaps import record_gap
+from ..protocol import Backend
+from . import registry
+from .registry import EXPLICIT, Kernel
+
+TORCHS_OWN = ("aten::", "c10d::")
+
+
+def _substitute(name: str, backend: Backend) -> Kernel | None:
+    if has_kernel(name, "CPU"):
+        return registry.on_the_host(name, backend)
+    return registry.redirected(name, EXPLICIT) if has_kernel(name, EXPLICIT) else None
+
+
+def _unless_substituted(name: str, own: Kernel, backend: Backend) -> Kernel:
+    """A kernel that is written in Python may well call C, which may exit when a launch fails."""
+    chosen = functools.cache(lambda: _substitute(name, backend))  # the CPU's may come later
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if substitute := chosen():
+            record_gap("substitute", name.partition("::")[0])
+        return (substitute or own)(*args, **kwargs)
+
+    return kernel
+
+
+def _cover(name: str, backend: Backend) -> None:
+    """Replace a kernel that is compiled for the device."""
+    key = backend.dispatch_key
+    is_compiled = has_kernel(name, key) and not torch_compat.has_python_kernel(name, key)
+    if is_compiled and not name.startswith(TORCHS_OWN) and (kernel := _substitute(name, backend)):
+        registry.register({name: kernel}, key)
+
+
+def watch_registrations(backend: Backend) -> None:
+    """Cover the kernels that are registered from Python, from now on."""
+    impl = torch.library.Library.impl
+
+    def register(
+        library: Any, op_name: Any, fn: Kernel, dispatch_key: str = "", **how: Any
+    ) -> None:
+        name = op_name if isinstance(op_name, str) else op_name.name()
+        name = name if "::" in name else f"{library.ns}::{name}"
+        key = dispatch_key or library.dispatch_key
+        is_plain = not (name.startswith(TORCHS_OWN) or how.get("with_keyset"))
+        if is_plain and key == backend.dispatch_key and not registry.is_ours(library):
+            is_marker = fn is torch.library.fallthrough_kernel
+            fn = fn if is_marker else _unless_substituted(name, fn, backend)
+        impl(library, op_name, fn, dispatch_key, **how)
+        if is_plain and key == "CPU" and torch_compat.has_operator(name):
+            _cover(name, backend)
+
+    torch.library.Library.impl = disguise(register, impl)
+
+
+def install(backend: Backend) -> None:
+    """Cover the operators of C++ libraries, such as torchvision's."""
+    load_library = type(torch.ops).load_library
+
+    def cover_all() -> None:
+        for name in torch_compat.operators_with_kernel(backend.dispatch_key):
+            _cover(name, backend)
+
+    def load_and_cover(ops: Any, path: str) -> None:
+        load_library(ops, path)
+        cover_all()
+
+    cover_all()
+    type(torch.ops).load_library = load_and_cover
