@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..analysis.blame import Blame
 from ..analysis.naming import error_text
-from ..model.events import Failure
+from ..model.events import Failure, Gap
 from ..model.findings import Report
 from ..model.run import Run
 from ..rules import RULES
@@ -23,6 +23,17 @@ def _last_failure(run: Run) -> Iterator[str]:
             yield f"The driver was first started at {blame.line(start)}."
 
 
+def _last_refusal(run: Run) -> Iterator[str]:
+    """Sentences on the last thing that the simulation could not do."""
+    refusals = (gap for gap in run.events(Gap) if gap.kind in ("function", "launch"))
+    if gap := max(refusals, key=lambda event: event.time, default=None):
+        yield (
+            f"The simulation may be the cause, and not the program: it cannot run {gap.name}, "
+            f"at {Blame(run).line(gap)}. Switch that feature off for this run or, for an operator, "
+            'give it a CPU kernel with torch.library.register_kernel(name, "cpu").'
+        )
+
+
 def diagnose(run: Run, is_submodule: bool = False) -> Report:
     """`is_submodule` excuses an import that needs a package which is not installed."""
     report = Report(run.machine)
@@ -35,6 +46,7 @@ def diagnose(run: Run, is_submodule: bool = False) -> Report:
         explain_import(run, report, is_submodule)
     elif run.outcome and (run.outcome.status or run.outcome.stopped):
         ending = describe_outcome(run.program, run.outcome)
-        report.problems.append(f"{ending}. {' '.join(_last_failure(run))}".removesuffix(". "))
+        causes = list(_last_refusal(run) if run.outcome.status else ()) or _last_failure(run)
+        report.problems.append(f"{ending}. {' '.join(causes)}".removesuffix(". "))
     report.extend(find_gaps(run))
     return report
