@@ -29,7 +29,10 @@ def test_the_marks_are_what_importing_shows(project):
     write_cases(project, "imports", "pkg")
     seen = set(project.imports("pkg", "--recursive").places)
     marked = set(marked_places(project.folder))
+    # Some cases are for other machines and wheels than this run has.
+    elsewhere = "pkg/any_count_and_any_version.py", "pkg/one_build_needs_a_device.py"
+    unseen = [(path, line) for _, path, line in marked - seen if path not in elsewhere]
     # A run does not get past the package's own cache a second time.
-    lines = [(project.folder / path).read_text().split("\n")[n - 1] for _, path, n in marked - seen]
+    lines = [(project.folder / path).read_text().split("\n")[n - 1] for path, n in unseen]
     assert seen <= marked
     assert lines == ["cached()  # reported: import-init"]
