@@ -162,6 +162,6 @@ def test_no_valid_python_makes_it_crash(project, name):
     folder = paths["stdlib"] if name == "stdlib" else Path(paths["purelib"], name)
     result = project.judge("check", folder, "--no-cache", timeout=3000)
     assert result.status in (0, 1, 3)
-    for path in re.findall(r"cannot check (\S+?\.py)", result.problems):
+    for path in re.findall(r"cannot check (\S+?\.py)\b", result.problems):
         with pytest.raises((SyntaxError, ValueError)):
             ast.parse((project.folder / path).read_bytes())

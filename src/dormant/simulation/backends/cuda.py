@@ -51,8 +51,7 @@ class Cuda:
 
     def _add_kernels(self) -> None:
         """Run when torch initialises CUDA, which is before it makes the first tensor."""
-        registry.install(self, like="CUDA")
-        registry.register({"aten::zero_": self._zeroing()}, self.dispatch_key)
+        registry.install(self, like="CUDA", own={"aten::zero_": self._zeroing()})
         registry.install_other_layouts(self)
         extensions.install(self)
         _switch_off_expandable_segments()

@@ -24,6 +24,8 @@ MAY_BE_ON_THE_CPU = {
 # of every backward operator.
 ACCUMULATE = {"cumsum", "cumprod", "prod", "trace", "dot", "vdot", "addmv", "_embedding_bag"}
 ACCUMULATE |= {"nll_loss_forward", "nll_loss2d_forward", "_adaptive_avg_pool2d", "avg_pool2d"}
+ACCUMULATE |= {"grid_sampler_2d", "grid_sampler_3d"}
+IN_FLOAT32_ALREADY = {"_scaled_dot_product_flash_attention_for_cpu_backward"}
 NOT_RESIZABLE = "not resizable"
 NO_HALF_KERNEL = re.compile(r"(not implemented|support).*\b(Half|BFloat16|ComplexHalf)\b")
 WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
@@ -53,8 +55,8 @@ class Operator:
         self.names = [argument.name for argument in arguments]
         self.written = {a.name for a in arguments if a.alias_info and a.alias_info.is_write}
         self.from_the_cpu = MAY_BE_ON_THE_CPU.get(packet, set())
-        is_elementwise = torch.Tag.pointwise in self.op.tags
-        self.accumulates = packet in ACCUMULATE or ("backward" in packet and not is_elementwise)
+        is_exact = torch.Tag.pointwise in self.op.tags or packet in IN_FLOAT32_ALREADY
+        self.accumulates = packet in ACCUMULATE or ("backward" in packet and not is_exact)
         self.draws = "generator" in self.names
         # A number that stands for a tensor, as in `x % 2`, comes here as the number. Only a few
         # operators take it back in that form.

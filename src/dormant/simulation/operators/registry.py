@@ -105,12 +105,15 @@ def install_other_layouts(backend: Backend) -> None:
         register({n: on_the_host(n, backend) for n in names}, layout + backend.dispatch_key)
 
 
-def install(backend: Backend, like: str) -> None:
-    """Cover each of torch's own operators that has a kernel for the dispatch key `like`."""
+def install(backend: Backend, like: str, own: Mapping[str, Kernel] | None = None) -> None:
+    """Cover each of torch's own operators that has a kernel for the dispatch key `like`.
+
+    `own` has the kernels that the backend brings itself.
+    """
     names = [n for n in operators_with_kernel(like) if _packet(n) not in (None, *STRUCTURAL)]
     kernels = {name: _kernel_for(name, backend) for name in names}
     kernels |= {f"aten::{n}": on_the_host(f"aten::{n}", backend) for n in ALSO_ON_THE_HOST}
-    kernels["aten::copy_"] = _copy(backend)
+    kernels |= {"aten::copy_": _copy(backend), **(own or {})}
     for name, adapter in substitutes.ADAPTERS.items():
         if name not in kernels:
             raise torch_compat.missing(f"{like} kernel for {name}")
