@@ -14,6 +14,7 @@ import torch
 
 from ... import torch_compat
 from ...hardware.vendors import NVIDIA
+from ...torch_compat import bindings
 from .. import collectives
 from ..machines import KIB, PROFILES
 from ..operators import host, registry
@@ -37,7 +38,7 @@ class CudaInPython(Runtime):
         self._poisons_forks = self._has_bad_fork_flag = False
 
     def install(self) -> None:
-        torch_compat.bind(torch_compat.CUDA_BINDINGS, self)
+        bindings.bind(bindings.CUDA_BINDINGS, self)
         self.export(MODULE_FUNCTIONS)
         torch.version.cuda = torch.version.cuda or VERSION
         rerouting.reroute_accelerator(self)
@@ -73,7 +74,7 @@ class CudaInPython(Runtime):
     def _after_fork(self) -> None:
         self._has_bad_fork_flag = True
 
-    # The rest take the place of torch's C++, as torch_compat.CUDA_BINDINGS lists.
+    # The rest take the place of torch's C++, as bindings.CUDA_BINDINGS lists.
 
     def is_in_bad_fork(self) -> bool:
         return self._has_bad_fork_flag

@@ -11,6 +11,7 @@ import torch
 
 from ... import torch_compat
 from ...hardware.vendor import Vendor
+from ...torch_compat import bindings
 from .. import collectives
 from ..gaps import refusal
 from ..operators import registry
@@ -64,7 +65,7 @@ class PrivateUse1(Runtime):
     def install(self) -> None:
         kind, module = self.kind, self.module
         self.export(MODULE_FUNCTIONS + RANDOM_FUNCTIONS + OTHER_FUNCTIONS)
-        self.export(torch_compat.DEVICE_MODULE_HOOKS)
+        self.export(bindings.DEVICE_MODULE_HOOKS)
         _submodule(module, "random", **{name: vars(module)[name] for name in RANDOM_FUNCTIONS})
         amp = _submodule(module, "amp", autocast=functools.partial(torch.autocast, kind))
         amp.GradScaler = functools.partial(torch.amp.GradScaler, kind)
@@ -72,14 +73,14 @@ class PrivateUse1(Runtime):
             __version__=torch.__version__.partition("+")[0],
             __getattr__=functools.partial(_missing_attribute, self.package.__name__, kind),
         )
-        torch_compat.add_device_module(kind, module, self.index)
+        bindings.add_device_module(kind, module, self.index)
         tensors.install(self)  # now, since C++ makes tensors without initialising the device
         rerouting.reroute_accelerator(self)
         rerouting.reroute_storages(kind)
         collectives.add_process_group(self.vendor.backend, kind)
 
     def add_kernels(self) -> None:
-        torch_compat.mark_initialized(self.module)
+        bindings.mark_initialized(self.module)
         registry.install(self, like="CPU")
         autocast.install(self.kind)
         rerouting.reroute_moves(self, stay_on_the_cpu=False)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ... import torch_compat
+from ...torch_compat import bindings
 from ..operators import host, registry
 from .runtime import Runtime
 
@@ -12,7 +13,7 @@ from .runtime import Runtime
 def reroute_accelerator(runtime: Runtime) -> None:
     """Serve `torch.accelerator`, and the classes that take any device. This starts nothing."""
     kind = runtime.kind
-    torch_compat.bind(torch_compat.ACCELERATOR_BINDINGS, runtime)
+    bindings.bind(bindings.ACCELERATOR_BINDINGS, runtime)
     torch.Generator = _for_either(torch.Generator, runtime.generator_class, kind, "cpu")
     torch.Stream = _for_either(torch.Stream, runtime.Stream, kind, kind)
     torch.Event = _for_either(torch.Event, runtime.Event, kind, kind, takes_device=False)

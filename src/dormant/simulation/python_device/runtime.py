@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from ... import torch_compat
 from ...hardware.vendor import Vendor
 from ...model.device import Device
 from ...model.effects import CONTEXT
+from ...torch_compat import bindings
 from ..gaps import record
 from ..streams import Streams
 from .drivers import NativeDriver, PythonDriver
@@ -54,7 +54,7 @@ class Runtime:
             return function
 
         for name in names:
-            member = getattr(self, torch_compat.DEVICE_MODULE_HOOKS.get(name, name))
+            member = getattr(self, bindings.DEVICE_MODULE_HOOKS.get(name, name))
             is_class = isinstance(member, type)
             setattr(self.module, name, member if is_class else as_function(name, member))
 
@@ -94,7 +94,7 @@ class Runtime:
 
     def index(self, device: Any = None) -> int:
         """Initialise, and return the index of `device`, which by default is the current one."""
-        torch_compat.lazy_init_of(self.module)()  # the recorder and the guards wrap the module's
+        bindings.lazy_init_of(self.module)()  # the recorder and the guards wrap the module's
         if device is not None and not isinstance(device, int):
             device = torch.device(device)
             if device.type != self.kind:

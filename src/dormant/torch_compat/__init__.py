@@ -1,0 +1,189 @@
+"""Every private name of torch that dormant relies on, and the releases that have them.
+
+Importing this package does not import torch. A name is looked up when it is first needed, so a
+torch that lacks one can still run the programs that do not need it.
+"""
+
+import sys
+
+from .names import SUPPORTED as SUPPORTED
+from .names import Name, member, release
+from .names import UnsupportedTorchError as UnsupportedTorchError
+from .names import listeners as listeners
+from .names import missing as missing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# The dispatcher
+
+_has_operator = Name("_C._dispatch_has_kernel")
+has_kernel = Name("_C._dispatch_has_kernel_for_dispatch_key")
+operators_with_kernel = Name("_C._dispatch_get_registrations_for_dispatch_key")
+takes_numbers_as_tensors = Name("_C._should_allow_numbers_as_tensors")
+_python_kernels = Name("library._impls")
+_dispatch_key = Name("_C.DispatchKey")
+_dispatch_key_set = Name("_C.DispatchKeySet")
+without_dispatch_keys = Name("_C._ExcludeDispatchKeyGuard")
+without_torch_function = Name("_C.DisableTorchFunction")
+without_autocast = Name("_C._DisableAutocast")
+without_autograd = Name("_C._AutoDispatchBelowADInplaceOrView")
+is_in_functorch = Name("_C._are_functorch_transforms_active")
+schema_of = member("_schema")
+_call_by_key_of = member("_op_dk")
+
+
+def operator(name: str) -> "Any":
+    """Return the operator that the dispatcher calls "aten::add.Tensor", for instance."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    found = getattr(getattr(sys.modules["torch"].ops, namespace), packet, None)
+    if (found := getattr(found, overload or "default", None)) is None:
+        raise missing(f"operator {name}")
+    return found
+
+
+def has_operator(name: str) -> bool:
+    """Return whether torch has an operator. From the newest supported release on, it must."""
+    if _has_operator(name):
+        return True
+    if release() >= SUPPORTED[1]:
+        raise missing(f"operator {name}")
+    return False
+
+
+def override_options() -> dict[str, bool]:
+    """Return what `Library.impl` needs to replace a kernel that torch registered from Python."""
+    from inspect import signature
+
+    parameters = signature(sys.modules["torch"].library.Library.impl).parameters
+    return {"allow_override": True} if "allow_override" in parameters else {}
+
+
+def has_python_kernel(name: str, key: str) -> bool:
+    return f"{name.replace('::', '/')}/{key}" in _python_kernels.get()
+
+
+def _key(name: str) -> "Any":
+    if (key := getattr(_dispatch_key.get(), name, None)) is None:
+        raise missing(f"dispatch key {name}")
+    return key
+
+
+def key_set(key: str) -> "Any":
+    return _dispatch_key_set(_key(key))
+
+
+def run_kernel(name: str, key: str, /, *args: "Any", **kwargs: "Any") -> "Any":
+    """Call the kernel that an operator has for one dispatch key."""
+    return _call_by_key_of(operator(name))(_key(key), *args, **kwargs)
+
+
+# Tensors, storages and generators
+
+storage_at_address = Name("_C._construct_storage_from_data_pointer")
+storage_base = Name("_C.StorageBase")
+swap_storages = Name("UntypedStorage._swap_data_ptr_")
+from_dlpack = Name("_C._from_dlpack")
+set_conj = Name("_C._set_conj")
+set_neg = Name("_C._set_neg")
+to_copy = Name("ops.aten._to_copy")
+parse_to = Name("_C._nn._parse_to")
+generator_base = Name("_C.Generator")
+address_of = member("_cdata")
+
+# Autograd, the compiler, and the choice of kernels
+
+run_backward = Name("autograd._engine_run_backward")
+disable_compiler = Name("_dynamo.disable")
+choose_attention = Name("_fused_sdp_choice")
+math_attention = Name("ops.aten._scaled_dot_product_attention_math")
+flash_attention = Name("ops.aten._scaled_dot_product_flash_attention")
+cpu_attention = Name("ops.aten._scaled_dot_product_flash_attention_for_cpu")
+cpu_attention_backward = Name("ops.aten._scaled_dot_product_flash_attention_for_cpu_backward")
+is_mask_left_aligned = Name("_nested_tensor_from_mask_left_aligned")
+_cpu_has_float16 = Name("ops.mkldnn._is_mkldnn_fp16_supported")
+_cpu_has_bfloat16 = Name("ops.mkldnn._is_mkldnn_bf16_supported")
+
+
+def trace_past(wrapper: object, function: object) -> None:
+    """Have torch.compile trace the function when it meets the wrapper."""
+    vars(wrapper)["_torchdynamo_inline"] = function
+
+
+def cpu_supports(dtype: object) -> bool:
+    """Return whether oneDNN has fast kernels for float16 or bfloat16 on this CPU."""
+    torch = sys.modules["torch"]
+    name = _cpu_has_float16 if dtype is torch.float16 else _cpu_has_bfloat16
+    return bool(torch.backends.mkldnn.is_available() and name.is_expected() and name())
+
+
+# A CUDA build
+
+has_cuda = Name("cuda._is_compiled")
+when_cuda_starts = Name("cuda._lazy_call")
+cuda_device_count = Name("_C._cuda_getDeviceCount")
+cuda_current_device = Name("_C._cuda_getDevice")
+cuda_sleep = Name("_C._cuda_sleep")
+broadcast = Name("_C._broadcast")
+broadcast_coalesced = Name("_C._broadcast_coalesced")
+get_cudnn_enabled = Name("_C._get_cudnn_enabled")
+set_cudnn_enabled = Name("_C._set_cudnn_enabled")
+set_cudnn_attention = Name("_C._set_sdp_use_cudnn")
+flattens_rnn_weights = Name("_use_cudnn_rnn_flatten_weight")
+_set_settings = Name("_C._accelerator_setAllocatorSettings")
+_set_cuda_settings = Name("cuda.memory._set_allocator_settings")
+cuda_properties_class = Name("cuda._CudaDeviceProperties")
+cuda_device_index = Name("cuda._get_device_index")
+register_device_module = Name("_register_device_module")
+
+
+def replace_cudnn_flag(getter: "Callable[[], bool]", setter: "Callable[[bool], None]") -> None:
+    """Send reads and writes of `torch.backends.cudnn.enabled` to these, and not to C++."""
+    flag = vars(type(sys.modules["torch"].backends.cudnn)).get("enabled")
+    if not (hasattr(flag, "getter") and hasattr(flag, "setter")):
+        raise missing("getter and setter behind torch.backends.cudnn.enabled")
+    vars(flag).update(getter=getter, setter=setter)
+    get_cudnn_enabled.replace(getter)
+    set_cudnn_enabled.replace(setter)
+
+
+def set_allocator_settings(settings: str) -> None:
+    (_set_settings if _set_settings.is_expected() else _set_cuda_settings)(settings)
+
+
+# Process groups
+
+nccl_is_available = Name("distributed.distributed_c10d._NCCL_AVAILABLE")
+work_from_future = Name("_C._distributed_c10d._create_work_from_future")
+get_group_backend = Name("distributed.ProcessGroup._get_backend")
+register_group_backend = Name("distributed.ProcessGroup._register_backend")
+set_default_group_backend = Name("distributed.ProcessGroup._set_default_backend")
+start_coalescing = Name("distributed.ProcessGroup._start_coalescing")
+end_coalescing = Name("distributed.ProcessGroup._end_coalescing")
+GROUP_TIMEOUT = "_timeout"  # the attribute that torch sets on a backend's options
+
+
+def gloo_scatters_any_reduction() -> bool:
+    """Return whether gloo's reduce-scatter heeds its `op`. It does not in 2.6, and does in 2.10."""
+    return release() >= (2, 10)
+
+
+def add_shutdown(nccl_class: "Any") -> None:
+    """Add the method that `destroy_process_group` calls in torch 2.6. gloo needs none."""
+    nccl_class._shutdown = lambda backend: None
+
+
+# A module such as torch.xpu
+
+
+def is_compiled(device_module: object) -> bool:
+    """Return whether torch was built for the devices of a module such as torch.xpu."""
+    return bool(getattr(device_module, "_is_compiled", bool)())
+
+
+def is_in_bad_fork(device_module: object) -> bool:
+    """Return the fork flag of a module such as torch.cuda. Not every vendor's module has one."""
+    return bool(getattr(device_module, "_is_in_bad_fork", bool)())

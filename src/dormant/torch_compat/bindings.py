@@ -1,0 +1,78 @@
+"""The private names that a device which is written in Python takes over.
+
+Each table gives the attribute of a simulation.python_device.runtime.Runtime that takes a name's
+place.
+"""
+
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from .names import Name, member
+
+_add_device_type = Name("utils.backend_registration._setup_privateuseone_for_python_backend")
+
+STUBS = "_C/__init__.pyi"
+ACCELERATOR_BINDINGS = {
+    Name("_C._accelerator_getAccelerator"): "accelerator",
+    Name("_C._accelerator_getDeviceIndex"): "current_device",
+    Name("_C._accelerator_setDeviceIndex"): "set_device",
+    Name("_C._accelerator_exchangeDevice"): "exchange_device",
+    Name("_C._accelerator_maybeExchangeDevice"): "exchange_device",
+    Name("_C._accelerator_getStream"): "current_stream",
+    Name("_C._accelerator_setStream"): "set_stream",
+    Name("_C._accelerator_synchronizeDevice"): "synchronize",
+    Name("_C._accelerator_isAllocatorInitialized"): "is_initialized",
+    Name("_C._accelerator_emptyCache"): "empty_cache",
+    Name("_C._accelerator_getMemoryInfo"): "mem_get_info",
+    Name("_C._accelerator_resetPeakStats"): "reset_peak_memory_stats",
+    Name("_C._accelerator_getDeviceStats"): "memory_stats",
+}
+CUDA_BINDINGS = {
+    Name("_C._cuda_init", declared_in=STUBS): "start",
+    Name("_C._cuda_getDeviceCount", declared_in=STUBS): "count_with_driver",
+    Name("_C._cuda_getArchFlags", declared_in=STUBS): "architectures",
+    Name("_C._cuda_getCompiledVersion", declared_in=STUBS): "compiled_version",
+    Name("_C._cuda_getDevice", declared_in=STUBS): "current_device",
+    Name("_C._cuda_setDevice", declared_in=STUBS): "set_device",
+    Name("_C._cuda_synchronize", declared_in=STUBS): "synchronize",
+    Name("_C._cuda_canDeviceAccessPeer", declared_in=STUBS): "can_access_peer",
+    Name("_C._cuda_emptyCache", declared_in=STUBS): "empty_cache",
+    Name("_C._cuda_ipc_collect", declared_in=STUBS): "empty_cache",
+    Name("_C._cuda_memoryStats", declared_in=STUBS): "memory_stats",
+    Name("_C._cuda_resetPeakMemoryStats", declared_in=STUBS): "reset_peak_memory_stats",
+    Name("_C._cuda_getAllocatorBackend", declared_in=STUBS): "allocator_backend",
+    Name("_C._cuda_getCurrentRawStream", declared_in=STUBS): "raw_stream",
+    Name("_C._cuda_isCurrentStreamCapturing", declared_in=STUBS): "is_current_stream_capturing",
+    Name("cuda._get_device_properties", declared_in="cuda/__init__.py"): "properties",
+    Name("cuda._exchange_device"): "exchange_device",
+    Name("cuda._maybe_exchange_device"): "exchange_device",
+    Name("cuda._is_in_bad_fork"): "is_in_bad_fork",
+    Name("cuda._device_count_nvml"): "count_with_nvml",
+    Name("cuda._cudart"): "cudart",
+    Name("cuda.nvtx._nvtx"): "nvtx",
+}
+# What torch and libraries look for in a module such as torch.npu.
+DEVICE_MODULE_HOOKS = {
+    "_lazy_init": "lazy_init",
+    "_lazy_call": "lazy_call",
+    "_is_in_bad_fork": "is_in_bad_fork",
+    "_exchange_device": "exchange_device",
+}
+lazy_init_of = member("_lazy_init")
+
+
+def add_device_module(kind: str, module: Any, index_of: Callable[[Any], int]) -> None:
+    """Give torch's PrivateUse1 device the name `kind`, with `module` as torch.<kind>."""
+    module._utils = SimpleNamespace(_get_device_index=lambda device, *_, **__: index_of(device))
+    _add_device_type(kind, module)
+
+
+def mark_initialized(module: Any) -> None:
+    module._initialized = True  # checkpointing saves a device's generators only if it finds this
+
+
+def bind(bindings: Mapping[Name, str], runtime: object) -> None:
+    """Replace each name in one of the tables above with the runtime's attribute."""
+    for name, attribute in bindings.items():
+        name.replace(getattr(runtime, attribute))

@@ -1,0 +1,110 @@
+"""Looks up a private name of torch, and says so clearly when a release lacks it."""
+
+import os
+import sys
+
+from ..errors import DormantError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# The oldest and the newest release on which every simulated machine works.
+SUPPORTED = (2, 12), (2, 14)
+
+# Called with the message of each UnsupportedTorchError, since the program may catch the error.
+listeners: "list[Callable[[str], None]]" = []
+
+
+class UnsupportedTorchError(DormantError):
+    """The installed torch lacks a name that dormant needs."""
+
+
+def release() -> tuple[int, int]:
+    """Return the major and minor version of the torch that has been imported."""
+    major, minor = sys.modules["torch"].__version__.split(".")[:2]
+    return int(major), int(minor)
+
+
+def missing(name: str) -> UnsupportedTorchError:
+    """Return the error to raise when torch lacks `name`, and tell the listeners."""
+    oldest, newest = (f"{major}.{minor}" for major, minor in SUPPORTED)
+    message = (
+        f"torch {sys.modules['torch'].__version__} has no {name}, which dormant's simulated "
+        f"machine needs. dormant supports torch {oldest} to {newest}"
+    )
+    for listener in listeners:
+        listener(message)
+    return UnsupportedTorchError(message)
+
+
+class Name:
+    """A name under `torch`, such as "_C._set_conj". Calling it calls what it names.
+
+    `since` is the first release that must have it. `declared_in` is for a name that only some
+    builds define: it is a file of torch's that mentions the name in every build.
+    """
+
+    def __init__(
+        self, path: str, since: tuple[int, int] = SUPPORTED[0], declared_in: str = ""
+    ) -> None:
+        self.path, self.since, self.declared_in = f"torch.{path}", since, declared_in
+        *self._parents, self._attribute = path.split(".")
+        self._function: Any = None
+
+    def _owner(self) -> "Any":
+        owner: Any = sys.modules["torch"]
+        for parent in self._parents:
+            owner = getattr(owner, parent, None)
+        return owner
+
+    def _is_declared(self) -> bool:
+        folder = sys.modules["torch"].__path__[0]
+        try:
+            with open(os.path.join(folder, self.declared_in), encoding="utf-8") as file:
+                text = file.read()
+        except FileNotFoundError:  # installed without stubs or sources, so there is no telling
+            return True
+        return f" {self._attribute}(" in text or f" {self._attribute} " in text
+
+    def exists(self) -> bool:
+        if hasattr(self._owner(), self._attribute):
+            return True
+        return bool(self.declared_in) and self._is_declared()
+
+    def is_expected(self) -> bool:
+        """Return False only on a torch from before the name was added."""
+        return release() >= self.since or self.exists()
+
+    def get(self) -> "Any":
+        """Return its value. Raises UnsupportedTorchError if it has gone."""
+        if not hasattr(self._owner(), self._attribute):
+            raise missing(self.path)
+        return getattr(self._owner(), self._attribute)
+
+    def __call__(self, *args: "Any", **kwargs: "Any") -> "Any":
+        if self._function is None:
+            self._function = self.get()
+        return self._function(*args, **kwargs)
+
+    def replace(self, value: object) -> None:
+        """Set it. Raises UnsupportedTorchError if it has gone, as torch would then never read it.
+
+        A torch from before `since` has nothing to replace, and is left alone.
+        """
+        if self.exists():
+            setattr(self._owner(), self._attribute, value)
+        elif self.is_expected():
+            raise missing(self.path)
+
+
+def member(name: str) -> "Callable[[object], Any]":
+    """Return a function that reads a private attribute of one of torch's objects."""
+
+    def get(owner: object) -> "Any":
+        if not hasattr(owner, name):
+            raise missing(f"{type(owner).__name__}.{name}")
+        return getattr(owner, name)
+
+    return get
