@@ -14,7 +14,7 @@ from setuptools.command.build import build
 
 NATIVE = Path("native")
 SIMULATION = NATIVE / "simulation"
-MACHINE_SOURCES = ["machine", "visibility", "context", "memory", "properties", "errors"]
+MACHINE_SOURCES = ["machine", "accounts", "visibility", "context", "memory", "properties", "errors"]
 REAL_DRIVER = "libdormant-real-driver.so"  # dormant.native links this name to NVIDIA's driver
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-shared", "-pthread", "-fvisibility=hidden"),
@@ -66,7 +66,8 @@ def build_libraries(folder, scratch):
     shared = (link(simulated / "libdormant-machine.so", *sources, recorder), recorder)
     link(
         simulated / "libnvidia-ml.so.1",
-        *(SIMULATION / "nvml.c", refusals(scratch, "nvml", "refuse_in_nvml"), *shared),
+        *sorted(SIMULATION.glob("nvml*.c")),
+        *(refusals(scratch, "nvml", "refuse_in_nvml"), *shared),
     )
     driver = link(
         simulated / "libcuda.so.1",

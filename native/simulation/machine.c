@@ -15,7 +15,11 @@ static _Atomic enum { ASLEEP, STARTED, FOUND_NO_DEVICE, BAD_FORK } state;
 
 void machine_lock(void) { pthread_mutex_lock(&lock); }
 
-void machine_unlock(void) { pthread_mutex_unlock(&lock); }
+/* Memory is charged only under the lock, so this sees every change. */
+void machine_unlock(void) {
+    accounts_publish();
+    pthread_mutex_unlock(&lock);
+}
 
 static void after_fork_in_child(void) {
     if (state == STARTED) state = BAD_FORK;
@@ -24,15 +28,18 @@ static void after_fork_in_child(void) {
 
 /* The format is written by Machine.describe, in dormant/simulation/machines.py. */
 static bool parse_gpu(const char *text, struct gpu *gpu) {
-    return sscanf(text, "%40[^,],%63[^,],%zu,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d", gpu->uuid, gpu->name,
-                  &gpu->memory, &gpu->major, &gpu->minor, &gpu->processors,
-                  &gpu->threads_per_processor, &gpu->blocks_per_processor, &gpu->shared_memory,
-                  &gpu->l2_cache, &gpu->bus_width, &gpu->clock_khz, &gpu->memory_clock_khz) == 13;
+    return sscanf(text, "%40[^,],%63[^,],%zu,%zu,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d",
+                  gpu->uuid, gpu->name, &gpu->memory, &gpu->reserved, &gpu->major, &gpu->minor,
+                  &gpu->processors, &gpu->threads_per_processor, &gpu->blocks_per_processor,
+                  &gpu->shared_memory, &gpu->l2_cache, &gpu->bus_width, &gpu->clock_khz,
+                  &gpu->memory_clock_khz, &gpu->video_clock_khz, &gpu->idle_watts, &gpu->min_watts,
+                  &gpu->max_watts, &gpu->nvlinks, &gpu->pcie_generation, &gpu->pci_product) == 21;
 }
 
 __attribute__((constructor)) static void install_gpus(void) {
     const char *text = getenv("DORMANT_DEVICES");
     while (text && gpu_count < MAX_GPUS && parse_gpu(text, &gpus[gpu_count])) {
+        gpus[gpu_count].index = gpu_count;
         gpus[gpu_count].pci_bus = 0x10 + gpu_count;
         gpu_count++;
         if ((text = strchr(text, ';'))) text++;

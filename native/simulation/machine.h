@@ -37,10 +37,11 @@ enum { MAX_GPUS = 64, DRIVER_CUDA_VERSION = 13020 };
 /* One entry of DORMANT_DEVICES, and what this process holds there. */
 struct gpu {
     char uuid[41], name[64];
-    size_t memory;
+    size_t memory, reserved; /* what CUDA can use, and what only NVML counts */
     int major, minor, processors, threads_per_processor, blocks_per_processor;
     int shared_memory, l2_cache, bus_width, clock_khz, memory_clock_khz;
-    int pci_bus;
+    int video_clock_khz, idle_watts, min_watts, max_watts, nvlinks, pcie_generation, pci_product;
+    int index, pci_bus;
     _Atomic size_t used;
 };
 
@@ -60,6 +61,22 @@ EXPORT int machine_visible_count(void);
 EXPORT int machine_visible_gpu(int device, struct gpu **gpu);
 void machine_lock(void);
 void machine_unlock(void);
+
+/* accounts.c */
+
+enum { MAX_HOLDERS = 256 };
+
+struct holder {
+    int pid;
+    size_t used;
+};
+
+/* Needs the machine's lock. */
+void accounts_publish(void);
+/* The node's processes that hold memory on the GPU, this one too. Returns how many. */
+EXPORT int accounts_list(const struct gpu *gpu, struct holder holders[MAX_HOLDERS]);
+/* What they hold in all, up to the GPU's memory. */
+EXPORT size_t accounts_total(const struct gpu *gpu);
 
 /* visibility.c */
 

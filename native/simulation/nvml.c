@@ -1,45 +1,36 @@
 /* The simulated libnvidia-ml.so.1. It sees every GPU, whatever CUDA_VISIBLE_DEVICES says, and it
- * never starts the driver. What exports/nvml.txt lists and this file lacks is refused. */
+ * never starts the driver. What exports/nvml.txt lists and nvml*.c lack is refused. */
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
+#include <time.h>
 
-#include "machine.h"
-
-enum {
-    NVML_UNINITIALIZED = 1,
-    NVML_INVALID_ARGUMENT = 2,
-    NVML_NOT_SUPPORTED = 3,
-    NVML_NOT_FOUND = 6,
-    NVML_INSUFFICIENT_SIZE = 7,
-    NVML_DRIVER_NOT_LOADED = 9,
-};
+#include "nvml.h"
 
 static atomic_int users;
+
+bool is_nvml_open(void) { return users > 0; }
+
+bool is_gpu(const struct gpu *gpu) {
+    for (int i = 0; i < machine_gpu_count(); i++)
+        if (machine_gpu(i) == gpu) return true;
+    return false;
+}
 
 int refuse_in_nvml(const char *function) {
     refuse(function);
     return NVML_NOT_SUPPORTED;
 }
 
-#define ANSWER(pointer, value) (GIVE(pointer, value) == SUCCESS ? SUCCESS : NVML_INVALID_ARGUMENT)
-
-#define NVML_CALL(name, parameters, expression)                                                    \
-    EXPORT int name parameters { return users > 0 ? (expression) : NVML_UNINITIALIZED; }
-#define GPU_CALL(name, parameters, expression)                                                     \
-    NVML_CALL(name, parameters, index_of(gpu) >= 0 ? (expression) : NVML_INVALID_ARGUMENT)
-
-static int index_of(const struct gpu *gpu) {
-    for (int i = 0; i < machine_gpu_count(); i++)
-        if (machine_gpu(i) == gpu) return i;
-    return -1;
-}
-
-static int give_text(char *buffer, unsigned size, const char *text) {
+int give_text(char *buffer, unsigned size, const char *text) {
     if (!buffer) return NVML_INVALID_ARGUMENT;
     if (strlen(text) >= size) return NVML_INSUFFICIENT_SIZE;
     strcpy(buffer, text);
     return SUCCESS;
+}
+
+int give_pair(unsigned *first, unsigned first_value, unsigned *second, unsigned second_value) {
+    TRY(ANSWER(first, first_value));
+    return ANSWER(second, second_value);
 }
 
 EXPORT int nvmlInit_v2(void) {
@@ -94,7 +85,73 @@ NVML_CALL(nvmlDeviceGetHandleByUUID, (const char *uuid, struct gpu **gpu), find_
 NVML_CALL(nvmlDeviceGetHandleByPciBusId_v2, (const char *bus_id, struct gpu **gpu),
           find_by_bus(bus_id, gpu))
 
-/* Asking about one */
+/* What a GPU is */
+
+enum { NVIDIA_PCI_VENDOR = 0x10de, TESLA_BRAND = 2, NVIDIA_BRAND = 14 };
+enum { TURING = 6, AMPERE = 7, ADA = 8, HOPPER = 9 };
+
+static int get_pci(const struct gpu *gpu, struct pci *answer) {
+    struct pci pci = {.bus = (unsigned)gpu->pci_bus,
+                      .product = (unsigned)gpu->pci_product << 16 | NVIDIA_PCI_VENDOR};
+    snprintf(pci.short_id, sizeof pci.short_id, "0000:%02X:00.0", pci.bus & 0xff);
+    snprintf(pci.id, sizeof pci.id, "00000000:%02X:00.0", pci.bus);
+    return ANSWER(answer, pci);
+}
+
+static int get_serial(const struct gpu *gpu, char *text, unsigned size) {
+    char serial[16];
+    snprintf(serial, sizeof serial, "%013d", gpu->index + 1);
+    return give_text(text, size, serial);
+}
+
+static int architecture(const struct gpu *gpu) {
+    return gpu->major == 9 ? HOPPER : gpu->major == 7 ? TURING : gpu->minor == 9 ? ADA : AMPERE;
+}
+
+static bool can_be_partitioned(const struct gpu *gpu) { return gpu->major >= 8 && !gpu->minor; }
+
+static int cores(const struct gpu *gpu) {
+    return gpu->processors * (architecture(gpu) >= ADA ? 128 : 64);
+}
+
+GPU_NUMBER(nvmlDeviceGetIndex, gpu->index)
+GPU_NUMBER(nvmlDeviceGetMinorNumber, gpu->index)
+GPU_NUMBER(nvmlDeviceGetBrand, gpu->major < 8 ? TESLA_BRAND : NVIDIA_BRAND)
+GPU_NUMBER(nvmlDeviceGetArchitecture, architecture(gpu))
+GPU_NUMBER(nvmlDeviceGetNumGpuCores, cores(gpu))
+GPU_NUMBER(nvmlDeviceGetMemoryBusWidth, gpu->bus_width)
+GPU_NUMBER(nvmlDeviceGetMultiGpuBoard, 0)
+GPU_CALL(nvmlDeviceGetName, (struct gpu *gpu, char *text, unsigned size),
+         give_text(text, size, gpu->name))
+GPU_CALL(nvmlDeviceGetUUID, (struct gpu *gpu, char *text, unsigned size),
+         give_text(text, size, gpu->uuid))
+GPU_CALL(nvmlDeviceGetSerial, (struct gpu *gpu, char *text, unsigned size),
+         get_serial(gpu, text, size))
+GPU_CALL(nvmlDeviceGetPciInfo_v3, (struct gpu *gpu, struct pci *answer), get_pci(gpu, answer))
+GPU_CALL(nvmlDeviceGetCudaComputeCapability, (struct gpu *gpu, unsigned *major, unsigned *minor),
+         give_pair(major, gpu->major, minor, gpu->minor))
+
+/* How it is set up */
+
+GPU_NUMBER(nvmlDeviceGetPersistenceMode, 1)
+GPU_NUMBER(nvmlDeviceGetComputeMode, 0)
+GPU_NUMBER(nvmlDeviceGetDisplayMode, 0)
+GPU_NUMBER(nvmlDeviceGetDisplayActive, 0)
+GPU_NUMBER(nvmlDeviceGetVirtualizationMode, 0)
+GPU_NUMBER(nvmlDeviceIsMigDeviceHandle, 0)
+GPU_NUMBER(nvmlDeviceGetMaxMigDeviceCount, can_be_partitioned(gpu) ? 7 : 0)
+GPU_CALL(nvmlDeviceGetMigMode, (struct gpu *gpu, unsigned *current, unsigned *pending),
+         can_be_partitioned(gpu) ? give_pair(current, 0, pending, 0) : NVML_NOT_SUPPORTED)
+GPU_CALL(nvmlDeviceGetMigDeviceHandleByIndex, (struct gpu *gpu),
+         can_be_partitioned(gpu) ? NVML_NOT_FOUND : NVML_NOT_SUPPORTED)
+GPU_CALL(nvmlDeviceGetEccMode, (struct gpu *gpu, unsigned *current, unsigned *pending),
+         give_pair(current, 1, pending, 1))
+GPU_CALL(nvmlDeviceGetTotalEccErrors, (struct gpu *gpu, int kind, int period, uint64_t *count),
+         ANSWER(count, 0))
+GPU_LACKS(nvmlDeviceGetDriverModel) /* Windows only */
+GPU_LACKS(nvmlDeviceGetDriverModel_v2)
+
+/* Memory, over all the node's processes */
 
 struct memory {
     uint64_t total, free, used;
@@ -105,74 +162,119 @@ struct memory_v2 {
     uint64_t total, reserved, free, used;
 };
 
-struct pci {
-    char short_id[16];
-    unsigned domain, bus, device, product, subsystem;
-    char id[32];
-};
-
-struct process {
-    unsigned pid;
-    uint64_t used;
-};
-
+/* The older call counts what the driver reserves as used. */
 static struct memory memory_of(const struct gpu *gpu) {
-    size_t used = gpu->used;
-    return (struct memory){.total = gpu->memory, .free = gpu->memory - used, .used = used};
+    size_t used = accounts_total(gpu);
+    return (struct memory){gpu->memory + gpu->reserved, gpu->memory - used, used + gpu->reserved};
 }
 
 static int get_memory_v2(const struct gpu *gpu, struct memory_v2 *answer) {
     struct memory now = memory_of(gpu);
-    return ANSWER(answer, ((struct memory_v2){answer->version, now.total, 0, now.free, now.used}));
+    return ANSWER(answer, ((struct memory_v2){answer->version, now.total, gpu->reserved, now.free,
+                                              now.used - gpu->reserved}));
 }
 
-static int get_pci(const struct gpu *gpu, struct pci *answer) {
-    struct pci pci = {.bus = (unsigned)gpu->pci_bus};
-    snprintf(pci.short_id, sizeof pci.short_id, "0000:%02X:00.0", pci.bus & 0xff);
-    snprintf(pci.id, sizeof pci.id, "00000000:%02X:00.0", pci.bus);
-    return ANSWER(answer, pci);
-}
-
-/* Memory is accounted for in each process apart, so this is the only one that it can list. */
-static int get_processes(const struct gpu *gpu, unsigned *count, struct process *processes) {
-    if (!count) return NVML_INVALID_ARGUMENT;
-    unsigned room = *count;
-    *count = gpu->used > 0;
-    if (*count > room) return NVML_INSUFFICIENT_SIZE;
-    return *count ? ANSWER(processes, ((struct process){(unsigned)getpid(), gpu->used})) : SUCCESS;
-}
-
-static int get_capability(const struct gpu *gpu, int *major, int *minor) {
-    TRY(ANSWER(major, gpu->major));
-    return ANSWER(minor, gpu->minor);
-}
-
-static int get_mig_mode(const struct gpu *gpu, unsigned *current, unsigned *pending) {
-    if (gpu->major < 8) return NVML_NOT_SUPPORTED;
-    TRY(ANSWER(current, 0));
-    return ANSWER(pending, 0);
-}
-
-GPU_CALL(nvmlDeviceGetIndex, (struct gpu *gpu, int *index), ANSWER(index, index_of(gpu)))
-GPU_CALL(nvmlDeviceGetMinorNumber, (struct gpu *gpu, int *number), ANSWER(number, index_of(gpu)))
-GPU_CALL(nvmlDeviceGetName, (struct gpu *gpu, char *text, unsigned size),
-         give_text(text, size, gpu->name))
-GPU_CALL(nvmlDeviceGetUUID, (struct gpu *gpu, char *text, unsigned size),
-         give_text(text, size, gpu->uuid))
 GPU_CALL(nvmlDeviceGetMemoryInfo, (struct gpu *gpu, struct memory *answer),
          ANSWER(answer, memory_of(gpu)))
 GPU_CALL(nvmlDeviceGetMemoryInfo_v2, (struct gpu *gpu, struct memory_v2 *answer),
          get_memory_v2(gpu, answer))
-GPU_CALL(nvmlDeviceGetPciInfo_v3, (struct gpu *gpu, struct pci *answer), get_pci(gpu, answer))
-GPU_CALL(nvmlDeviceGetCudaComputeCapability, (struct gpu *gpu, int *major, int *minor),
-         get_capability(gpu, major, minor))
-GPU_CALL(nvmlDeviceGetComputeRunningProcesses,
-         (struct gpu *gpu, unsigned *count, struct process *processes),
-         get_processes(gpu, count, processes))
-GPU_CALL(nvmlDeviceGetMigMode, (struct gpu *gpu, unsigned *current, unsigned *pending),
-         get_mig_mode(gpu, current, pending))
-GPU_CALL(nvmlDeviceIsMigDeviceHandle, (struct gpu *gpu, unsigned *is_mig), ANSWER(is_mig, 0))
 
+/* Processes. Each version of the structure adds to the end of the one before. */
+
+struct process {
+    unsigned pid;
+    uint64_t used;
+    unsigned gpu_instance, compute_instance;
+    uint64_t protected;
+};
+
+struct process_list {
+    unsigned version, kind, count;
+    void *processes;
+};
+
+enum { PROCESS_V1 = offsetof(struct process, gpu_instance) };
+enum { PROCESS_V2 = offsetof(struct process, protected), COMPUTE_PROCESSES = 0 };
+
+static int get_processes(const struct gpu *gpu, unsigned *count, char *answer, size_t size) {
+    struct holder holders[MAX_HOLDERS];
+    if (!count) return NVML_INVALID_ARGUMENT;
+    unsigned room = *count;
+    *count = (unsigned)accounts_list(gpu, holders);
+    if (*count > room) return NVML_INSUFFICIENT_SIZE;
+    if (*count && !answer) return NVML_INVALID_ARGUMENT;
+    for (unsigned i = 0; i < *count; i++) {
+        struct process process = {(unsigned)holders[i].pid, holders[i].used, ~0u, ~0u, 0};
+        memcpy(answer + i * size, &process, size);
+    }
+    return SUCCESS;
+}
+
+static int get_process_list(const struct gpu *gpu, struct process_list *list) {
+    if (!list) return NVML_INVALID_ARGUMENT;
+    if (list->kind != COMPUTE_PROCESSES) return ANSWER(&list->count, 0);
+    return get_processes(gpu, &list->count, list->processes, sizeof(struct process));
+}
+
+static int get_process_name(unsigned pid, char *text, unsigned size) {
+    char path[32];
+    if (!text || !size) return NVML_INVALID_ARGUMENT;
+    snprintf(path, sizeof path, "/proc/%u/cmdline", pid);
+    FILE *file = fopen(path, "re");
+    if (!file) return NVML_NOT_FOUND;
+    text[fread(text, 1, size - 1, file)] = '\0';
+    fclose(file);
+    return SUCCESS;
+}
+
+GPU_CALL(nvmlDeviceGetComputeRunningProcesses, (struct gpu *gpu, unsigned *count, char *answer),
+         get_processes(gpu, count, answer, PROCESS_V1))
+GPU_CALL(nvmlDeviceGetComputeRunningProcesses_v3, (struct gpu *gpu, unsigned *count, char *answer),
+         get_processes(gpu, count, answer, PROCESS_V2))
+GPU_CALL(nvmlDeviceGetRunningProcessDetailList, (struct gpu *gpu, struct process_list *list),
+         get_process_list(gpu, list))
+GPU_NUMBER(nvmlDeviceGetGraphicsRunningProcesses, 0)
+NVML_CALL(nvmlSystemGetProcessName, (unsigned pid, char *text, unsigned size),
+          get_process_name(pid, text, size))
+
+/* Fields, which NVML gives by number */
+
+enum { NVLINK_COUNT = 91, SWITCH_LINK_COUNT = 147, AVERAGE_POWER = 185, INSTANT_POWER = 186 };
+enum { UNSIGNED_INT = 1 };
+
+struct field {
+    unsigned id, scope;
+    int64_t time, latency;
+    int type, status;
+    uint64_t value;
+};
+
+static int get_field(const struct gpu *gpu, unsigned id, uint64_t *value) {
+    if (id == NVLINK_COUNT || id == SWITCH_LINK_COUNT) return GIVE(value, gpu->nvlinks);
+    if (id == AVERAGE_POWER || id == INSTANT_POWER) return GIVE(value, read_power(gpu));
+    char name[32];
+    snprintf(name, sizeof name, "NVML field %u", id);
+    return refuse_in_nvml(name);
+}
+
+static int get_fields(const struct gpu *gpu, int count, struct field *fields) {
+    if (!fields) return NVML_INVALID_ARGUMENT;
+    for (struct field *field = fields; field < fields + count; field++) {
+        *field = (struct field){field->id, field->scope, time(NULL) * 1000000, .type = UNSIGNED_INT};
+        field->status = get_field(gpu, field->id, &field->value);
+    }
+    return SUCCESS;
+}
+
+GPU_CALL(nvmlDeviceGetFieldValues, (struct gpu *gpu, int count, struct field *fields),
+         get_fields(gpu, count, fields))
+
+ALIAS(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3)
+ALIAS(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses)
+ALIAS(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses)
+ALIAS(nvmlDeviceGetMPSComputeRunningProcesses, nvmlDeviceGetGraphicsRunningProcesses)
+ALIAS(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses)
+ALIAS(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses)
 ALIAS(nvmlInit, nvmlInit_v2)
 ALIAS(nvmlSystemGetCudaDriverVersion, nvmlSystemGetCudaDriverVersion_v2)
 ALIAS(nvmlDeviceGetCount, nvmlDeviceGetCount_v2)

@@ -88,7 +88,7 @@ def test_every_property_is_checked():
 def test_runtime_and_driver(project, major):
     checks = [
         "cudaGetDeviceProperties(&guarded.gpu, 1) == cudaSuccess && guarded.after == 7",
-        "guarded.gpu.totalGlobalMem == 15360ull << 20",
+        "guarded.gpu.totalGlobalMem == 14913ull << 20",
         "strcmp(guarded.gpu.name, 'Tesla T4') == 0",
         "cuDeviceGetUuid(&uuid, 1) == CUDA_SUCCESS && memcmp(&uuid, &guarded.gpu.uuid, 16) == 0",
         f"cudaRuntimeGetVersion(&value) == cudaSuccess && value / 1000 == {major}",
@@ -130,14 +130,54 @@ def test_nvml(project):
         "nvmlDeviceGetHandleByIndex(1, &gpu) == NVML_SUCCESS",
         "nvmlDeviceGetName(gpu, name, 2) == NVML_ERROR_INSUFFICIENT_SIZE",
         "nvmlDeviceGetFanSpeed(gpu, &count) == NVML_ERROR_NOT_SUPPORTED",
-        "!nvmlDeviceGetMemoryInfo(gpu, &memory) && memory.free == 15360ull << 20 && !memory.used",
+        "!nvmlDeviceGetMemoryInfo(gpu, &memory) && memory.total == 15360ull << 20",
+        "memory.free == 14913ull << 20 && memory.free + memory.used == memory.total",
         "!nvmlDeviceGetMemoryInfo_v2(gpu, &memory2) && memory2.free == memory.free",
         "!nvmlDeviceGetPciInfo(gpu, &pci) && pci.bus == 0x11",
-        "strcmp(pci.busId, '00000000:11:00.0') == 0",
+        "strcmp(pci.busId, '00000000:11:00.0') == 0 && pci.pciDeviceId == 0x1EB810DE",
+        "memory2.reserved == memory.used && !memory2.used",
+        "!nvmlDeviceGetArchitecture(gpu, &count) && count == NVML_DEVICE_ARCH_TURING",
+        "!nvmlDeviceGetBrand(gpu, &count) && count == NVML_BRAND_TESLA",
+        "!nvmlDeviceGetMaxClockInfo(gpu, NVML_CLOCK_SM, &count) && count == 1590",
+        "!nvmlDeviceGetClockInfo(gpu, NVML_CLOCK_MEM, &count) && count == 5001",
+        "!nvmlDeviceGetTemperatureV(gpu, &heat) && heat.temperature == 30",
+        "nvmlDeviceGetNvLinkState(gpu, 0, &count) == NVML_ERROR_NOT_SUPPORTED",
+        "!nvmlDeviceGetHandleByIndex(0, &h100) && !nvmlDeviceGetNvLinkState(h100, 17, &count)",
+        "count == NVML_FEATURE_ENABLED && nvmlDeviceGetNvLinkState(h100, 18, &count)",
+        "!nvmlDeviceGetBrand(h100, &count) && count == NVML_BRAND_NVIDIA",
+        "!nvmlDeviceGetArchitecture(h100, &count) && count == NVML_DEVICE_ARCH_HOPPER",
+        "!nvmlDeviceGetNvLinkVersion(h100, 0, &count) && count == NVML_NVLINK_VERSION_4_0",
+        "!nvmlDeviceGetNvLinkRemoteDeviceType(h100, 0, &count)",
+        "count == NVML_NVLINK_DEVICE_TYPE_SWITCH",
+        "!nvmlDeviceGetP2PStatus(h100, gpu, NVML_P2P_CAPS_INDEX_NVLINK, &count)",
+        "count == NVML_P2P_STATUS_NOT_SUPPORTED",
+        "!nvmlDeviceGetP2PStatus(h100, gpu, NVML_P2P_CAPS_INDEX_READ, &count)",
+        "count == NVML_P2P_STATUS_OK",
+        "!nvmlDeviceGetTopologyCommonAncestor(h100, gpu, &count)",
+        "count == NVML_TOPOLOGY_HOSTBRIDGE",
+        "!nvmlDeviceGetFieldValues(h100, 3, fields) && fields[0].value.uiVal == 18",
+        "fields[0].valueType == NVML_VALUE_TYPE_UNSIGNED_INT && !fields[0].nvmlReturn",
+        "!nvmlDeviceGetPowerUsage(h100, &count) && count == fields[1].value.uiVal",
+        "fields[2].nvmlReturn == NVML_ERROR_NOT_SUPPORTED",
+        "!nvmlDeviceGetGpuFabricInfoV(h100, &fabric) && !fabric.status && !fabric.clusterUuid[0]",
+        "fabric.state == NVML_GPU_FABRIC_STATE_COMPLETED",
+        "!cudaSetDevice(0) && !nvmlDeviceGetComputeRunningProcesses(h100, &room, processes)",
+        "room == 1 && processes[0].usedGpuMemory == 400 << 20 && processes[0].gpuInstanceId == ~0u",
+        "!nvmlDeviceGetRunningProcessDetailList(h100, &list) && list.numProcArrayEntries == 1",
+        "detail.pid == processes[0].pid && detail.usedGpuMemory == 400 << 20",
     ]
     setup = """
         nvmlDevice_t gpu; nvmlMemory_t memory; nvmlPciInfo_t pci; unsigned count; char name[96];
         nvmlMemory_v2_t memory2 = {.version = nvmlMemory_v2};
+        nvmlDevice_t h100; nvmlProcessInfo_t processes[2]; unsigned room = 2;
+        nvmlTemperature_t heat = {nvmlTemperature_v1, NVML_TEMPERATURE_GPU};
+        nvmlGpuFabricInfoV_t fabric = {.version = nvmlGpuFabricInfo_v2};
+        nvmlFieldValue_t fields[] = {
+            {NVML_FI_DEV_NVLINK_LINK_COUNT}, {NVML_FI_DEV_POWER_INSTANT}, {NVML_FI_DEV_ECC_CURRENT}
+        };
+        nvmlProcessDetail_v1_t detail;
+        nvmlProcessDetailList_t list = {nvmlProcessDetailList_v1, 0, 1, &detail};
+        int cudaSetDevice(int);
     """
     wheels = ["nvidia-nvml-dev==13.5.79"]
-    run_checks(project, wheels, ["libnvidia-ml.so.1"], ["nvml.h"], setup, checks)
+    run_checks(project, wheels, ["libnvidia-ml.so.1", "libcudart.so.13"], ["nvml.h"], setup, checks)

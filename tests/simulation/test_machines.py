@@ -53,7 +53,8 @@ def test_nvidias_own_client_reads_nvml(project):
         """,
         "a100,t4",
     )
-    assert done.stdout.splitlines() == ["Tesla T4 (7, 5)", *["15360 400 14960"] * 2, "1"]
+    memory = ["15360 847 14513", "15360 400 14513"]  # the older call counts the driver's as used
+    assert done.stdout.splitlines() == ["Tesla T4 (7, 5)", *memory, "1"]
 
 
 def test_children_are_on_the_same_machine_even_with_an_empty_environment(project):

@@ -17,6 +17,8 @@ LIMITS = {
     "do was not seen, and tensors meant for a GPU stayed on the CPU: they mix freely, ignore "
     "autocast and count as no GPU memory",
     "function": "the simulated machine does not model {name}, which failed at {place}",
+    "sensor": "a GPU's load, power, temperature or clock was read at {place}, and a simulated GPU "
+    "always reads as idle",
     "thread": "the thread {name}, which the import started, was still running after a second",
     "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
     "and errors were not",

@@ -23,7 +23,8 @@ class Profile(NamedTuple):
     """The fields are in the order in which native/simulation/machine.c reads them."""
 
     name: str
-    memory: int
+    memory: int  # what CUDA can use
+    reserved: int  # by the driver; nvidia-smi counts it in the total
     major: int
     minor: int
     processors: int
@@ -34,18 +35,29 @@ class Profile(NamedTuple):
     bus_width: int
     clock_khz: int
     memory_clock_khz: int
+    video_clock_khz: int
+    idle_watts: int
+    min_watts: int
+    max_watts: int
+    nvlinks: int
+    pcie_generation: int
+    pci_product: int
 
 
 # fmt: off
 PROFILES = {
-    "h100": Profile("NVIDIA H100 80GB HBM3", 81559 * MIB, 9, 0, 132, 2048, 32, 228 * KIB, 50 * MIB,
-                    5120, 1980000, 2619000),
-    "a100": Profile("NVIDIA A100-SXM4-80GB", 81920 * MIB, 8, 0, 108, 2048, 32, 164 * KIB, 40 * MIB,
-                    5120, 1410000, 1593000),
-    "l4": Profile("NVIDIA L4", 23034 * MIB, 8, 9, 58, 1536, 24, 100 * KIB, 48 * MIB,
-                  192, 2040000, 6251000),
-    "t4": Profile("Tesla T4", 15360 * MIB, 7, 5, 40, 1024, 16, 64 * KIB, 4 * MIB,
-                  256, 1590000, 5001000),
+    "h100": Profile("NVIDIA H100 80GB HBM3", 81080 * MIB, 479 * MIB, 9, 0, 132, 2048, 32,
+                    228 * KIB, 50 * MIB, 5120, 1980000, 2619000, 1545000,
+                    70, 200, 700, 18, 5, 0x2330),
+    "a100": Profile("NVIDIA A100-SXM4-80GB", 81049 * MIB, 871 * MIB, 8, 0, 108, 2048, 32,
+                    164 * KIB, 40 * MIB, 5120, 1410000, 1593000, 1290000,
+                    60, 100, 400, 12, 4, 0x20B2),
+    "l4": Profile("NVIDIA L4", 22563 * MIB, 471 * MIB, 8, 9, 58, 1536, 24,
+                  100 * KIB, 48 * MIB, 192, 2040000, 6251000, 1770000,
+                  27, 40, 72, 0, 4, 0x27B8),
+    "t4": Profile("Tesla T4", 14913 * MIB, 447 * MIB, 7, 5, 40, 1024, 16,
+                  64 * KIB, 4 * MIB, 256, 1590000, 5001000, 1470000,
+                  26, 60, 70, 0, 3, 0x1EB8),
 }
 # fmt: on
 
@@ -84,6 +96,7 @@ class Machine:
         ]
         for device, gpu in zip(devices, self.gpus, strict=False):
             device.uuid = _uuid(device.physical_index)
+            device.total_memory = gpu.memory + gpu.reserved
             device.compute_capability = gpu.major, gpu.minor
         return devices
 

@@ -327,8 +327,8 @@ def check_cuda_sees_each_profile():
         (g.name, g.major, g.minor, g.multi_processor_count, g.total_memory >> 30) for g in gpus
     ] == [
         *[("NVIDIA H100 80GB HBM3", 9, 0, 132, 79)] * 2,
-        ("NVIDIA A100-SXM4-80GB", 8, 0, 108, 80),
-        ("Tesla T4", 7, 5, 40, 15),
+        ("NVIDIA A100-SXM4-80GB", 8, 0, 108, 79),
+        ("Tesla T4", 7, 5, 40, 14),
     ]
     assert torch.arange(3).to("cuda:3").cpu().tolist() == [0, 1, 2]
     with raises("out of memory", torch.cuda.OutOfMemoryError):
