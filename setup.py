@@ -17,7 +17,7 @@ SIMULATION = NATIVE / "simulation"
 MACHINE_SOURCES = ["machine", "accounts", "visibility", "context", "memory", "properties", "errors"]
 REAL_DRIVER = "libdormant-real-driver.so"  # dormant.native links this name to NVIDIA's driver
 FLAGS = [
-    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-shared", "-pthread", "-fvisibility=hidden"),
+    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden"),
     *("-Wall", "-Wextra", "-Wshadow", "-Wno-unused-parameter"),
     # Dependencies carry symbols for dlsym even where nothing here calls them.
     *("-Wl,--no-as-needed", "-Wl,-Bsymbolic", "-Wl,-z,nodelete", "-Wl,-z,defs"),
@@ -26,12 +26,12 @@ FLAGS = [
 STRICT = os.environ.get("DORMANT_STRICT_BUILD") == "1"
 
 
-def link(output, *inputs):
+def link(output, *inputs, kind="-shared"):
     compiler = shlex.split(os.environ.get("CC", "cc"))
     extra = shlex.split(os.environ.get("CFLAGS", "")) + (["-Werror"] if STRICT else [])
     output.parent.mkdir(parents=True, exist_ok=True)
     naming = [f"-Wl,-soname,{output.name}", f'-DSONAME="{output.name}"', "-o", output]
-    subprocess.run([*compiler, *FLAGS, *extra, *naming, *inputs, "-ldl"], check=True)
+    subprocess.run([*compiler, kind, *FLAGS, *extra, *naming, *inputs, "-ldl"], check=True)
     return output
 
 
@@ -69,6 +69,7 @@ def build_libraries(folder, scratch):
         *sorted(SIMULATION.glob("nvml*.c")),
         *(refusals(scratch, "nvml", "refuse_in_nvml"), *shared),
     )
+    link(simulated / "bin" / "nvidia-smi", SIMULATION / "nvidia_smi.c", kind="-pie")
     driver = link(
         simulated / "libcuda.so.1",
         *(SIMULATION / "driver.c", refusals(scratch, "driver", "refuse"), *shared),

@@ -20,7 +20,7 @@ BREAKS = "The driver reads the variable only once, so the process runs on the wr
 # Libraries start these on their own account, so they show nothing of what the program meant.
 HELPER_PROGRAMS = {"sh", "uname", "file", "ldconfig", "lscpu", "git", "which", "objdump", "getconf"}
 HELPER_PROGRAMS |= {"cc", "gcc", "g++", "c++", "clang", "nvcc", "ptxas", "ninja", "ld"}
-HELPER_PROGRAMS |= {"resource_tracker"}
+HELPER_PROGRAMS |= {"resource_tracker", "nvidia-smi"}
 
 RAY_ASSIGNS_GPUS = "ray._private.utils"
 

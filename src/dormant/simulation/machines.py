@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import sys
 import uuid
 from collections.abc import MutableMapping
 from dataclasses import dataclass
@@ -129,6 +131,15 @@ class Machine:
             libraries = [folder / name for name in native.SIMULATED]
             native.preload(environ, [native.recorder_library(), *libraries])
             native.prepend_path(environ, "LD_LIBRARY_PATH", folder)
+            self._install_nvidia_smi(environ)
+
+    def _install_nvidia_smi(self, environ: MutableMapping[str, str]) -> None:
+        """Without NVIDIA's GPUs the stand-in only fails, and is there to hide the host's own."""
+        tools = str(native.simulated_folder() / "bin")
+        others = [f for f in environ.get("PATH", os.defpath).split(os.pathsep) if f != tools]
+        is_needed = self.gpus or shutil.which("nvidia-smi", path=os.pathsep.join(others))
+        environ["PATH"] = os.pathsep.join([tools, *others] if is_needed else others)
+        environ["DORMANT_PYTHON"] = sys.executable
 
 
 REAL = Machine("real")
