@@ -23,6 +23,7 @@ LIMITS = {
     "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
     "and errors were not",
     "marked": "the tests that are marked to run on a {name} of their own were not watched",
+    "profile": "{name} saw only the CPU's work, first at {place}",
     "nested": "{process} ran a dormant of its own, and what that watched is left to its report",
     "substitute": "operators of {name} ran their CPU or default kernels, in place of CUDA's",
 }
