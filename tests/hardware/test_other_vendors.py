@@ -15,14 +15,17 @@ TREES = {
         f"{KFD}/2/mem_banks/0/properties": "heap_type 1\nsize_in_bytes 1024",
         f"{KFD}/3/properties": "simd_count 416\ndrm_render_minor 129",  # not in this container
         f"{KFD}/10/properties": "simd_count 416\ndrm_render_minor 130",
-        **dict.fromkeys(["dev/dri/renderD128", "dev/dri/renderD130"], ""),
+        **dict.fromkeys(["dev/kfd", "dev/dri/renderD128", "dev/dri/renderD130"], ""),
     },
     "xpu": {
         **{f"sys/class/drm/renderD{n}/device/vendor": "0x8086\n" for n in (128, 129)},
         "sys/class/drm/renderD130/device/vendor": "0x10de\n",
         **{f"dev/dri/renderD{n}": "" for n in (128, 129, 130)},
     },
-    "neuron": {"sys/devices/virtual/neuron_device/neuron0/core_count": "2\n"},
+    "neuron": {
+        **{f"sys/devices/virtual/neuron_device/neuron{n}/core_count": "2\n" for n in (0, 1)},
+        "dev/neuron1": "",  # the other is not in this container
+    },
     "xla": {
         **{f"sys/bus/pci/devices/0000:00:0{n}.0/vendor": "0x1ae0\n" for n in range(3)},
         "sys/bus/pci/devices/0000:00:00.0/device": "0x0042\n",  # the network card
@@ -32,6 +35,8 @@ TREES = {
         "sys/class/accel/accel0/device/module_id": "1\n",
         "sys/class/accel/accel1/device/module_id": "0\n",
         "sys/class/accel/accel2/device/vendor": "0x8086\n",  # a laptop's NPU
+        "sys/class/accel/accel3/device/module_id": "2\n",  # not in this container
+        **{f"dev/accel/accel{n}": "" for n in range(3)},
     },
     "mlu": dict.fromkeys(["dev/cambricon_dev0", "dev/cambricon_dev1", "dev/cambricon_ctl"], ""),
 }
@@ -61,6 +66,16 @@ TORCH_NPU = """
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", sys.modules[__name__])
     torch.cuda.is_available, torch.cuda.current_device = is_available, current_device
+"""
+# As much of a torch for AMD or Intel as is asked. No such build runs without its hardware.
+TORCH_WITH_TWO_DEVICES = """
+    import os, types
+    assert not os.environ.keys() & {"HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
+    open("asked", "a").write("x")
+    cuda = xpu = types.SimpleNamespace(
+        device_count=lambda: 2,
+        get_device_properties=lambda index: types.SimpleNamespace(name="GPU", total_memory=8),
+    )
 """
 
 
@@ -102,6 +117,7 @@ def test_newer_and_older_layouts(ask):
         "sys/class/neuron_device/platform/num_cores_per_chip": "8\n",
         "sys/devices/virtual/neuron_device/neuron0/info": "",
         "sys/class/habanalabs/hl0/module_id": "6\n",
+        **dict.fromkeys(["dev/neuron0", "dev/hl0"], ""),
     }
     code = "[dormant.device_count('neuron'), dormant.devices('hpu')[0].physical_index]"
     assert ask(code, files) == [8, 6]
@@ -112,12 +128,92 @@ def test_amd_gives_uuid_and_memory(ask):
     assert (device["uuid"], device["total_memory"]) == ("GPU-00000000000000ff", 1024)
 
 
+@pytest.mark.parametrize("kind", ["cuda", "neuron", "hpu"])
+def test_sysfs_alone_is_a_container_without_the_device(ask, kind):
+    absent = ("dev/kfd", "dev/neuron", "dev/accel")
+    files = {name: text for name, text in TREES[kind].items() if not name.startswith(absent)}
+    assert ask(f"dormant.device_count({kind!r})", files) == 0
+
+
+def test_amd_is_named_by_its_product_or_its_architecture(ask):
+    files = {
+        **TREES["cuda"],
+        **{f"{KFD}/{node}/name": "ip discovery\n" for node in (2, 10)},
+        "sys/class/drm/renderD128/device/product_name": "AMD Instinct MI300X OAM\n",
+        f"{KFD}/10/properties": "simd_count 416\ndrm_render_minor 130\ngfx_target_version 90010",
+    }
+    names = ask("[device.name for device in dormant.devices('cuda')]", files)
+    assert names == ["AMD Instinct MI300X OAM", "AMD GPU gfx90a"]
+
+
+ASK_ALL = """[dormant.accelerator_type(), [d.physical_index for d in dormant.devices()],
+    "torch" in os.sys.modules, open("asked").read()]"""
+ONE_CARD = {"sys/class/drm/renderD128/device/vendor": "0x8086", "dev/dri/renderD128": ""}
+
+
+@pytest.mark.parametrize(
+    ("files", "build", "variables", "expected"),
+    [
+        ({"dev/dxg": ""}, "hip", {}, ["cuda", [0, 1], False, "x"]),
+        ({"dev/dxg": ""}, "hip", {"HIP_VISIBLE_DEVICES": "1"}, ["cuda", [1], False, "x"]),
+        ({"dev/dxg": ""}, "hip", {"HIP_VISIBLE_DEVICES": "-1"}, ["cpu", [], False, "x"]),
+        ({"dev/dxg": ""}, "xpu", {}, ["xpu", [0, 1], False, "x"]),
+        ({"dev/dxg": ""}, "cuda", {}, ["cpu", [], False, ""]),
+        ({}, "hip", {}, ["cpu", [], False, ""]),
+        (ONE_CARD, "xpu", {"ZE_AFFINITY_MASK": "1"}, ["xpu", [1], False, "x"]),
+        (ONE_CARD, "xpu", {"ZE_AFFINITY_MASK": "0,1"}, ["xpu", [0, 1], False, "x"]),
+        (ONE_CARD, "xpu", {"ZE_AFFINITY_MASK": "2"}, ["cpu", [], False, "x"]),
+        (ONE_CARD, "xpu", {"ZE_AFFINITY_MASK": "0"}, ["xpu", [0], False, ""]),
+    ],
+)
+def test_torch_is_asked_once_and_elsewhere_where_files_cannot_tell(
+    project, ask, files, build, variables, expected
+):
+    path = torch_built_with(project, f"{build} = '7.0'")
+    project.write("site/torch/__init__.py", TORCH_WITH_TWO_DEVICES)
+    project.write("asked", "")
+    assert ask(ASK_ALL, files, **path, **variables) == expected
+
+
+def test_a_torch_that_fails_to_answer_gives_a_warning(project):
+    project.write("root/dev/dxg", "")
+    env = {"DORMANT_SYSROOT": project.folder / "root", **torch_built_with(project, "hip = '7.0'")}
+    done = project.execute(sys.executable, "-c", "import dormant; dormant.device_count()", env=env)
+    assert "torch is built for AMD GPUs, and failed when asked to list them" in done.stderr
+
+
+def test_a_driver_that_is_too_old_for_torch_is_named(project):
+    env = torch_built_with(project, "cuda = '14.0'")
+    source = """
+        print(dormant.accelerator_type(), dormant.accelerator_type(strict=True))
+        dormant.accelerator_type()
+        try:
+            dormant.validate_devices()
+        except dormant.DeviceError as error:
+            print(error)
+        os.environ["DORMANT_ACCELERATOR"] = "cuda"
+        assert len(dormant.validate_devices()) == 2
+    """
+    done = project.simulate(source, env=env)
+    cause = "too old for torch 2.14.1: it supports CUDA 13.2, and torch is built for CUDA 14.0"
+    choices, error = done.stdout.splitlines()
+    assert (choices, cause in error) == ("cpu cuda", True)
+    assert done.stderr.count(cause) == done.stderr.count("main.py:4: RuntimeWarning") == 1
+    shown = project.dormant("devices", "--machine", "h100", env=env)
+    assert (cause in shown.stdout, shown.stderr) == (True, "")
+
+
+def test_a_newer_minor_version_of_cuda_is_no_obstacle(project):
+    source = "print(dormant.accelerator_type(), len(dormant.validate_devices()))"
+    done = project.simulate(source, env=torch_built_with(project, "cuda = '13.9'"))
+    assert (done.stdout, done.stderr) == ("cuda 2\n", "")
+
+
 def test_amd_has_started_once_its_device_is_open(project, ask):
-    files = {**TREES["cuda"], "dev/kfd": ""}
     code = """[dormant.is_initialized(), os.open(os.environ["DORMANT_SYSROOT"] + "/dev/kfd", 0) > 0,
         dormant.device_count("cuda"), os.putenv("HIP_VISIBLE_DEVICES", "1"),
         dormant.is_initialized(), dormant.device_count("cuda")]"""
-    assert ask(code, files) == [False, True, 2, None, True, 2]
+    assert ask(code, TREES["cuda"]) == [False, True, 2, None, True, 2]
 
 
 def test_an_integrated_intel_gpu_gives_way_to_a_discrete_one(project, ask):

@@ -15,8 +15,8 @@ from typing import Any, TextIO
 
 from ..errors import DormantError
 from ..hardware import torch_build
+from ..hardware.choice import CPU, accelerator
 from ..hardware.mistakes import find_mistakes
-from ..hardware.queries import accelerator_type
 from ..hardware.vendor import Vendor
 from ..hardware.vendors import VARIABLES, present
 from ..reports.terminal import is_styled, printable
@@ -60,7 +60,7 @@ def _survey() -> dict[str, Any]:
     return {
         "version": VERSION,
         "machine": os.environ.get("DORMANT_MACHINE", "real"),
-        "accelerator": accelerator_type(),
+        "accelerator": chosen.kind if (chosen := accelerator()) else CPU,
         "variables": {name: os.environ[name] for name in VARIABLES if name in os.environ},
         "devices": [device for vendor in vendors for device in _devices(vendor)],
         "notes": [{"message": note} for note in notes],

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from ..calls.errors import NOT_INITIALIZED
 from ..errors import AlreadyInitializedError, DeviceError, NoSuchDeviceError
-from ..hardware import cuda_driver, system
-from ..hardware.choice import default_vendor, intended, vendor_of
+from ..hardware import cuda_driver, system, torch_build
+from ..hardware.choice import OVERRIDE, default_vendor, intended, vendor_of
 from ..hardware.queries import devices as visible_devices
 from ..hardware.vendor import Vendor
 from ..hardware.vendors import NVIDIA, present
@@ -109,8 +109,20 @@ def validate_devices(expected: Device | Iterable[Device] | None = None) -> list[
     `expected` comes from `dormant.devices()` in the parent. By default it is whatever the
     variables now ask for. This starts NVIDIA's driver, since only that can tell.
 
-    Raises DeviceError if the worker has other devices, or none, or was forked too late.
+    Raises DeviceError if the worker has other devices, or none, or was forked too late, or if the
+    driver is too old for the installed torch.
     """
+    devices = check_devices(expected)
+    vendor = vendor_of(devices[0].kind) if devices else None
+    if vendor and not os.environ.get(OVERRIDE) and (cause := torch_build.driver_mismatch(vendor)):
+        raise DeviceError(
+            f"{cause}. If the program does not use torch, set {OVERRIDE}={vendor.kind}"
+        )
+    return devices
+
+
+def check_devices(expected: Device | Iterable[Device] | None) -> list[Device]:
+    """As `validate_devices`, for a worker that may have no use for torch."""
     wanted = [expected] if isinstance(expected, Device) else list(expected or ())
     vendor = vendor_of(wanted[0].kind) if wanted else default_vendor() or next(present(), None)
     if vendor is None:

@@ -18,7 +18,7 @@ from loky.process_executor import TerminatedWorkerError
 from ..errors import DeviceError, WorkerDiedError, describe_status
 from ..hardware.choice import vendor_of
 from ..model.device import Device
-from .visibility import describe, validate_devices
+from .visibility import check_devices, describe
 
 T = TypeVar("T")
 POLL_SECONDS = 0.5
@@ -38,7 +38,7 @@ def prepare(parent: int, visible: list[Device], current: Device | None) -> None:
     if os.name == "posix":
         threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     if visible:
-        validate_devices(visible)
+        check_devices(visible)
     if current:
         vendor = vendor_of(current.kind)
         importlib.import_module((vendor and vendor.torch_package) or "torch")

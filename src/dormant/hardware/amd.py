@@ -1,7 +1,7 @@
 """AMD GPUs. ROCr filters them first, and HIP then numbers what is left."""
 
 from ..model.device import Device
-from . import system
+from . import system, torch_probe
 from .grammar import Selection, at, only_with_uuid, plain_integer, read_list
 from .vendor import Vendor
 
@@ -16,6 +16,14 @@ NODES = "/sys/class/kfd/kfd/topology/nodes"
 def _properties(name: str) -> dict[str, int]:
     pairs = (line.partition(" ") for line in system.read(name).splitlines())
     return {key: plain_integer(value) or 0 for key, _, value in pairs}
+
+
+def _name(gpu: dict[str, int]) -> str:
+    """Return the product's name, or else its architecture. KFD's own is "ip discovery"."""
+    card = f"/sys/class/drm/renderD{gpu.get('drm_render_minor')}/device"
+    major, rest = divmod(gpu.get("gfx_target_version", 0), 10000)  # 90402 is gfx942
+    architecture = f" gfx{major}{rest // 100:x}{rest % 100:x}" if major else ""
+    return system.read(f"{card}/product_name") or f"AMD GPU{architecture}"
 
 
 def _c_integer(text: str) -> int | None:
@@ -59,6 +67,8 @@ class Amd(Vendor):
     unconfirmed = "An empty HIP value hides every GPU. An open /dev/kfd means a started driver."
 
     def installed(self) -> "Sequence[Device]":
+        if not system.can_open("/dev/kfd"):
+            return torch_probe.installed(self) if torch_probe.has_windows_driver() else ()
         devices: list[Device] = []
         for node in system.numbered(NODES):
             gpu = _properties(f"{NODES}/{node}/properties")
@@ -68,7 +78,7 @@ class Amd(Vendor):
                 device = Device(
                     kind=self.kind,
                     physical_index=len(devices),
-                    name=system.read(f"{NODES}/{node}/name") or None,
+                    name=_name(gpu),
                     uuid=f"GPU-{gpu['unique_id']:016x}" if gpu.get("unique_id") else None,
                     total_memory=memory.get("size_in_bytes"),
                 )

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 CPU = "cpu"
 OVERRIDE = "DORMANT_ACCELERATOR"
-_has_warned = False
+_warnings: set[str] = set()
 
 
 def vendor_of(kind: str, what: str = "kind of device") -> Vendor | None:
@@ -43,19 +43,31 @@ def accelerator() -> Vendor | None:
     return next(usable, None)
 
 
+def _warn_once(message: str) -> None:
+    if message not in _warnings:
+        import warnings
+
+        _warnings.add(message)
+        warnings.warn(f"{message}; {OVERRIDE}=cpu says to do so", RuntimeWarning, stacklevel=5)
+
+
+def accelerator_or_cpu() -> Vendor | None:
+    """As `accelerator`, with a warning if only the driver's version keeps torch from a GPU."""
+    if (vendor := accelerator()) or os.environ.get(OVERRIDE, "").strip():
+        return vendor
+    for other in intended():
+        if (mismatch := torch_build.driver_mismatch(other)) and other.visible().devices:
+            _warn_once(f"{mismatch}. Until then the CPU is used")
+    return None
+
+
 def accelerator_even_if_hidden() -> Vendor | None:
     """As `accelerator`, or else the first vendor whose hardware is installed. Warns if None."""
     if (vendor := accelerator()) or os.environ.get(OVERRIDE, "").strip():
         return vendor
     if vendor := next((v for v in intended() if v.inventory()), None):
         return vendor
-    global _has_warned
-    if not _has_warned:
-        import warnings
-
-        _has_warned = True
-        message = f"there is no accelerator, so the CPU is used; {OVERRIDE}=cpu says to do so"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    _warn_once("there is no accelerator, so the CPU is used")
     return None
 
 

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
 
-CLASSES = (("/sys/class/accel", "accel"), ("/sys/class/habanalabs", "hl"))  # newer drivers first
+# The folder in sysfs, the folder of device files, and the name in both. Newer drivers come first.
+CLASSES = (("/sys/class/accel", "/dev/accel", "accel"), ("/sys/class/habanalabs", "/dev", "hl"))
 
 
-def _module_ids(folder: str, prefix: str) -> list[int]:
-    cards = (f"{folder}/{prefix}{number}" for number in system.numbered(folder, prefix))
+def _module_ids(folder: str, files: str, prefix: str) -> list[int]:
+    names = (f"{prefix}{number}" for number in system.numbered(folder, prefix))
+    cards = (f"{folder}/{name}" for name in names if system.can_open(f"{files}/{name}"))
     texts = (system.read(f"{c}/device/module_id") or system.read(f"{c}/module_id") for c in cards)
     return sorted({module for module in map(plain_integer, texts) if module is not None})
 

@@ -3,7 +3,7 @@
 import os
 
 from ..model.device import Device
-from . import system
+from . import system, torch_probe
 from .grammar import Selection, as_list, leading_integer, plain_integer
 from .vendor import Vendor
 
@@ -27,6 +27,12 @@ def _mask(value: str | None, devices: "Sequence[Device]") -> Selection:
     # torch leaves anything but whole numbers, such as the tile 0.1, to the runtime.
     certain = all(plain_integer(entry.removeprefix("-")) is not None for entry in entries)
     return Selection(kept, "not in ZE_AFFINITY_MASK", certain)
+
+
+def _is_beyond(cards: "Sequence[Device]") -> bool:
+    """Return whether the mask has a number that is too high for a card, and so may be a tile's."""
+    entries = system.environment(["ZE_AFFINITY_MASK"]).get("ZE_AFFINITY_MASK", "").split(",")
+    return any((leading_integer(entry) or 0) >= len(cards) for entry in entries)
 
 
 def _selector(value: str, devices: "Sequence[Device]") -> "Sequence[Device]":
@@ -56,10 +62,28 @@ class Intel(Vendor):
     often_integrated = True
     unconfirmed = (
         "Cards are counted from DRM nodes, discrete ones first; torch counts each tile of a "
-        "multi-tile card. An empty mask hides nothing."
+        "multi-tile card, and is asked when the mask goes beyond the cards. An empty mask hides "
+        "nothing."
     )
 
+    def forget(self) -> None:
+        super().forget()
+        self._counts_tiles = False
+
+    def inventory(self) -> "Sequence[Device]":
+        devices = super().inventory()
+        if devices and not self._counts_tiles and _is_beyond(devices):
+            self.forget()
+            self._counts_tiles = True
+        return super().inventory()
+
     def installed(self) -> "Sequence[Device]":
+        cards = self._cards()
+        if self._counts_tiles or (not cards and torch_probe.has_windows_driver()):
+            return torch_probe.installed(self) or cards
+        return cards
+
+    def _cards(self) -> list[Device]:
         names = []
         for number in system.numbered("/sys/class/drm", "renderD"):
             card = f"/sys/class/drm/renderD{number}/device"

@@ -31,7 +31,7 @@ class Neuron(Vendor):
 
     def installed(self) -> "Sequence[Device]":
         for_all = system.read(CORES_PER_CHIP)
-        chips = system.numbered(CHIPS, "neuron")
+        chips = [n for n in system.numbered(CHIPS, "neuron") if system.can_open(f"/dev/neuron{n}")]
         counts = (for_all or system.read(f"{CHIPS}/neuron{chip}/core_count") for chip in chips)
         return self.numbered(sum(plain_integer(count) or 0 for count in counts), "NeuronCore")
 

@@ -81,6 +81,20 @@ class Nvidia(Vendor):
             return {"CUDA_VISIBLE_DEVICES": ",".join(str(device.uuid) for device in devices)}
         return super().variables_for(devices)
 
+    def driver_mismatch(self, build: "Mapping[str, str]") -> str | None:
+        # Within one major version of CUDA, any driver will do.
+        needed = leading_integer(build.get("cuda", ""))
+        if not needed or self.is_simulated or not system.library(cuda_driver.NAME):
+            return None
+        major, rest = divmod(cuda_driver.version(), 1000)
+        if not 0 < major < needed:
+            return None
+        return (
+            f"NVIDIA's driver is too old for torch {build.get('__version__')}: it supports CUDA "
+            f"{major}.{rest // 10}, and torch is built for CUDA {build['cuda']}. Update the "
+            f"driver, or install a torch that is built for CUDA {major}"
+        )
+
     def has_started(self) -> bool:
         if self.is_simulated:
             return super().has_started()

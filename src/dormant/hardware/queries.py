@@ -3,7 +3,14 @@
 import sys
 
 from ..model.device import Device
-from .choice import CPU, accelerator, accelerator_even_if_hidden, default_vendor, vendor_of
+from .choice import (
+    CPU,
+    accelerator,
+    accelerator_even_if_hidden,
+    accelerator_or_cpu,
+    default_vendor,
+    vendor_of,
+)
 from .vendor import Vendor
 from .vendors import NVIDIA, present
 
@@ -51,7 +58,7 @@ def is_initialized() -> bool:
 
 
 def _chosen(strict: bool) -> Vendor | None:
-    return accelerator_even_if_hidden() if strict else accelerator()
+    return accelerator_even_if_hidden() if strict else accelerator_or_cpu()
 
 
 def accelerator_type(*, strict: bool = False) -> str:

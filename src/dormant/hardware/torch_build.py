@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 _specs: "dict[str, ModuleSpec | None]" = {}
+_mismatches: dict[str, str | None] = {}
 _version: dict[str, str] | None = None
 
 
@@ -55,9 +56,18 @@ def is_built_for(vendor: Vendor) -> bool:
     return not vendor.torch_package or _is_installed(vendor.torch_package.partition(".")[0])
 
 
+def driver_mismatch(vendor: Vendor) -> str | None:
+    """Return why the driver cannot run a torch that is built for its hardware."""
+    if vendor.name not in _mismatches:
+        _mismatches[vendor.name] = vendor.driver_mismatch(version())
+    return _mismatches[vendor.name]
+
+
 def obstacle(vendor: Vendor) -> str | None:
     """Why the installed torch cannot drive this hardware. None if it can, or there is no torch."""
-    if is_built_for(vendor) or not (fields := version()):
+    if is_built_for(vendor):
+        return driver_mismatch(vendor)
+    if not (fields := version()):
         return None
     torch = f"torch {fields.get('__version__')}"
     if vendor.torch_build:

@@ -46,6 +46,10 @@ class Vendor:
         """The values that would make exactly these visible."""
         return dict.fromkeys(self.variables[:1], as_list(devices))
 
+    def driver_mismatch(self, build: "Mapping[str, str]") -> str | None:
+        """Return why the driver cannot run the torch that has these fields in torch.version."""
+        return None
+
     def has_started(self) -> bool:
         if self.is_simulated:
             return simulated.environ_at_start() is not None

@@ -43,7 +43,7 @@ def present(kind: str | None = None) -> "Iterator[Vendor]":
     """The vendors that have a device installed. Lazy, so that a caller can stop at the first."""
     found = False
     for vendor in BUILT_IN:
-        if kind in (None, vendor.kind) and vendor.inventory() and _is_on_this_machine(vendor):
+        if kind in (None, vendor.kind) and _is_on_this_machine(vendor) and vendor.inventory():
             found = True
             yield vendor
     if not found and (kind is None or all(vendor.kind != kind for vendor in BUILT_IN)):
