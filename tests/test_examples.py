@@ -29,7 +29,9 @@ def test_example(project, rule, version):
 
 
 @pytest.mark.parametrize("version", ["broken", "repaired"])
-@pytest.mark.parametrize("rule", sorted(RULES.keys() - ONLY_IN_SOURCE - {"stray-context"}))
+@pytest.mark.parametrize(
+    "rule", sorted(RULES.keys() - ONLY_IN_SOURCE - {"stray-context", "cuda-only-api"})
+)
 def test_check_finds_what_a_run_does(project, rule, version):
     shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)
     if rule.startswith("import-"):

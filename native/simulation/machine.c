@@ -28,12 +28,15 @@ static void after_fork_in_child(void) {
 
 /* The format is written by Machine.describe, in dormant/simulation/machines.py. */
 static bool parse_gpu(const char *text, struct gpu *gpu) {
-    return sscanf(text, "%40[^,],%63[^,],%zu,%zu,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d",
+    return sscanf(text,
+                  "%40[^,],%63[^,],%zu,%zu,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,"
+                  "%31[^;]",
                   gpu->uuid, gpu->name, &gpu->memory, &gpu->reserved, &gpu->major, &gpu->minor,
                   &gpu->processors, &gpu->threads_per_processor, &gpu->blocks_per_processor,
                   &gpu->shared_memory, &gpu->l2_cache, &gpu->bus_width, &gpu->clock_khz,
                   &gpu->memory_clock_khz, &gpu->video_clock_khz, &gpu->idle_watts, &gpu->min_watts,
-                  &gpu->max_watts, &gpu->nvlinks, &gpu->pcie_generation, &gpu->pci_product) == 21;
+                  &gpu->max_watts, &gpu->nvlinks, &gpu->pcie_generation, &gpu->pci_product,
+                  gpu->architecture) >= 21;
 }
 
 __attribute__((constructor)) static void install_gpus(void) {
@@ -53,12 +56,21 @@ struct gpu *machine_gpu(int physical_index) {
     return physical_index >= 0 && physical_index < gpu_count ? &gpus[physical_index] : NULL;
 }
 
+bool machine_is_amd(void) { return *gpus[0].architecture; }
+
+static int read_variables(void) {
+    const char *cuda = getenv("CUDA_VISIBLE_DEVICES"), *hip = getenv("HIP_VISIBLE_DEVICES");
+    if (!machine_is_amd())
+        return visibility_resolve(cuda, getenv("CUDA_DEVICE_ORDER"), gpus, gpu_count, visible);
+    const char *rocr = getenv("ROCR_VISIBLE_DEVICES");
+    return visibility_resolve_amd(rocr, hip ? hip : cuda, gpus, gpu_count, visible);
+}
+
 int machine_initialise(void) {
     if (state == ASLEEP) {
         machine_lock();
         if (state == ASLEEP) {
-            visible_count = visibility_resolve(getenv("CUDA_VISIBLE_DEVICES"),
-                                               getenv("CUDA_DEVICE_ORDER"), gpus, gpu_count, visible);
+            visible_count = read_variables();
             state = visible_count ? STARTED : FOUND_NO_DEVICE;
         }
         machine_unlock();

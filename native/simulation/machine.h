@@ -16,8 +16,17 @@ enum status {
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
     INVALID_HANDLE = 400,
+    ILLEGAL_STATE = 401,
     NOT_FOUND = 500,
     NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_MERGE = 902,
+    CAPTURE_UNMATCHED = 903,
+    CAPTURE_UNJOINED = 904,
+    CAPTURE_ISOLATION = 905,
+    CAPTURE_IMPLICIT = 906,
+    CAPTURED_EVENT = 907,
 };
 
 enum { MAX_GPUS = 64, DRIVER_CUDA_VERSION = 13020 };
@@ -37,6 +46,7 @@ enum { MAX_GPUS = 64, DRIVER_CUDA_VERSION = 13020 };
 /* One entry of DORMANT_DEVICES, and what this process holds there. */
 struct gpu {
     char uuid[41], name[64];
+    char architecture[32]; /* such as gfx942; only AMD's have one */
     size_t memory, reserved; /* what CUDA can use, and what only NVML counts */
     int major, minor, processors, threads_per_processor, blocks_per_processor;
     int shared_memory, l2_cache, bus_width, clock_khz, memory_clock_khz;
@@ -48,6 +58,7 @@ struct gpu {
 /* machine.c */
 
 EXPORT int machine_gpu_count(void);
+EXPORT bool machine_is_amd(void);
 EXPORT struct gpu *machine_gpu(int physical_index);
 /* Freezes visibility, on its first call. */
 EXPORT int machine_initialise(void);
@@ -83,6 +94,10 @@ EXPORT size_t accounts_total(const struct gpu *gpu);
 /* Fills `visible` with physical indices and returns how many. NULL stands for an unset variable. */
 EXPORT int visibility_resolve(const char *value, const char *order, const struct gpu *gpus,
                               int gpu_count, int visible[MAX_GPUS]);
+
+/* The same for AMD, whose second layer numbers what the first has left. */
+EXPORT int visibility_resolve_amd(const char *rocr, const char *hip, const struct gpu *gpus,
+                                  int gpu_count, int visible[MAX_GPUS]);
 
 /* context.c */
 
@@ -120,6 +135,14 @@ EXPORT int memory_info(size_t *free, size_t *total);
 EXPORT int memory_copy(void *to, const void *from, size_t size);
 EXPORT void memory_zero(char *start, size_t size);
 EXPORT int memory_fill(void *to, int byte, size_t size);
+/* What a cudaIpcMemHandle_t holds: where another process finds the block's pages. */
+struct memory_handle {
+    int pid, descriptor;
+    size_t size, inode;
+    char unused[40];
+};
+EXPORT int memory_export(struct memory_handle *handle, void *address);
+EXPORT int memory_import(void **address, const struct memory_handle *handle);
 /* These two need the machine's lock. */
 int memory_charge(struct gpu *gpu, size_t size);
 void memory_free_all(const struct context *context);

@@ -1,5 +1,6 @@
 /* The simulated libnvidia-ml.so.1. It sees every GPU, whatever CUDA_VISIBLE_DEVICES says, and it
  * never starts the driver. What exports/nvml.txt lists and nvml*.c lack is refused. */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -33,9 +34,17 @@ int give_pair(unsigned *first, unsigned first_value, unsigned *second, unsigned 
     return ANSWER(second, second_value);
 }
 
+/* An AMD machine has no NVML. But the allocator of the CUDA build of torch that runs there cannot
+ * say that memory has run out without it. */
+static bool is_there_for(const void *caller) {
+    Dl_info home;
+    if (!machine_is_amd()) return machine_gpu_count() > 0;
+    return dladdr(caller, &home) && home.dli_fname && strstr(home.dli_fname, "libc10_cuda");
+}
+
 EXPORT int nvmlInit_v2(void) {
     OBSERVE(EFFECT_QUERY, false);
-    if (machine_gpu_count() == 0) return NVML_DRIVER_NOT_LOADED;
+    if (!is_there_for(__builtin_return_address(0))) return NVML_DRIVER_NOT_LOADED;
     users++;
     return SUCCESS;
 }

@@ -10,9 +10,9 @@ enum { NONE = -1, NAME_AT = 0, UUID_AT = 256, PROPERTIES_SIZE_12 = 1032, PROPERT
  * tests/simulation/test_headers.py reads them back through NVIDIA's headers. */
 #define PROPERTIES(X)                                                                              \
     X(totalGlobalMem, NONE, 288, 288, size_t, gpu->memory)                                         \
-    X(sharedMemPerBlock, 8, 296, 296, size_t, 48 << 10)                                            \
+    X(sharedMemPerBlock, 8, 296, 296, size_t, (machine_is_amd() ? 64 : 48) << 10)                  \
     X(regsPerBlock, 12, 304, 304, int, 65536)                                                      \
-    X(warpSize, 10, 308, 308, int, 32)                                                             \
+    X(warpSize, 10, 308, 308, int, machine_is_amd() ? 64 : 32)                                     \
     X(memPitch, 11, 312, 312, size_t, INT32_MAX)                                                   \
     X(maxThreadsPerBlock, 1, 320, 320, int, 1024)                                                  \
     X(maxThreadsDim[0], 2, 324, 324, int, 1024)                                                    \
@@ -52,7 +52,9 @@ enum { NONE = -1, NAME_AT = 0, UUID_AT = 256, PROPERTIES_SIZE_12 = 1032, PROPERT
     X(hostRegisterSupported, 99, 728, 704, int, 1)                                                 \
     X(memoryPoolsSupported, 115, 744, 720, int, 1)
 
-static int reserved_shared(const struct gpu *gpu) { return gpu->major >= 8 ? 1024 : 0; }
+static int reserved_shared(const struct gpu *gpu) {
+    return gpu->major >= 8 && !machine_is_amd() ? 1024 : 0;
+}
 
 /* Attributes that numba.cuda.detect() prints. CUDA 13 has dropped two of their fields. */
 enum { KERNEL_TIMEOUT = 17, TCC_DRIVER = 35, SINGLE_TO_DOUBLE_RATIO = 87 };
@@ -91,6 +93,10 @@ void properties_fill(const struct gpu *gpu, int runtime_major, void *properties)
 
 void properties_uuid(const struct gpu *gpu, unsigned char bytes[16]) {
     const char *digits = gpu->uuid + strlen("GPU-");
+    if (machine_is_amd()) { /* HIP gives the 16 digits themselves */
+        memcpy(bytes, digits, 16);
+        return;
+    }
     for (int i = 0; i < 16; i++, digits += 2) {
         if (*digits == '-') digits++;
         if (sscanf(digits, "%2hhx", &bytes[i]) != 1) break;

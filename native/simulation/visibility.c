@@ -1,4 +1,6 @@
-/* Reads CUDA_VISIBLE_DEVICES as the driver does. dormant/hardware/nvidia.py is its twin. */
+/* Reads the variables as the drivers do. nvidia.py and amd.py in dormant/hardware are its twins. */
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,6 +21,17 @@ static void enumerate(const char *order, const struct gpu *gpus, int count, int 
             numbered[slot] = numbered[slot - 1];
         numbered[slot] = next;
     }
+}
+
+static bool has(const int list[], int count, int wanted) {
+    for (int i = 0; i < count; i++)
+        if (list[i] == wanted) return true;
+    return false;
+}
+
+static const char *next_entry(const char *entry) {
+    const char *comma = strchr(entry, ',');
+    return comma ? comma + 1 : NULL;
 }
 
 static int match_uuid(const char *entry, const struct gpu *gpus, int count) {
@@ -46,14 +59,61 @@ int visibility_resolve(const char *value, const char *order, const struct gpu *g
     if (!value) return gpu_count;
 
     bool by_uuid = strncmp(value, "GPU-", 4) == 0;
-    for (const char *entry = value; entry;) {
+    for (const char *entry = value; entry; entry = next_entry(entry)) {
         int physical =
             by_uuid ? match_uuid(entry, gpus, gpu_count) : match_number(entry, numbered, gpu_count);
         if (physical == INVALID) break;
-        for (int i = 0; i < total; i++)
-            if (visible[i] == physical) return 0;
+        if (has(visible, total, physical)) return 0;
         visible[total++] = physical;
-        if ((entry = strchr(entry, ','))) entry++;
+    }
+    return total;
+}
+
+/* AMD */
+
+/* A whole number in any of C's bases, or the start of one UUID. Case and spaces do not matter. */
+static int match_in_rocr(const char *entry, const struct gpu *gpus, int count) {
+    while (isspace((unsigned char)*entry)) entry++;
+    size_t length = strcspn(entry, ",");
+    while (length && isspace((unsigned char)entry[length - 1])) length--;
+    if (length > 4 && strncasecmp(entry, "GPU-", 4) == 0) {
+        int match = INVALID, matches = 0;
+        for (int i = 0; i < count; i++)
+            if (strncasecmp(gpus[i].uuid, entry, length) == 0) match = i, matches++;
+        return matches == 1 ? match : INVALID;
+    }
+    char *end;
+    long number = strtol(entry, &end, 0);
+    return length && end == entry + length && number >= 0 && number < count ? (int)number : INVALID;
+}
+
+/* A number in its plainest form, or the first UUID that starts so. */
+static int match_in_hip(const char *entry, const struct gpu *gpus, const int left[], int count) {
+    size_t length = strcspn(entry, ",");
+    bool is_uuid = strncmp(entry, "GPU-", 4) == 0;
+    for (int i = 0; i < count; i++) {
+        char number[12];
+        bool fits = is_uuid || (size_t)snprintf(number, sizeof number, "%d", i) == length;
+        if (fits && strncmp(is_uuid ? gpus[left[i]].uuid : number, entry, length) == 0)
+            return left[i];
+    }
+    return INVALID;
+}
+
+int visibility_resolve_amd(const char *rocr, const char *hip, const struct gpu *gpus, int gpu_count,
+                           int visible[MAX_GPUS]) {
+    int left[MAX_GPUS], count = 0, total = 0;
+    for (; !rocr && count < gpu_count; count++) left[count] = count;
+    for (const char *entry = rocr; entry; entry = next_entry(entry)) {
+        int physical = match_in_rocr(entry, gpus, gpu_count);
+        if (physical == INVALID || has(left, count, physical)) break;
+        left[count++] = physical;
+    }
+    for (; !hip && total < count; total++) visible[total] = left[total];
+    for (const char *entry = hip; entry; entry = next_entry(entry)) {
+        int physical = match_in_hip(entry, gpus, left, count);
+        if (physical == INVALID) break;
+        if (!has(visible, total, physical)) visible[total++] = physical;
     }
     return total;
 }

@@ -60,7 +60,7 @@ class _Handlers:
         return any(self._carries_on(around, frame) for around in source.statements_around(frame))
 
 
-def _has_a_fallback(run: Run, failure: Failure) -> bool:
+def has_a_fallback(run: Run, failure: Failure) -> bool:
     """A test runner or a worker's main loop catches every error, and that is no fallback."""
     if failure.is_fatal:
         return False
@@ -76,4 +76,4 @@ def failures_without_cuda(run: Run) -> Iterator[Failure]:
     has_cuda = any(device.kind == "cuda" for devices in run.devices.values() for device in devices)
     if not has_cuda and not run.target:
         failures = (failure for failure in run.events(Failure) if failure.message)
-        yield from (failure for failure in failures if not _has_a_fallback(run, failure))
+        yield from (failure for failure in failures if not has_a_fallback(run, failure))

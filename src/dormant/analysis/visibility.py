@@ -44,7 +44,8 @@ class Visibility:
         self, backend: str, vendor: "Vendor | None", installed: Sequence[Device] | None
     ) -> None:
         self.backend = backend
-        self.driver = f"the {backend.upper()} driver"
+        is_amd = vendor is not None and vendor.torch_build == "hip"
+        self.driver = f"the {'ROCm' if is_amd else backend.upper()} driver"
         self.variables = vendor.variables if vendor else ()
         self.variable = self.variables[0] if self.variables else "the visible devices"
         self._vendor = vendor
@@ -55,7 +56,9 @@ class Visibility:
         from ..hardware.vendors import BUILT_IN  # only now: every command loads the rules
 
         candidates = [vendor for vendor in BUILT_IN if vendor.kind == backend]
-        vendor = min(candidates, key=lambda v: v.name not in run.devices, default=None)
+        listed = [vendor for vendor in candidates if vendor.name in run.devices]
+        present = [vendor for vendor in listed if run.devices[vendor.name]]
+        vendor = next(iter(present or listed or candidates), None)
         return cls(backend, vendor, run.devices.get(vendor.name) if vendor else None)
 
     def view(self, environ: Mapping[str, str]) -> View:
@@ -69,6 +72,10 @@ class Visibility:
         if not selection.certain and not selection.devices:
             return View(repr(value))
         return View(tuple(device.physical_index for device in selection.devices))
+
+    def right_count(self, environ: Mapping[str, str]) -> int | None:
+        """Return what torch would count afresh, while the driver sleeps."""
+        return self.view(self._vendor.as_torch_counts(environ) if self._vendor else environ).count
 
     def first_model(self, environ: Mapping[str, str]) -> str | None:
         """The name of the default device."""

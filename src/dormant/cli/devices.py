@@ -38,7 +38,8 @@ def _devices(vendor: Vendor) -> Iterator[dict[str, Any]]:
     selection = vendor.visible(detailed=True)
     in_view = {device.physical_index for device in selection.devices}
     shown = [device._replace(index=index) for index, device in enumerate(selection.devices)]
-    hidden = [device for device in vendor.installed() if device.physical_index not in in_view]
+    installed = vendor.inventory() if vendor.is_simulated else vendor.installed()
+    hidden = [device for device in installed if device.physical_index not in in_view]
     for device in sorted(shown + hidden, key=lambda device: device.physical_index):
         is_visible = device.index is not None
         reason = None if is_visible else selection.reason

@@ -125,10 +125,11 @@ def _blind_spots(run: Run) -> Iterator[str]:
     visibility = Visibility.of(run, "cuda")
     if run.processes and run.has_devices:
         environ = run.processes[0].environ
-        if visibility.variable in environ and visibility.view(environ).count == 0:
+        lists = [name for name in visibility.variables if name in environ and "VISIBLE" in name]
+        if lists and visibility.view(environ).count == 0:
             yield (
-                f"{visibility.variable}={environ[visibility.variable]!r} hid every GPU from the "
-                "start, so code that needs one may not have been reached"
+                f"{' with '.join(f'{name}={environ[name]!r}' for name in lists)} hid every GPU "
+                "from the start, so code that needs one may not have been reached"
             )
 
 

@@ -1,7 +1,8 @@
 """AMD GPUs. ROCr filters them first, and HIP then numbers what is left."""
 
+from .. import torch_compat
 from ..model.device import Device
-from . import system, torch_probe
+from . import cuda_driver, simulated, system, torch_probe
 from .grammar import Selection, at, only_with_uuid, plain_integer, read_list
 from .vendor import Vendor
 
@@ -99,9 +100,28 @@ class Amd(Vendor):
         ]
         return Selection(second.devices, "; ".join(reasons))
 
+    def as_torch_counts(self, environ: "Mapping[str, str]") -> "Mapping[str, str]":
+        if "ROCR_VISIBLE_DEVICES" not in environ:
+            return environ
+        return {name: value for name, value in environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+
     def has_started(self) -> bool:
-        # HIP has no passive probe: asking it for a count starts it.
-        return super().has_started() or system.is_open("/dev/kfd")
+        if not self.is_simulated:
+            # HIP has no passive probe: asking it for a count starts it.
+            return super().has_started() or system.is_open("/dev/kfd")
+        is_bad_fork = torch_compat.is_in_bad_fork(self.torch_module())
+        return super().has_started() or cuda_driver.frozen() is not None or is_bad_fork
+
+    def _at_start(self) -> Selection:
+        if not self.is_simulated or simulated.environ_at_start() is not None:
+            return super()._at_start()
+        # The native simulation has the devices. Its UUIDs are the digits of AMD's, as bytes.
+        now, by_uuid = self.would_see(), {device.uuid: device for device in self.inventory()}
+        uuids = (bytes.fromhex(gpu[4:].replace("-", "")) for gpu, *_ in cuda_driver.frozen() or ())
+        devices = [by_uuid[f"GPU-{digits.decode()}"] for digits in uuids]
+        if not devices or devices == list(now.devices):
+            return now
+        return Selection(devices, "the variable changed after the driver had started")
 
     def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
         # HIP numbers what ROCr leaves, so the first layer stays as it is.

@@ -2,7 +2,7 @@
 
 from .. import torch_compat
 from ..model.device import Device
-from . import cuda_driver, nvml, system
+from . import cuda_driver, nvml, simulated, system
 from .grammar import Selection, at, leading_integer, only_with_uuid, read_list
 from .vendor import Vendor
 
@@ -49,6 +49,8 @@ class Nvidia(Vendor):
         return self._answers[key]
 
     def installed(self) -> "Sequence[Device]":
+        if simulated.vendor_name() not in ("", self.name):  # AMD's stands on the same driver
+            return ()
         if _has_trusty_nvml() and (survey := nvml.survey()):
             self._has_nvml, (devices, self._has_mig) = True, survey
             return devices

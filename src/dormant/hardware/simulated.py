@@ -1,4 +1,4 @@
-"""Devices that are simulated in Python alone, and so have no library or file to be found by."""
+"""Simulated devices that have no library or file to be found by."""
 
 import os
 import sys

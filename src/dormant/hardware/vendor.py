@@ -46,6 +46,10 @@ class Vendor:
         """The values that would make exactly these visible."""
         return dict.fromkeys(self.variables[:1], as_list(devices))
 
+    def as_torch_counts(self, environ: "Mapping[str, str]") -> "Mapping[str, str]":
+        """Return the variables that torch's own count heeds, until the driver starts."""
+        return environ
+
     def driver_mismatch(self, build: "Mapping[str, str]") -> str | None:
         """Return why the driver cannot run the torch that has these fields in torch.version."""
         return None
@@ -75,7 +79,7 @@ class Vendor:
 
     @property
     def is_simulated(self) -> bool:
-        """In Python alone. The native simulation looks like hardware, and needs no telling."""
+        """False for NVIDIA's native simulation, which looks like hardware."""
         return simulated.vendor_name() == self.name
 
     def inventory(self) -> "Sequence[Device]":

@@ -19,10 +19,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-NVIDIA = Nvidia()
+NVIDIA, AMD = Nvidia(), Amd()
 # In order of preference.
 BUILT_IN: tuple[Vendor, ...] = (
-    *(Ascend(), NVIDIA, Amd(), Gaudi(), Cambricon(), MooreThreads(), Neuron(), Tpu()),
+    *(Ascend(), NVIDIA, AMD, Gaudi(), Cambricon(), MooreThreads(), Neuron(), Tpu()),
     *(Intel(), Apple()),
 )
 VARIABLES = tuple(dict.fromkeys(name for vendor in BUILT_IN for name in vendor.variables))

@@ -1,6 +1,56 @@
-"""The rule cuda-only-api. Only source shows it, so `lint.portability` looks for it."""
+"""The rule cuda-only-api. `lint.portability` looks for it in source, and a run shows it on AMD."""
 
+from collections.abc import Iterator
+
+from ..analysis import cuda_version
+from ..analysis.blame import Blame
+from ..analysis.fallbacks import has_a_fallback
+from ..analysis.naming import error_text
+from ..model.events import Failure
+from ..model.findings import Finding
 from ..model.rule import Rule
+from ..model.run import Run
+
+ON_AMD = 'On an AMD GPU the device type is "cuda" too, but'
+ASK_ANY_VENDOR = (
+    "dormant.devices() lists the GPUs of any vendor, and torch.cuda.mem_get_info() and "
+    "torch.cuda.utilization() work on AMD's. Or make this call only if torch.version.hip is None."
+)
+
+
+def _texts(name: str) -> tuple[str, str, str]:
+    """Return what the line needs, what AMD has in its place, and the help."""
+    if name == cuda_version.NAME:
+        help = "Test it for None first. A ROCm build has its version in torch.version.hip."
+        return f"takes {name} for a string", "that version is None", help
+    if name == "nvidia-smi":
+        return "runs nvidia-smi", "there is no such command", ASK_ANY_VENDOR
+    if name.startswith("libnvidia-ml"):
+        return "needs NVML", "there is no NVML", ASK_ANY_VENDOR
+    help = "Ask torch.cuda, which works on both. Or load it only if torch.version.hip is None."
+    return f"needs NVIDIA's {name}", "there is no such library", help
+
+
+def check(run: Run) -> Iterator[Finding]:
+    for failure in run.events(Failure):
+        if failure.backend == "rocm" and not has_a_fallback(run, failure):
+            need, absence, help = _texts(failure.name)
+            yield Blame(run).finding(
+                CUDA_ONLY_API.name,
+                failure,
+                message=f"this line {need}, and the machine's GPUs are AMD's",
+                breaks=f"{ON_AMD} {absence}, so it fails with {error_text(failure)}.",
+                help=help,
+            )
+
+
+def limits(run: Run) -> Iterator[str]:
+    if run.machine != "real" and run.devices.get("AMD"):
+        yield (
+            "the AMD GPUs were imitated over a simulated CUDA driver, so compiled code that needs "
+            "NVIDIA's driver did not fail, as it would on AMD"
+        )
+
 
 CUDA_ONLY_API = Rule(
     name="cuda-only-api",
@@ -9,7 +59,11 @@ CUDA_ONLY_API = Rule(
 `torch.cuda.synchronize()`, `set_device()`, `Stream()` and the like raise without CUDA. Others,
 such as `empty_cache()` and `max_memory_allocated()`, do nothing or answer 0 on another accelerator.
 Each accelerator has a module with the same functions, and `torch.get_device_module` finds it.
-This is a warning.""",
+This is a warning.
+
+On an AMD GPU `torch.cuda` works, but `torch.version.cuda` is None, and NVML, `nvidia-smi` and
+NVIDIA's driver are absent. `dormant run --machine mi300x` reports it as an error when a line fails
+for one of these reasons, unless an `except` catches that error and carries on.""",
     fine=(
         "Code behind a CUDA test, an early return or a skip marker.",
         "Questions that any machine can answer: `is_available()`, `device_count()`.",
@@ -19,5 +73,7 @@ This is a warning.""",
 torch.cuda.synchronize()""",
     repaired="""\
 torch.get_device_module(dormant.accelerator_type()).synchronize()""",
+    check=check,
+    limits=limits,
     is_portability=True,
 )

@@ -39,7 +39,7 @@ def _stale_answers(blame: Blame, process: Process, visibility: Visibility) -> It
             elif isinstance(event, DeviceCall) and event.role == "starts" and frozen is None:
                 frozen = visibility.view((process.driver_start(event.backend) or event).environ)
             continue
-        right = visibility.view(event.counted_with).count
+        right = visibility.right_count(event.counted_with)
         if right in (event.count, None):
             if isinstance(event, DeviceCall) and not (filler and filler.count == event.count):
                 filler = event

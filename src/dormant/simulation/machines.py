@@ -13,7 +13,7 @@ from .. import native
 from ..errors import DormantError, unknown
 from ..hardware import simulated
 from ..hardware.vendor import Vendor
-from ..hardware.vendors import BUILT_IN, NVIDIA, present
+from ..hardware.vendors import AMD, BUILT_IN, NVIDIA, present
 from ..model.device import Device
 from ..ranks import local_rank
 
@@ -44,6 +44,11 @@ class Profile(NamedTuple):
     nvlinks: int
     pcie_generation: int
     pci_product: int
+    architecture: str = ""  # only AMD's have one
+
+    @property
+    def vendor(self) -> str:
+        return AMD.name if self.architecture else NVIDIA.name
 
 
 # fmt: off
@@ -60,6 +65,9 @@ PROFILES = {
     "t4": Profile("Tesla T4", 14913 * MIB, 447 * MIB, 7, 5, 40, 1024, 16,
                   64 * KIB, 4 * MIB, 256, 1590000, 5001000, 1470000,
                   26, 60, 70, 0, 3, 0x1EB8),
+    "mi300x": Profile("AMD Instinct MI300X", 196592 * MIB, 0, 9, 4, 304, 2048, 2,
+                      64 * KIB, 4 * MIB, 8192, 2100000, 1300000, 0,
+                      140, 0, 750, 0, 5, 0x74A1, "gfx942:sramecc+:xnack-"),
 }
 # fmt: on
 
@@ -87,7 +95,8 @@ class Machine:
 
     @property
     def vendor(self) -> Vendor:
-        return next(v for v in BUILT_IN if v.name == self.chips[0].vendor) if self.chips else NVIDIA
+        names = {model.vendor for model in self.gpus or self.chips}
+        return next((vendor for vendor in BUILT_IN if vendor.name in names), NVIDIA)
 
     def devices(self) -> list[Device]:
         kind = self.vendor.kind
@@ -97,13 +106,18 @@ class Machine:
             for index, model in enumerate(models)
         ]
         for device, gpu in zip(devices, self.gpus, strict=False):
-            device.uuid = _uuid(device.physical_index)
+            device.uuid = self._uuid(device.physical_index)
             device.total_memory = gpu.memory + gpu.reserved
-            device.compute_capability = gpu.major, gpu.minor
+            if self.vendor is NVIDIA:  # only HIP, once it has started, gives AMD's
+                device.compute_capability = gpu.major, gpu.minor
         return devices
 
+    def _uuid(self, index: int) -> str:
+        own = uuid.uuid5(uuid.NAMESPACE_OID, f"dormant GPU {index}")
+        return f"GPU-{own.hex[:16] if self.vendor is AMD else own}"
+
     def describe(self) -> str:
-        entries = ((_uuid(index), *gpu) for index, gpu in enumerate(self.gpus))
+        entries = ((self._uuid(index), *gpu) for index, gpu in enumerate(self.gpus))
         return ";".join(",".join(map(str, entry)) for entry in entries)
 
     @property
@@ -121,9 +135,10 @@ class Machine:
         if local_rank(environ) is None:
             environ["DORMANT_NODE"] = os.urandom(8).hex()
         native.add_boot_folder(environ)
-        in_python = self.chips or not native.is_built()
+        # Only NVIDIA's native simulation can be found as its hardware is.
+        needs_telling = self.vendor is not NVIDIA or not native.is_built()
         environ[simulated.VARIABLE] = (
-            simulated.describe(self.vendor.name, self.devices()) if in_python else ""
+            simulated.describe(self.vendor.name, self.devices()) if needs_telling else ""
         )
         if self.needs_native_libraries:
             folder = native.simulated_folder()
@@ -137,17 +152,14 @@ class Machine:
         """Without NVIDIA's GPUs the stand-in only fails, and is there to hide the host's own."""
         tools = str(native.simulated_folder() / "bin")
         others = [f for f in environ.get("PATH", os.defpath).split(os.pathsep) if f != tools]
-        is_needed = self.gpus or shutil.which("nvidia-smi", path=os.pathsep.join(others))
+        has_nvidia = self.gpus and self.vendor is NVIDIA
+        is_needed = has_nvidia or shutil.which("nvidia-smi", path=os.pathsep.join(others))
         environ["PATH"] = os.pathsep.join([tools, *others] if is_needed else others)
         environ["DORMANT_PYTHON"] = sys.executable
 
 
 REAL = Machine("real")
 CPU = Machine("cpu")
-
-
-def _uuid(index: int) -> str:
-    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'dormant GPU {index}')}"
 
 
 def parse_machine(text: str) -> Machine:
@@ -168,7 +180,7 @@ def parse_machine(text: str) -> Machine:
                 "For none, use 'cpu'."
             )
         models += [known[model]] * count
-    if len({getattr(model, "vendor", NVIDIA.name) for model in models}) > 1:
+    if len({model.vendor for model in models}) > 1:
         raise DormantError(f"machine {text!r}: a simulated machine has one vendor's devices")
     gpus = tuple(model for model in models if isinstance(model, Profile))
     return Machine(name, gpus, tuple(model for model in models if isinstance(model, Chip)))

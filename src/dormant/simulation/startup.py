@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .protocol import Backend
 
 # For each vendor: its module in backends/, and the package that adds its devices to torch, if any.
-BACKENDS = {"NVIDIA": ("cuda", None), "Ascend": ("ascend", "torch_npu")}
+BACKENDS = {"NVIDIA": ("cuda", None), "AMD": ("rocm", None), "Ascend": ("ascend", "torch_npu")}
 
 # For each module of another library: the function in libraries/ that adapts it.
 LIBRARIES = {
@@ -65,6 +65,8 @@ def start() -> None:
     imports = AfterImport()
     sys.meta_path.insert(0, imports)
     family, package = BACKENDS[simulated.vendor_name() or "NVIDIA"]
+    if family == "rocm":
+        _load("rocm.install")(imports)
 
     def install_backend(module: object) -> None:
         from .. import torch_compat

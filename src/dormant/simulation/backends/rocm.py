@@ -1,0 +1,73 @@
+"""AMD's GPUs. The torch beneath is no ROCm build: simulation/rocm has labelled it as one."""
+
+import uuid
+from typing import Any
+
+import torch
+
+from ... import torch_compat
+from ...hardware import torch_build
+from ...hardware.vendors import AMD
+from ...intercept.wrap import disguise
+from ..cudart import has_gpus
+from ..gaps import record_gap
+from ..machines import PROFILES
+from ..protocol import Backend
+from ..python_device.drivers import PythonDriver
+from .cuda import Cuda
+from .cuda_in_python import CudaInPython
+
+ARCHITECTURES = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1200", "gfx1201")
+WAVEFRONT = 64
+
+
+def create() -> Backend:
+    """Return this backend, or the one in Python where torch or dormant lacks its native half."""
+    build = torch_build.version()  # from the file, which has not been relabelled
+    if "cuda" not in build:
+        reason = f"torch {build.get('__version__')} is built without CUDA"
+    elif not has_gpus():
+        reason = "dormant's native libraries are not installed"
+    else:
+        return Rocm()
+    record_gap("python-level", reason)
+    return RocmInPython()
+
+
+def _architecture(properties: Any) -> str:
+    return next(p.architecture for p in PROFILES.values() if p.name == properties.name)
+
+
+def _list_amds_architectures() -> None:
+    original = torch.cuda.get_arch_list
+
+    def get_arch_list() -> list[str]:
+        return list(ARCHITECTURES) if original() else []  # asking has an effect on forks
+
+    torch.cuda.get_arch_list = disguise(get_arch_list, original)
+
+
+class Rocm(Cuda):
+    def install(self) -> None:
+        super().install()
+        torch_compat.cuda_properties_class.get().gcnArchName = property(_architecture)
+        _list_amds_architectures()
+
+
+class RocmInPython(CudaInPython):
+    def __init__(self) -> None:
+        super().__init__()
+        self.vendor, self.driver = AMD, PythonDriver(AMD)
+
+    def install(self) -> None:
+        super().install()
+        del torch.version.cuda  # which leaves it None
+        _list_amds_architectures()
+
+    def properties(self, index: int) -> Any:
+        found = super().properties(index)
+        found.gcnArchName, found.warp_size = _architecture(found), WAVEFRONT
+        found.shared_memory_per_block = found.shared_memory_per_multiprocessor
+        found.shared_memory_per_block_optin = found.shared_memory_per_multiprocessor
+        found.uuid = str(uuid.UUID(bytes=found.uuid.encode()))
+        return found

@@ -1,0 +1,96 @@
+"""What an AMD machine lacks of NVIDIA's, and what the simulation lacks of AMD's."""
+
+import os
+import sys
+
+from ...intercept.wrap import disguise, leave_traceback
+from ..gaps import record_gap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+ROCM_VERSION = "7.2.0"
+HIP_VERSION = "7.2.26015-fc0010cf6a"
+NVIDIA_LIBRARIES = ("libnvidia-ml.so", "libcuda.so", "libcudart.so")
+AMD_LIBRARIES = ("libamdhip64.so", "libhsa-runtime64.so", "libamd_smi.so", "librocm_smi64.so")
+AMD_COMMANDS = ("amd-smi", "rocm-smi", "rocminfo")
+# These stand on the simulated CUDA driver, whatever the machine is said to be.
+BENEATH = ("torch", "dormant", "_dormant")
+
+
+def _caller(frame: "FrameType | None") -> "FrameType | None":
+    """Return the frame that called into ctypes or the import system, unless it is beneath."""
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("ctypes", "importlib"):
+            return None if package in BENEATH else frame
+        frame = frame.f_back
+    return None
+
+
+def _watch(caller: "FrameType") -> None:
+    if os.environ.get("DORMANT_RECORD"):
+        from .failures import watch
+
+        watch(caller)
+
+
+def label_torch(version: "Any") -> None:
+    """Make the module torch.version that of a ROCm build."""
+
+    def read_missing(name: str) -> None:
+        if name != "cuda":
+            raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+        if caller := _caller(sys._getframe(1)):
+            _watch(caller)
+
+    release = str(version.__version__).partition("+")[0]
+    version.__version__ = f"{release}+rocm{ROCM_VERSION.rpartition('.')[0]}"
+    version.hip, version.rocm = HIP_VERSION, ROCM_VERSION
+    # It must be None itself, so only the read can be noticed.
+    vars(version).pop("cuda", None)
+    version.__getattr__ = read_missing
+
+
+def hide_libraries(ctypes: "Any") -> None:
+    load = ctypes.CDLL.__init__
+
+    def load_unless_nvidias(self: object, name: "Any", *args: "Any", **kwargs: "Any") -> None:
+        path = os.fsdecode(name) if isinstance(name, (str, bytes, os.PathLike)) else ""
+        file = os.path.basename(path)
+        try:
+            if file.startswith(NVIDIA_LIBRARIES) and (caller := _caller(sys._getframe(1))):
+                _watch(caller)
+                raise OSError(f"{path}: cannot open shared object file: No such file or directory")
+            load(self, name, *args, **kwargs)
+        except OSError as error:
+            if file.startswith(AMD_LIBRARIES):
+                record_gap("function", file)
+            leave_traceback(error)
+            raise
+
+    ctypes.CDLL.__init__ = disguise(load_unless_nvidias, load)
+
+
+def watch_commands(subprocess: "Any") -> None:
+    start = subprocess.Popen.__init__
+
+    def watch_and_start(self: object, args: "Any", *rest: "Any", **options: "Any") -> None:
+        words = str(args[0] if isinstance(args, (list, tuple)) and args else args).split()
+        program = os.path.basename(words[0]) if words else ""
+        if program == "nvidia-smi":
+            _watch(sys._getframe(1))
+        elif program in AMD_COMMANDS:
+            import shutil
+
+            if not shutil.which(words[0]):
+                record_gap("function", program)
+        try:
+            start(self, args, *rest, **options)
+        except BaseException as error:
+            leave_traceback(error)
+            raise
+
+    subprocess.Popen.__init__ = disguise(watch_and_start, start)
