@@ -16,14 +16,8 @@ from .rewrite import Change, change_for, helpers_of, remove_drafts
 
 def _imported_by(path: str, roots: Sequence[str]) -> set[str]:
     """The project's files that a module is sure to import, by any route."""
-    library, found = Library(Finder(roots)), [path] * bool(path)
-    for importer in found:
-        module = None if INSTALLED.search(importer) else library.load(importer)
-        paths = {
-            library.finder.innermost(name, importer) for name in (module.needed if module else ())
-        }
-        found += sorted(paths - {"", *found})
-    return set(found)
+    modules = Library(Finder(roots)).sure_imports(path, lambda other: not INSTALLED.search(other))
+    return set(modules if path else ())
 
 
 def changes(

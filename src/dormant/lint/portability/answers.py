@@ -121,8 +121,6 @@ class Answers(Interpreter):
     def evaluate(self, node: ast.expr, scope: Scope) -> Value:
         value = self.resolve(super().evaluate(node, scope), scope, node.lineno)
         if type(value) is Const and value.unless and value.unless not in OF_THE_MACHINE:
-            if value.unless == "torch.version.hip":  # ROCm's torch answers to "cuda"
-                return Const(None, ASKED)
             value = UNKNOWN  # it depends on the environment, and so may be anything
         if not _is_unresolved(value):
             return value
@@ -201,8 +199,6 @@ class Answers(Interpreter):
                 return first
             case External("builtins.min") if Const(0, ASKED) in arguments.positional:
                 return Const(0, ASKED)
-            case External("torch.distributed.is_nccl_available"):
-                return Const(False, ASKED)
             case External("builtins.any" | "builtins.all"):
                 return truth(self.item_of(first, scope, line) or UNKNOWN) or UNKNOWN
             case External("builtins.getattr") if arguments.get(2, default=NONE) != NONE:

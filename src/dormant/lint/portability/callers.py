@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...calls.portability import NVIDIA_ATTRIBUTES, NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
 from ..reading.modules import ANY_NAME
-from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name
+from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name, suppressed_by
 from ..tracing.scope import Scope
 from . import spelling
 from .file import File, Unit
@@ -14,16 +14,13 @@ from .reach import Reach, Study
 from .traits import FALLBACK_ERRORS, is_fallback
 
 TEST_FRAMEWORKS = ("pytest", "unittest")
-CATCHERS = ("suppress", "raises", "assertRaises")
 Located = tuple[Definition | ast.Module, File]
 Mention = tuple[Study, ast.expr]
 
 
 def _has_a_fallback(parent: ast.AST, child: ast.AST) -> bool:
     if isinstance(parent, ast.With) and isinstance(child, ast.stmt):
-        calls = (item.context_expr for item in parent.items)
-        catchers = (c for c in calls if isinstance(c, ast.Call) and last_name(c) in CATCHERS)
-        return any(last_name(error) in FALLBACK_ERRORS for call in catchers for error in call.args)
+        return any(suppressed_by(item) & FALLBACK_ERRORS for item in parent.items)
     if not isinstance(parent, ast.Try) or child not in (*parent.body, *parent.orelse):
         return False
     return any(map(is_fallback, parent.handlers))
@@ -123,7 +120,7 @@ class Callers:
                 return False
             if isinstance(parent, Definition) and self._is_for_cuda(parent, file):
                 return False
-            if isinstance(parent, FUNCTIONS) and parent in file.functions:
+            if isinstance(parent, FUNCTIONS) and file.is_unit(parent):
                 self.reach.study(study, parent)  # a function that refuses has no use for a default
                 if node not in study.reached:
                     return False

@@ -9,7 +9,6 @@ import functools
 from collections.abc import Iterator
 
 from ...calls.portability import NVIDIA_LIBRARIES, RAISING
-from ..reading.modules import Module
 from ..reading.reads import NEEDED
 from ..reading.syntax import (
     FUNCTIONS,
@@ -20,6 +19,7 @@ from ..reading.syntax import (
     last_name,
     names_bound_by,
     nested_statements,
+    suppressed_by,
     text_of,
     words_in,
 )
@@ -27,8 +27,7 @@ from ..tracing.interpreter import Outcome
 from ..tracing.machine import ASKED, COMPARED, OF_THE_MACHINE, SPELLED
 from ..tracing.objects import Class, Function, Instance
 from ..tracing.operators import plain, truth
-from ..tracing.scope import Scope
-from ..tracing.statements import Flow
+from ..tracing.scope import Flow, Scope
 from ..tracing.values import (
     ANY_ARGUMENTS,
     NONE,
@@ -41,6 +40,7 @@ from ..tracing.values import (
     Table,
     Value,
     assuming,
+    called,
     either,
     options,
     unwrapped,
@@ -170,42 +170,28 @@ class Elsewhere(Answers):
         names = imported_names(node)
         is_nvidias = any(map(NVIDIA_LIBRARIES.match, names))
         if not is_nvidias and not scope.is_body:
-            is_nvidias = any(map(self.needs_nvidia, self._own_modules(names, scope.module)))
+            paths = self.library.paths_of(names, scope.module.path)
+            is_nvidias = any(map(self.needs_nvidia, filter(self._is_own, paths)))
         return self._refusal(scope) if is_nvidias else Flow.ON
 
-    def _own_modules(self, names: list[str], importer: Module) -> list[Module]:
-        """The innermost of the project's modules that each of these dotted names leads to."""
-        paths = (self.finder.innermost(name, importer.path) for name in names)
-        own = (p for p in paths if p and p not in importer.loaded and not self.is_dependency(p))
-        return list(filter(None, map(self.library.load, dict.fromkeys(own))))
+    def _is_own(self, path: str) -> bool:
+        return not self.is_dependency(path)
 
-    def needs_nvidia(self, module: Module) -> bool:
+    def needs_nvidia(self, path: str) -> bool:
         """Whether it is sure to import an NVIDIA library, or a module of its project that is."""
 
-        def imported_by(importer: Module) -> list[Module] | None:
-            self.library.reads.note(importer.path, NEEDED)
-            if any(map(NVIDIA_LIBRARIES.match, importer.needed)):
-                return None
-            return self._own_modules(importer.needed, importer)
+        def find_out() -> bool:
+            modules = self.library.sure_imports(path, self._is_own)
+            return any(NVIDIA_LIBRARIES.match(n) for m in modules for n in self.library.needed(m))
 
-        waiting, seen = [module], {module}
-        for current in waiting:
-            found = self.memory.recall(
-                (current, NEEDED), functools.partial(imported_by, current), None
-            )
-            if found is None:
-                return True
-            waiting += (other for other in found if other not in seen)
-            seen.update(found)
-        return False
+        return self.memory.recall((path, NEEDED), find_out, False)
 
     def absence(self, module: str, scope: Scope) -> str:
         return ASKED if NVIDIA_LIBRARIES.match(module) else ""
 
-    def _on_If(self, node: ast.If, scope: Scope) -> Flow:
-        if _says_it_needs_cuda(node) and self.evaluate(node.test, scope) is UNKNOWN:
-            return self._by_default(node.body, node.orelse, SPELLED, scope)
-        return super()._on_If(node, scope)
+    def test_of(self, node: ast.If, scope: Scope) -> Value:
+        test = super().test_of(node, scope)
+        return Const(True, SPELLED) if test is UNKNOWN and _says_it_needs_cuda(node) else test
 
     def _by_default(
         self, taken: list[ast.stmt], other: list[ast.stmt], condition: str, scope: Scope
@@ -218,15 +204,10 @@ class Elsewhere(Answers):
             scope.unless = scope.unless or condition
         return flow
 
-    def _try_absent(self, node: ast.Try, scope: Scope) -> Flow | None:
-        """Or at a call that needs CUDA, as in a test by trial."""
-        handler = next((h for h in node.handlers if is_fallback(h)), None)
-        for index, statement in enumerate(node.body if handler else ()):
-            if handler and _raises_without_cuda(statement):
-                self.run(node.body[:index], scope)
-                rest = node.body[index:] + node.orelse
-                return self._by_default(handler.body + node.finalbody, rest, ASKED, scope)
-        return super()._try_absent(node, scope)
+    def sure_failure(self, node: ast.stmt, handler: ast.ExceptHandler, scope: Scope) -> str:
+        """Also of a call that needs CUDA, as in a test by trial."""
+        is_trial = is_fallback(handler) and _raises_without_cuda(node)
+        return ASKED if is_trial else super().sure_failure(node, handler, scope)
 
     def _assuming(self, value: Value, condition: str, scope: Scope) -> Value:
         if isinstance(value, Later):
@@ -237,7 +218,7 @@ class Elsewhere(Answers):
         for item in node.items:
             if item.optional_vars:
                 self.assign(item.optional_vars, UNKNOWN, scope)
-        is_caught = any(last_name(i.context_expr) in ("suppress", "raises") for i in node.items)
+        is_caught = any(map(suppressed_by, node.items))
         flow = self.run(node.body, scope)
         return Flow.ON if is_caught and flow is Flow.RAISED else flow
 
@@ -249,7 +230,7 @@ class Elsewhere(Answers):
             return Flow.ON
         callee = self.static_callee(name, node.func, scope)
         given = [self._if_about_cuda(argument, scope) for argument in node.args]
-        function = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
+        function = called(callee)
         if isinstance(function, Function) and self._traits(function).never_returns:
             return Flow.RAISED
         if self.may_refuse(callee) or (
@@ -282,11 +263,10 @@ class Elsewhere(Answers):
         else:
             is_method = not isinstance(owner, Later)
         callee = self.evaluate(node, scope) if is_method else UNKNOWN
-        inner = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
-        return callee if isinstance(inner, (Function, Class)) else UNKNOWN
+        return callee if isinstance(called(callee), (Function, Class)) else UNKNOWN
 
     def may_refuse(self, callee: Value) -> bool:
-        function = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
+        function = called(callee)
         return isinstance(function, Function) and self._traits(function).may_refuse
 
     def _traits(self, function: Function) -> Traits:

@@ -10,8 +10,7 @@ from ..tracing.machine import ASKED, COMPARED
 from . import spelling
 from .answers import CUDA_NAME
 from .hits import Context
-
-PRECISION = ("autocast", "GradScaler")
+from .reach import PRECISION
 
 
 def _parts(arm: Sequence[ast.AST]) -> list[ast.AST]:

@@ -18,6 +18,7 @@ from ..reading.syntax import (
     first_line,
     last_name,
     names_bound_by,
+    parts_of,
 )
 
 SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, ast.Module)
@@ -41,11 +42,7 @@ class File:
         nodes: list[ast.AST] = list(unit.body)
         self.parents.update(dict.fromkeys(nodes, unit))
         for node in nodes:
-            children = [
-                c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.expr_context)
-            ]
-            if unit is self.tree and isinstance(node, FUNCTIONS):
-                children = [child for child in children if not isinstance(child, ast.stmt)]
+            children = parts_of(node, unit is not self.tree or not isinstance(node, FUNCTIONS))
             self.parents.update(dict.fromkeys(children, node))
             nodes += children
             self._note_import(node)
@@ -76,10 +73,19 @@ class File:
             found[self.unit_at(line)] = None
         return list(found)
 
+    def is_unit(self, function: AnyFunction) -> bool:
+        return self.unit_at(function.lineno) is function
+
     def unit_at(self, line: int) -> Unit:
         index = bisect.bisect_left(self.functions, line, key=lambda f: f.end_lineno or 0)
         found = self.functions[index : index + 1]
         return found[0] if found and first_line(found[0]) <= line else self.tree
+
+    def twin_of(self, function: AnyFunction) -> AnyFunction:
+        """The same function in this tree. An inner one may be from bodies that were since freed."""
+        unit = self.unit_at(function.lineno)
+        nodes = (unit, *self.nodes_in(unit))
+        return next(n for n in nodes if isinstance(n, FUNCTIONS) and n.lineno == function.lineno)
 
     @functools.cached_property
     def torch(self) -> str:

@@ -43,6 +43,8 @@ class Portability:
         """None if it mentions CUDA, and cannot even be imported on another machine."""
         if not any(re.search(word, module.source.text) for word in (*WORDS, *RENAMINGS)):
             return []
+        if self.reach.needs_nvidia(module.path):
+            return None
         callers = Callers(self.reach, self.checked)
         try:
             return self._hits_in(module, callers)
@@ -50,7 +52,7 @@ class Portability:
             vars(callers).clear()
             self.reach.forget_files()
 
-    def _hits_in(self, module: Module, callers: Callers) -> list[Found] | None:
+    def _hits_in(self, module: Module, callers: Callers) -> list[Found]:
         study = self.reach.study_of(module)
         file = study.file
         renamed = [
@@ -59,8 +61,6 @@ class Portability:
             if origin == "torch" or origin.startswith(("torch.cuda", "torch.load"))
         ]
         units = file.units_with(*WORDS, *renamed)
-        if self.reach.needs_nvidia(module):
-            return None
         self._follow_literals(study, units)
         self._follow_into_importers(study)
         nodes = [node for unit in units for node in file.nodes_in(unit)]

@@ -9,11 +9,19 @@ from ..reading.finder import Layout
 from ..reading.library import Library
 from ..reading.modules import Module
 from ..reading.reads import WHOLE_FILE
-from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name, text_of
+from ..reading.syntax import (
+    FUNCTIONS,
+    AnyFunction,
+    Definition,
+    dotted,
+    last_name,
+    parts_of,
+    text_of,
+)
 from ..tracing.machine import COMPARED, OF_THE_MACHINE
 from ..tracing.objects import Class, Function, Pending
-from ..tracing.scope import Scope
-from ..tracing.statements import Flow
+from ..tracing.operators import truth
+from ..tracing.scope import Flow, Scope
 from ..tracing.values import (
     ANY_ARGUMENTS,
     UNKNOWN,
@@ -24,6 +32,7 @@ from ..tracing.values import (
     Origin,
     Partial,
     Value,
+    called,
     options,
     unwrapped,
 )
@@ -34,6 +43,7 @@ from .file import File, Unit
 from .uses import Use, as_an_argument, elsewhere_in_a_statement, is_foreign, whole_value
 
 READERS = (ast.For, ast.If, ast.UnaryOp, ast.comprehension)  # of a collection
+PRECISION = ("autocast", "GradScaler")
 PREPARATIONS = ("__init__", "setUp", "setUpClass", "setup_method", "setup_class")
 
 
@@ -46,6 +56,13 @@ class Study:
     tests: dict[ast.AST, Const] = field(default_factory=dict)  # those that the machine decides
     holders: set[str] = field(default_factory=set)  # the names whose values or results name CUDA
     done: set[Unit] = field(default_factory=set)
+
+    def note(self, test: ast.expr, value: Value) -> bool | None:
+        """Returns the test's outcome, if that is known."""
+        known = truth(value)
+        if known and known.unless:
+            self.tests[test] = known
+        return known.value if known else None
 
 
 def _role(value: Value) -> spelling.Spelling:
@@ -194,15 +211,16 @@ class Reach(Elsewhere):
             self._trace(node, self.evaluate(node, scope), scope, study)
 
     def _decided(self, test: ast.expr, scope: Scope, study: Study) -> bool | None:
-        known = self.condition(test, scope)
-        if known and known.unless:
-            study.tests[test] = known
-        return known.value if known else None
+        return study.note(test, self.evaluate(test, scope))
+
+    def test_of(self, node: ast.If, scope: Scope) -> Value:
+        value = super().test_of(node, scope)
+        if study := self._studied.get(scope):
+            study.note(node.test, value)
+        return value
 
     def _evaluated_parts(self, node: ast.AST, scope: Scope, study: Study) -> list[ast.AST]:
         match node:
-            case ast.If(test):
-                self._decided(test, scope, study)
             case ast.IfExp(test, yes, no):
                 known = self._decided(test, scope, study)
                 return [test, *([yes, no] if known is None else [yes if known else no])]
@@ -224,14 +242,13 @@ class Reach(Elsewhere):
                 is_for_cuda = [spelling.CUDA.matches(text_of(key)) for key in keys]
                 pairs = zip(keys, values, is_for_cuda, strict=True)
                 return [part for k, v, skip in pairs if not skip for part in (k, v) if part]
-            case ast.Call(_, _, keywords) if last_name(node) in ("autocast", "GradScaler"):
+            case ast.Call(_, _, keywords) if last_name(node) in PRECISION:
                 switches = (keyword.value for keyword in keywords if keyword.arg == "enabled")
                 if any(
                     self._decided(s, scope, study) is False and s in study.tests for s in switches
                 ):
                     return []
-        inner = (ast.stmt, ast.excepthandler, ast.match_case, ast.expr_context)
-        return [child for child in ast.iter_child_nodes(node) if not isinstance(child, inner)]
+        return parts_of(node, with_blocks=False)
 
     def _is_empty(self, node: ast.expr, scope: Scope) -> bool:
         iterable = self.evaluate(node, scope)
@@ -280,7 +297,7 @@ class Reach(Elsewhere):
         taken = isinstance(callee, (Partial, Class))
         if isinstance(callee, Class):
             callee = self.attribute(callee, "__init__", scope, call.lineno)
-        function = unwrapped(callee.callee if isinstance(callee, Partial) else callee)
+        function = called(callee)
         return (function if isinstance(function, Function) else None), taken
 
     def _is_not_torchs(self, call: ast.Call, scope: Scope, file: File) -> bool:
@@ -313,13 +330,11 @@ class Reach(Elsewhere):
 
     def _follow(self, node: AnyFunction, home: Scope, parameter: str, value: Value) -> None:
         """Into a function that is passed the value. What is reached there is not recorded."""
+        file = self.study_of(home.module).file
+        node = file.twin_of(node)
         if (key := (node, parameter, *origins(value))) in self._followed:
             return
         self._followed.add(key)
-        file = self.study_of(home.module).file
-        file.nodes_in(file.unit_at(node.lineno))
-        if not file.is_in(node.body[0], node):
-            return  # it comes from a tree that has since been freed
         scope = self.enter_typically(node, home)
         scope.names[parameter] = value
         nested, self._nested = self._nested, []

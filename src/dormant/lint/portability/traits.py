@@ -10,6 +10,7 @@ from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ...calls.portability import NVIDIA_LIBRARIES
 from ..reading.syntax import (
     AnyFunction,
+    caught_by,
     dotted,
     imported_names,
     last_name,
@@ -17,7 +18,6 @@ from ..reading.syntax import (
     nested_statements,
     words_in,
 )
-from ..tracing.statements import caught_by
 from . import spelling
 
 FALLBACK_ERRORS = CATCH_ALL.union(DEVICE_ERRORS)

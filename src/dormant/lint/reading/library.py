@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ...calls import FRAMEWORKS
@@ -52,6 +52,8 @@ class Library:
         self._consulted: set[str] = set()  # by the trace of another module, which may hold on to it
         self._whole: dict[str, Module] = {}  # the oldest first
         self._whole_size = 0
+        self._needed: dict[str, list[str]] = {}  # it outlives the modules
+        self._needed_paths = functools.cache(lambda p: self.paths_of(self._find_needed(p), p))
         self._found = functools.cache(self._search)
         self._defined = functools.cache(self._find_defined)
         self._importers: dict[str, list[str]] | None = None
@@ -73,6 +75,7 @@ class Library:
         if path not in self._modules:
             self.finder.stamps.setdefault(path, stamp(path))
             self._modules[path] = Module(read(path), self.finder)
+            self._needed[path] = self._modules[path].needed
             self._keep_whole(self._modules[path])
         return self._modules[path]
 
@@ -116,6 +119,32 @@ class Library:
     def binders(self, module: Module, name: str) -> list[ast.stmt]:
         self.reads.note(module.path, name)
         return module.binders.get(name, [])
+
+    def needed(self, path: str) -> list[str]:
+        """The dotted names of what a module imports under no test and no `try`."""
+        self.reads.note(path, NEEDED)
+        return self._find_needed(path)
+
+    def _find_needed(self, path: str) -> list[str]:
+        if path not in self._needed:
+            self._needed[path] = []
+            with suppress(UnreadableError):
+                self.open(path)
+        return self._needed[path]
+
+    def paths_of(self, names: Iterable[str], importer: str) -> list[str]:
+        """The innermost module on the way to each name, unless it runs before the importer."""
+        paths = {self.finder.innermost(name, importer) for name in names}
+        return sorted(paths - {"", importer, *self.finder.parents(importer)})
+
+    def sure_imports(self, path: str, is_followed: Callable[[str], bool]) -> Iterator[str]:
+        """A module, and those that it is sure to import by any route."""
+        waiting, seen = [path], {path}
+        for importer in waiting:
+            yield importer
+            new = [other for other in self._needed_paths(importer) if other not in seen]
+            seen.update(new)
+            waiting += filter(is_followed, new)
 
     def defined(self, path: str) -> frozenset[str]:
         """The names that a line of a module starts by binding. The module is not parsed.
@@ -210,14 +239,14 @@ class Library:
             return name * self._found(path, name)
         if name.startswith(MENTIONS):
             return name * (name.removeprefix(MENTIONS) in self._recent_text(path))
+        if name == NEEDED:
+            return " ".join(self._find_needed(path))
         if name in (DEFINED, IMPORTED):
             return " ".join(sorted((self._defined if name == DEFINED else self.imported)(path)))
         try:
             module = self.open(path)
         except UnreadableError:
             return ""
-        if name == NEEDED:
-            return " ".join(module.needed)
         if name != HEADER:
             return "\n".join(map(module.text_of, module.binders.get(name, ())))
         statements = [*module.binders.get(ANY_NAME, ()), *module.promised]

@@ -9,6 +9,8 @@ AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 IMPORTS = ast.Import, ast.ImportFrom
+BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+CATCHERS = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
 COMPOUND = (
     *(ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Match),
     *(ast.Try, getattr(ast, "TryStar", ast.Try)),
@@ -24,6 +26,20 @@ def nested_statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
                 yield from nested_statements(getattr(node, field, ()))
             for clause in getattr(node, "handlers", None) or getattr(node, "cases", ()):
                 yield from nested_statements(clause.body)
+
+
+def parts_of(node: ast.AST, with_blocks: bool = True) -> list[ast.AST]:
+    """Its children, less the marks of `Load` and `Store`."""
+    parts: list[ast.AST] = []
+    is_head = not with_blocks and isinstance(node, ast.stmt)
+    for field in node._fields:
+        if field == "ctx" or (is_head and field in BLOCKS):
+            continue
+        if type(value := getattr(node, field, None)) is list:
+            parts += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST):
+            parts.append(value)
+    return parts
 
 
 def _targets(node: ast.expr | None) -> Iterator[str]:
@@ -63,6 +79,19 @@ def imported_names(node: ast.AST) -> list[str]:
         source = "." * node.level + (f"{node.module}." if node.module else "")
         return [source + alias.name for alias in node.names]
     return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+
+
+def caught_by(handler: ast.ExceptHandler) -> set[str]:
+    """The names of the exceptions. A bare `except` has an empty one."""
+    return set(map(last_name, getattr(handler.type, "elts", [handler.type])))
+
+
+def suppressed_by(item: ast.withitem) -> set[str]:
+    """The names of the exceptions that a context catches."""
+    call = item.context_expr
+    if not isinstance(call, ast.Call) or last_name(call) not in CATCHERS:
+        return set()
+    return {last_name(one) for given in call.args for one in getattr(given, "elts", [given])} - {""}
 
 
 def first_line(node: ast.stmt | ast.expr) -> int:

@@ -59,6 +59,12 @@ BUILD = {
     "torch.distributed.is_nccl_available()": OF_THE_BUILD,
     "typing_extensions.TYPE_CHECKING": FALSE,
 }
+# Another accelerator's torch may be built without CUDA. It is not ROCm's, which answers to "cuda".
+OTHER_BUILD = BUILD | {
+    "torch.version.cuda": OF_THE_BUILD,
+    "torch.version.hip": Const(None, ASKED),
+    "torch.distributed.is_nccl_available()": Const(False, ASKED),
+}
 OTHER_DEVICE_MODULES = {f"torch.{vendor.kind}" for vendor in BUILT_IN} | {"torch.backends.mps"}
 
 
@@ -88,8 +94,8 @@ def member(name: str, machine: Machine) -> Value:
     for alias, usual in ALIASES.items():
         if name.startswith(alias):
             return member(usual + name.removeprefix(alias), machine)
-    if machine is Machine.OTHER:  # its torch may be built without CUDA
-        return OF_THE_BUILD if name == "torch.version.cuda" else BUILD.get(name) or External(name)
+    if machine is Machine.OTHER:
+        return OTHER_BUILD.get(name) or External(name)
     if name.endswith(".get_current_target().backend") and machine is Machine.NVIDIA:
         return Const("cuda", "Triton's backend")
     if name.endswith(("().is_cuda", "().device.type")):  # or whatever put it there is reported
@@ -247,7 +253,8 @@ def result(name: str, arguments: Arguments, machine: Machine) -> Value:
         return External(f"torch.{backend}") if backend else UNKNOWN
     if name == "torch.accelerator.current_accelerator":
         return best if machine is Machine.OTHER else either([Const("cuda"), NONE])
-    return BUILD.get(f"{name}()") or External(f"{name}()")
+    build = OTHER_BUILD if machine is Machine.OTHER else BUILD
+    return build.get(f"{name}()") or External(f"{name}()")
 
 
 def kept_in(holder: str, events: Iterable[Event]) -> list[Event]:

@@ -12,10 +12,9 @@ from .machine import Machine
 from .objects import Class, Function, Instance, Pending, is_live
 from .operators import operate
 from .registries import Registries
-from .scope import DEFAULT_DEVICE, Scope
+from .scope import DEFAULT_DEVICE, Flow, Scope
 from .sight import Sight
 from .site import MODELS, Site
-from .statements import Flow
 from .values import (
     ANY_ARGUMENTS,
     FALSE,

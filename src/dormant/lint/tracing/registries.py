@@ -11,11 +11,11 @@ from ..events import Kind
 from ..reading.modules import Module
 from ..reading.reads import WHOLE_FILE
 from ..reading.syntax import Definition, nested_statements
+from .assignments import Entry
 from .definitions import Definitions
 from .objects import Class, Function
 from .operators import operate
 from .scope import Scope
-from .statements import Entry
 from .values import (
     TRUE,
     UNKNOWN,

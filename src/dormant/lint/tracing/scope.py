@@ -1,6 +1,7 @@
 """One run of a module, class or function body: its names, and the events so far."""
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
 from types import MappingProxyType
 
 from ..events import Event, Kind, Test
@@ -9,6 +10,12 @@ from .values import Value
 
 MODULE = "<module>"
 DEFAULT_DEVICE = "torch default device"  # kept among the names
+
+
+class Flow(Enum):
+    ON = auto()
+    LEFT = auto()  # by return, break or continue
+    RAISED = auto()
 
 
 class Scope:

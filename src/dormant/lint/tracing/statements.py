@@ -1,17 +1,15 @@
 """Runs statements. Where a test's outcome is unknown it runs every arm, and joins the results."""
 
 import ast
+import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
-from ..events import AS_MAIN, COMPUTED, IN_CHILD, LOCAL, RESTORED, UNSET, Event, Kind
+from ..events import AS_MAIN, COMPUTED, IN_CHILD, Event, Kind
 from ..reading.syntax import (
     Definition,
-    dotted,
+    caught_by,
     is_type_checking,
     last_name,
     names_bound_by,
@@ -19,51 +17,27 @@ from ..reading.syntax import (
     nested_statements,
 )
 from . import environment, frameworks
-from .environment import ENVIRON
-from .expressions import Expressions, test_at
-from .objects import Instance, Pending
-from .operators import operate, plain, truth
-from .scope import DEFAULT_DEVICE, Scope
-from .sight import OWN_CODE, Sight
+from .assignments import Assignments
+from .expressions import test_at
+from .operators import truth
+from .scope import Flow, Scope
+from .sight import OWN_CODE
 from .values import (
     FALSE,
     NEVER_RETURNS,
-    NO_ARGUMENTS,
     NONE,
     OF_THE_BUILD,
     TRUE,
     UNKNOWN,
     Const,
-    External,
     Items,
-    Kept,
-    Origin,
     Table,
     Value,
     assuming,
     either,
-    options,
-    shallow,
-    texts,
 )
 
 IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
-
-
-class Flow(Enum):
-    ON = auto()
-    LEFT = auto()  # by return, break or continue
-    RAISED = auto()
-
-
-class Entry(NamedTuple):
-    registry: Origin
-    key: Value
-    value: Value
-
-
-def caught_by(handler: ast.ExceptHandler) -> set[str]:
-    return set(map(last_name, getattr(handler.type, "elts", [handler.type])))
 
 
 def _imported_by(node: ast.stmt) -> str:
@@ -72,31 +46,11 @@ def _imported_by(node: ast.stmt) -> str:
     return node.names[0].name if isinstance(node, ast.Import) else ""
 
 
-def _escapes(event: Event, caught: set[str]) -> bool:
+def escapes(event: Event, caught: set[str]) -> bool:
     if event.kind not in (Kind.FAIL, Kind.RAISE):
         return True
     raised = DEVICE_ERRORS if event.kind is Kind.FAIL else [event.subject]
     return caught.isdisjoint([*CATCH_ALL, *raised])
-
-
-def _holds_a_call(node: ast.expr) -> bool:
-    match node:
-        case ast.Name() | ast.Constant():
-            return False
-        case ast.Subscript(_, inner) | ast.Attribute(inner):
-            return _holds_a_call(inner)
-        case ast.BinOp(left, _, right):
-            return _holds_a_call(left) or _holds_a_call(right)
-        case ast.Tuple(elements) | ast.List(elements):
-            return any(map(_holds_a_call, elements))
-    return True
-
-
-def _kept(value: Value, holder: str, mark: int, scope: Scope) -> Value:
-    """The value, noted as a count if one has been taken since `mark`."""
-    kept = frameworks.kept_in(holder, scope.events[mark:])
-    scope.events += kept
-    return Kept(value, holder) if kept else value
 
 
 def _binds(node: ast.stmt, name: str) -> bool:
@@ -109,34 +63,7 @@ def _holds_code(value: Value) -> bool:
     return any(type(part) not in (Const, Items, Table, Value) for part in parts)
 
 
-def _is_tested(name: str, scope: Scope) -> bool:
-    """Whether a function of the scope's module branches on the name, as a cache does."""
-    branches = (node for node in ast.walk(scope.module.tree) if isinstance(node, ast.If))
-    return any(dotted(part) == name for n in branches for part in (n.test, *_operands(n.test)))
-
-
-def _operands(test: ast.expr) -> list[ast.expr]:
-    return [part for part in ast.iter_child_nodes(test) if isinstance(part, ast.expr)]
-
-
-class Statements(Expressions):
-    sight: Sight | None = None  # None while a module is traced as an import
-    entries: list[Entry] | None = None  # while registries are being filled
-
-    @property
-    def follows_main(self) -> bool:
-        return self.sight is not None
-
-    @contextmanager
-    def as_an_import(self, entries: list[Entry] | None = None) -> Iterator[None]:
-        """For what is shared by all traces."""
-        before = self.sight, self.entries
-        self.sight, self.entries = None, entries
-        try:
-            yield
-        finally:
-            self.sight, self.entries = before
-
+class Statements(Assignments):
     def run(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
         only, handlers = scope.only, self._handlers
         for node in body:
@@ -151,100 +78,11 @@ class Statements(Expressions):
                 return flow
         return Flow.ON
 
-    def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
-        match target:
-            case ast.Name(name):
-                scope.names[name] = value
-                if name in scope.globals:
-                    scope.globals[name].append(value)
-            case ast.Tuple(elements) | ast.List(elements):
-                rows = [self._unpack(o, target, len(elements), scope) for o in options(value)]
-                for element, parts in zip(elements, zip(*rows, strict=True), strict=True):
-                    self.assign(element, either(parts), scope)
-            case ast.Starred(inner):
-                self.assign(inner, UNKNOWN, scope)
-            case ast.Attribute(owner_node, name):
-                owner = self.evaluate(owner_node, scope)
-                if isinstance(owner, Instance) and owner.is_being_made:
-                    owner.attributes[name] = either([owner.attributes.get(name, value), value])
-                if isinstance(owner_node, ast.Name):
-                    scope.names[dotted(target)] = value
-            case ast.Subscript(owner_node, key_node):
-                owner, key = self.evaluate(owner_node, scope), self.evaluate(key_node, scope)
-                if owner == ENVIRON:
-                    scope.absorb(target.lineno, environment.writes([(key, value)]))
-                elif isinstance(owner, Table) and (name := dotted(owner_node)):
-                    self.store(owner, plain(key), value)
-                    pairs = (plain(key), shallow(value)), *owner.pairs
-                    scope.names[name] = Table(pairs, False, owner.origin)
-
-    def _unpack(self, value: Value, node: ast.expr, count: int, scope: Scope) -> Sequence[Value]:
-        item = self.item_of(value, scope, node.lineno) or UNKNOWN
-        if isinstance(value, Items) and len(value.values) == count:
-            return value.values
-        return [item if isinstance(value, Pending) else UNKNOWN] * count
-
-    def _on_Global(self, node: ast.Global, scope: Scope) -> None:
-        scope.globals = {**{name: [] for name in node.names}, **scope.globals}
-
     def _on_Expr(self, node: ast.Expr, scope: Scope) -> Flow:
         if type(node.value) is ast.Constant:
             return Flow.ON
         value = self.evaluate(node.value, scope)
         return Flow.RAISED if value is NEVER_RETURNS else Flow.ON
-
-    def _on_Assign(self, node: ast.Assign, scope: Scope) -> Flow:
-        self._store(node.targets, node.value, scope)
-        return Flow.ON
-
-    def _on_AnnAssign(self, node: ast.AnnAssign, scope: Scope) -> None:
-        if node.value:
-            self._store([node.target], node.value, scope)
-        if scope.is_body and not scope.is_muted:
-            self.annotation(node.annotation, scope)
-
-    def annotation(self, node: ast.expr | None, scope: Scope) -> None:
-        # Few hold a call, and looking up the names in the others would load many modules.
-        if node and _holds_a_call(node) and not scope.module.defers_annotations:
-            self.evaluate(node, scope)
-
-    @abstractmethod
-    def evaluate_for_later(self, node: ast.expr, scope: Scope) -> Value:
-        """Trace the expression, but put off working out its value if that saves anything."""
-
-    def _store(self, targets: list[ast.expr], node: ast.expr, scope: Scope) -> None:
-        mark = len(scope.events)
-        can_wait = scope.is_body and not any(isinstance(t, (ast.Tuple, ast.List)) for t in targets)
-        value = self.evaluate_for_later(node, scope) if can_wait else self.evaluate(node, scope)
-        if len(scope.events) > mark and isinstance(targets[0], ast.Subscript):
-            # A count that goes into choosing the devices is meant to be the whole machine's.
-            scope.revise(mark, lambda e: e._replace(kind=Kind.CLEAR) if e.kind is Kind.REUSE else e)
-        elif scope.globals and self.follows_main and (name := dotted(targets[0])) in scope.globals:
-            holder = f"{scope.module.path}:global:{name}"
-            # Another module's globals stay as they began, so there a cache is seen to fill anew.
-            if scope.is_live or len(scope.events) == mark or not _is_tested(name, scope):
-                scope.emit(node.lineno, Kind.CLEAR, value=holder)
-            value = _kept(value, holder, mark, scope)
-        elif len(scope.events) > mark and scope.is_body and (name := dotted(targets[0])):
-            value = _kept(value, f"{scope.module.path}:{node.lineno}:{name}", mark, scope)
-        elif self.follows_main and any(e.kind is Kind.COUNT for e in scope.events[mark:]):
-            holder = f"{scope.module.path}:{LOCAL} {node.lineno}:{dotted(targets[0])}"
-            scope.emit(node.lineno, Kind.CLEAR, value=holder)  # each call counts anew
-            value = _kept(value, holder, mark, scope)
-        for target in targets:
-            self.assign(target, value, scope)
-
-    def _on_AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
-        old, change = self.quietly(node.target, scope), self.evaluate(node.value, scope)
-        if old == ENVIRON and isinstance(change, Table):
-            return scope.absorb(node.lineno, environment.writes(change.pairs))
-        return self.assign(node.target, operate(type(node.op), old, change), scope)
-
-    def _on_Delete(self, node: ast.Delete, scope: Scope) -> None:
-        for target in node.targets:
-            if isinstance(target, ast.Subscript) and self.evaluate(target.value, scope) == ENVIRON:
-                pair = self.evaluate(target.slice, scope), Const(UNSET)
-                scope.absorb(node.lineno, environment.writes([pair]))
 
     def _on_Return(self, node: ast.Return, scope: Scope) -> Flow:
         scope.returns.append(self.evaluate(node.value, scope) if node.value else NONE)
@@ -265,8 +103,11 @@ class Statements(Expressions):
             scope.emit(node.lineno, Kind.RAISE, "AssertionError")
         return Flow.ON
 
+    def test_of(self, node: ast.If, scope: Scope) -> Value:
+        return FALSE if is_type_checking(node.test) else self.evaluate(node.test, scope)
+
     def _on_If(self, node: ast.If, scope: Scope) -> Flow:
-        test = FALSE if is_type_checking(node.test) else self.evaluate(node.test, scope)
+        test = self.test_of(node, scope)
         if (known := truth(test)) is None:
             return self._arms(node, [node.body, node.orelse], scope, test is not OF_THE_BUILD)
         taken, other = (node.body, node.orelse) if known.value else (node.orelse, node.body)
@@ -393,25 +234,23 @@ class Statements(Expressions):
     def absence(self, module: str, scope: Scope) -> str:
         """The condition that a dependency's optional package be installed, if it is not."""
 
-    def _try_absent(self, node: ast.Try, scope: Scope) -> Flow | None:
-        """For a `try` that is sure to fail at one of its imports."""
-        catching = (h for h in node.handlers if caught_by(h) & {*CATCH_ALL, *IMPORT_ERRORS})
-        handler = next(catching, None)
-        for index, statement in enumerate(node.body if handler else ()):
-            if handler and (condition := self.absence(_imported_by(statement), scope)):
+    def sure_failure(self, node: ast.stmt, handler: ast.ExceptHandler, scope: Scope) -> str:
+        """If a statement fails into this handler, the condition under which it would not."""
+        name = _imported_by(node)
+        is_caught = name and caught_by(handler) & {*CATCH_ALL, *IMPORT_ERRORS}
+        return self.absence(name, scope) if is_caught else ""
+
+    def _on_Try(self, node: ast.Try, scope: Scope) -> Flow:
+        for (index, statement), handler in itertools.product(enumerate(node.body), node.handlers):
+            if condition := self.sure_failure(statement, handler, scope):
                 self.run(node.body[:index], scope)
                 rest = node.body[index:] + node.orelse
                 return self._by_default(handler.body + node.finalbody, rest, condition, scope)
-        return None
-
-    def _on_Try(self, node: ast.Try, scope: Scope) -> Flow:
-        if flow := self._try_absent(node, scope):
-            return flow
         mark = len(scope.events)
         flow = self.run(node.body, scope)
         swallowed = [h for h in node.handlers if not isinstance(h.body[-1], ast.Raise)]
         caught = {name for handler in swallowed for name in caught_by(handler)}
-        scope.keep(mark, lambda event: _escapes(event, caught))
+        scope.keep(mark, lambda event: escapes(event, caught))
         if flow is Flow.ON:
             flow = self.run(node.orelse, scope)
         handlers = [handler.body for handler in node.handlers]
@@ -427,61 +266,6 @@ class Statements(Expressions):
         return flow if last is Flow.ON else last
 
     _on_TryStar = _on_Try
-
-    def _on_With(self, node: ast.With | ast.AsyncWith, scope: Scope) -> Flow:
-        exits = [self._enter(item, scope) for item in node.items]
-        flow = self.run(node.body, scope)
-        for leave in reversed(exits):
-            leave()
-        return Flow.ON if flow is Flow.RAISED else flow
-
-    _on_AsyncWith = _on_With
-
-    def _enter(self, item: ast.withitem, scope: Scope) -> Callable[[], object]:
-        """Enter a context. Returns the function that leaves it."""
-        node, line = item.context_expr, item.context_expr.lineno
-        manager, later = self.evaluate(node, scope), []
-        mark = len(scope.events)
-        if isinstance(manager, Pending):  # a generator under contextmanager
-            value = manager.run(scope, line)
-            events = scope.take(mark)
-            pause = next((i for i, e in enumerate(events) if e.kind is Kind.YIELD), len(events))
-            scope.events += events[:pause]
-            later = [event for event in events[pause:] if event.kind is not Kind.YIELD]
-        else:
-            enter = self.attribute(manager, "__enter__", scope, line)
-            value = self.call(enter, NO_ARGUMENTS, scope, line)
-        if item.optional_vars:
-            self.assign(item.optional_vars, value, scope)
-        # However it does so, a context that is handed a variable sets it for the block.
-        pairs = self._variables_in(node, scope)
-        scope.absorb(line, environment.writes(pairs))
-        mark, default = len(scope.events), scope.names.get(DEFAULT_DEVICE, UNKNOWN)
-        if is_device := isinstance(manager, Const):
-            scope.names[DEFAULT_DEVICE] = manager
-
-        def leave() -> None:
-            if is_device:
-                scope.names[DEFAULT_DEVICE] = default
-            if manager == External("dormant.defer_init()"):
-                scope.revise(mark, frameworks.deferred)
-            elif last_name(node) in ("suppress", "raises") and isinstance(node, ast.Call):
-                caught = set(map(last_name, node.args))
-                scope.keep(mark, lambda event: _escapes(event, caught))
-            scope.events += later
-            scope.absorb(line, environment.writes([(key, Const(RESTORED)) for key, _ in pairs]))
-
-        return leave
-
-    def _variables_in(self, node: ast.expr, scope: Scope) -> list[tuple[Value, Value]]:
-        pairs: list[tuple[Value, Any]] = []
-        if isinstance(node, ast.Call):
-            pairs += [(Const(keyword.arg), keyword.value) for keyword in node.keywords]
-            for table in (n for n in node.args if isinstance(n, ast.Dict)):
-                keys = (self.quietly(key, scope) if key else UNKNOWN for key in table.keys)
-                pairs += zip(keys, table.values, strict=True)
-        watched = (p for p in pairs if not environment.WATCHED.isdisjoint(texts(p[0])))
-        return [(key, self.quietly(value, scope)) for key, value in watched]
 
 
 def _joined(outcomes: Sequence[dict[str, Value]]) -> dict[str, Value]:

@@ -229,6 +229,11 @@ def unwrapped(value: Value) -> Value:
     return value
 
 
+def called(value: Value) -> Value:
+    """The code that a call of it runs: a method without its receiver and its decorators."""
+    return unwrapped(value.callee if isinstance(value, Partial) else value)
+
+
 def texts(value: Value) -> list[str]:
     """The strings that it may be."""
     return [o.value for o in options(value) if isinstance(o, Const) and isinstance(o.value, str)]
