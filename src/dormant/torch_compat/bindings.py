@@ -4,13 +4,16 @@ Each table gives the attribute of a simulation.python_device.runtime.Runtime tha
 place.
 """
 
+import sys
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 from .names import Name, member
 
 _add_device_type = Name("utils.backend_registration._setup_privateuseone_for_python_backend")
+_lazy_methods = Name("nn.parameter.UninitializedTensorMixin._allowed_methods")
 
 STUBS = "_C/__init__.pyi"
 ACCELERATOR_BINDINGS = {
@@ -41,7 +44,7 @@ CUDA_BINDINGS = {
     Name("_C._cuda_ipc_collect", declared_in=STUBS): "empty_cache",
     Name("_C._cuda_memoryStats", declared_in=STUBS): "memory_stats",
     Name("_C._cuda_resetPeakMemoryStats", declared_in=STUBS): "reset_peak_memory_stats",
-    Name("_C._cuda_getAllocatorBackend", declared_in=STUBS): "allocator_backend",
+    Name("_C._cuda_getAllocatorBackend", declared_in=STUBS): "get_allocator_backend",
     Name("_C._cuda_getCurrentRawStream", declared_in=STUBS): "raw_stream",
     Name("_C._cuda_isCurrentStreamCapturing", declared_in=STUBS): "is_current_stream_capturing",
     Name("cuda._get_device_properties", declared_in="cuda/__init__.py"): "properties",
@@ -60,12 +63,62 @@ DEVICE_MODULE_HOOKS = {
     "_exchange_device": "exchange_device",
 }
 lazy_init_of = member("_lazy_init")
+lazy_call_of = member("_lazy_call")
+
+new_group = Name("distributed.distributed_c10d._new_group_with_tag")
+group_backend = Name("distributed.ProcessGroup._get_backend")
+_available_device_type = Name("_utils._get_available_device_type")
+_device_context = Name("utils._device.DeviceContext")
+_has_triton = Name("utils._triton.has_triton")
 
 
 def add_device_module(kind: str, module: Any, index_of: Callable[[Any], int]) -> None:
     """Give torch's PrivateUse1 device the name `kind`, with `module` as torch.<kind>."""
     module._utils = SimpleNamespace(_get_device_index=lambda device, *_, **__: index_of(device))
     _add_device_type(kind, module)
+    torch = sys.modules["torch"]
+    others = dict.fromkeys(("for_tensor", "for_module", "for_packed_sequence"), False)
+    torch.utils.generate_methods_for_privateuse1_backend(**others, for_storage=True)
+    # A lazy module's parameters refuse every other method.
+    _lazy_methods.get().append(getattr(torch.Tensor, kind))
+
+
+def add_operator_namespace(name: str, find: Callable[[str], Any]) -> None:
+    """Have torch.ops.<name> ask `find` for the operators that nobody has registered."""
+    ops = sys.modules["torch"].ops
+    base: Any = type(getattr(ops, name))
+
+    def get(namespace: Any, operator: str) -> Any:
+        try:
+            return base.__getattr__(namespace, operator)
+        except AttributeError:
+            if not operator.startswith(f"{name}_"):
+                raise
+            return find(operator)
+
+    setattr(ops, name, type(base.__name__, (base,), {"__getattr__": get})(name))
+
+
+def set_checkpoint_device(kind: str) -> None:
+    import_module("torch.utils.checkpoint").DefaultDeviceType.set_device_type(kind)
+
+
+def device_context_class() -> Any:
+    """Return the class behind `with torch.device(...)` and `torch.set_default_device`."""
+    import_module("torch.utils._device")
+    return _device_context.get()
+
+
+def load_what_names_cuda() -> None:
+    """Import the modules that use torch.cuda's own classes as they load, before those change."""
+    import_module("torch._dynamo")
+
+
+def prefer_device_type(kind: str) -> None:
+    """Keep torch's own code from taking a torch.cuda that answers for `kind` to mean CUDA."""
+    _available_device_type.replace(lambda: kind)
+    import_module("torch.utils._triton")
+    _has_triton.replace(lambda **options: False)
 
 
 def mark_initialized(module: Any) -> None:

@@ -96,9 +96,6 @@ class CudaInPython(Runtime):
     def can_access_peer(self, device: int, peer: int) -> bool:
         return device != peer
 
-    def allocator_backend(self) -> str:
-        return "native"
-
     def raw_stream(self, index: int) -> int:
         return 0
 

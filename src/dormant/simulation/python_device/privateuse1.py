@@ -1,10 +1,8 @@
 """A device that a vendor's package adds to torch, with that package and its module in torch."""
 
-import contextlib
-import functools
-import sys
-from collections.abc import Callable, Iterator
-from types import ModuleType, SimpleNamespace
+import secrets
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,41 +11,47 @@ from ... import torch_compat
 from ...hardware.vendor import Vendor
 from ...torch_compat import bindings
 from .. import collectives
-from ..gaps import refusal
 from ..operators import registry
 from ..operators.fallback import tensors_in
 from ..operators.randomness import OffsetGenerator
-from . import autocast, rerouting, tensors
+from . import autocast, legacy_types, rerouting, tensors
+from .package import StandIn
 from .runtime import MODULE_FUNCTIONS, Runtime
 
 RANDOM_FUNCTIONS = (
-    *("manual_seed", "manual_seed_all", "initial_seed"),
+    *("manual_seed", "manual_seed_all", "seed", "seed_all", "initial_seed"),
     *("get_rng_state", "get_rng_state_all", "set_rng_state", "set_rng_state_all"),
 )
 OTHER_FUNCTIONS = (
     *("init", "is_initialized", "is_available", "device_count", "current_device", "set_device"),
     *("device", "get_device_properties", "get_device_name", "is_bf16_supported", "synchronize"),
-    *("get_amp_supported_dtype", "memory_stats", "reset_peak_memory_stats", "empty_cache"),
-    "reset_max_memory_allocated",
+    *("device_of", "StreamContext", "can_device_access_peer", "get_amp_supported_dtype"),
+)
+MEMORY_FUNCTIONS = (
+    *("memory_stats", "memory_stats_as_nested_dict", "memory_summary", "get_allocator_backend"),
+    *("memory_cached", "max_memory_cached", "empty_cache", "ipc_collect"),
+    *("reset_peak_memory_stats", "reset_accumulated_memory_stats"),
+    *("reset_max_memory_allocated", "reset_max_memory_cached"),
+    *("set_per_process_memory_fraction", "get_per_process_memory_fraction"),
 )
 
 
-def _missing_attribute(module: str, kind: str, name: str) -> Any:
-    def operator(*args: object, **kwargs: object) -> None:
-        raise refusal(f"the operator {module}.{name}")
+def _device_guards(runtime: Runtime) -> tuple[type, type]:
+    class device:
+        def __init__(self, device: Any) -> None:
+            self.idx, self.prev_idx = runtime.index(device), -1
 
-    if name.startswith(f"{kind}_"):  # the vendor's own, which libraries import in advance
-        return operator
-    raise AttributeError(f"dormant's stand-in for {module} has no attribute {name!r}")
+        def __enter__(self) -> None:
+            self.prev_idx = runtime.exchange_device(self.idx)
 
+        def __exit__(self, *exception: object) -> None:
+            runtime.exchange_device(self.prev_idx)
 
-def _submodule(parent: ModuleType, name: str, **members: object) -> Any:
-    module = ModuleType(f"{parent.__name__}.{name}")
-    fallback = functools.partial(_missing_attribute, module.__name__, name)
-    vars(module).update(members, __getattr__=fallback)
-    setattr(parent, name, module)
-    sys.modules[module.__name__] = module
-    return module
+    class device_of(device):
+        def __init__(self, obj: Any) -> None:
+            super().__init__(obj.device if obj.device.type == runtime.kind else -1)
+
+    return device, device_of
 
 
 class PrivateUse1(Runtime):
@@ -56,23 +60,24 @@ class PrivateUse1(Runtime):
     dispatch_key = tensors.KEY
     generator_class = OffsetGenerator
 
-    def __init__(self, vendor: Vendor) -> None:
-        self.package = sys.modules[str(vendor.torch_package)]
-        super().__init__(vendor, _submodule(self.package, vendor.kind))
+    def __init__(self, vendor: Vendor, package: StandIn) -> None:
+        super().__init__(vendor, package.module(vendor.kind))
+        self.package = package
         self.is_in_bad_fork = self.driver.is_bad_fork
+        self.device, self.device_of = _device_guards(self)
+        self.StreamContext = self.stream
         self._queued: list[Callable[[], object]] = []  # such as seeding, until the start
 
     def install(self) -> None:
         kind, module = self.kind, self.module
-        self.export(MODULE_FUNCTIONS + RANDOM_FUNCTIONS + OTHER_FUNCTIONS)
+        self.export(MODULE_FUNCTIONS + RANDOM_FUNCTIONS + MEMORY_FUNCTIONS + OTHER_FUNCTIONS)
         self.export(bindings.DEVICE_MODULE_HOOKS)
-        _submodule(module, "random", **{name: vars(module)[name] for name in RANDOM_FUNCTIONS})
-        amp = _submodule(module, "amp", autocast=functools.partial(torch.autocast, kind))
-        amp.GradScaler = functools.partial(torch.amp.GradScaler, kind)
-        vars(self.package).update(
-            __version__=torch.__version__.partition("+")[0],
-            __getattr__=functools.partial(_missing_attribute, self.package.__name__, kind),
-        )
+        module.default_generators = ()
+        for name in legacy_types.NAMES:
+            setattr(module, name, legacy_types.tensor_type(kind, name, self._place))
+        self.package.aliases[f"torch.{kind}"] = module.__name__
+        vars(self.package.root)["__version__"] = torch.__version__.partition("+")[0]
+        bindings.add_operator_namespace(kind, lambda name: getattr(self.package.root, name))
         bindings.add_device_module(kind, module, self.index)
         tensors.install(self)  # now, since C++ makes tensors without initialising the device
         rerouting.reroute_accelerator(self)
@@ -95,7 +100,9 @@ class PrivateUse1(Runtime):
         def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
             def wrapper(first: Any, *args: Any, **options: Any) -> Any:
                 devices = (t.device for t in tensors_in(first) if t.device.type == self.kind)
-                with self.device(next(devices, None)):
+                if (device := next(devices, None)) is None:
+                    return function(first, *args, **options)
+                with self.device(device):
                     return function(first, *args, **options)
 
             return wrapper
@@ -109,6 +116,9 @@ class PrivateUse1(Runtime):
         torch_compat.run_backward.replace(run_backward_in_this_thread)
         torch.Tensor.new = guarded(torch.Tensor.new)
         torch.Tensor.new_tensor = guarded(torch.Tensor.new_tensor)
+
+    def _place(self, device: Any) -> Any:
+        return torch.device(self.kind, self.index(device))
 
     # The rest are functions of the module, with the meaning that they have in torch.cuda.
 
@@ -139,13 +149,8 @@ class PrivateUse1(Runtime):
     def is_available(self) -> bool:
         return bool(self.module.device_count() > 0)
 
-    @contextlib.contextmanager
-    def device(self, device: Any) -> Iterator[None]:
-        previous = self.exchange_device(-1 if device is None else self.index(device))
-        try:
-            yield
-        finally:
-            self.exchange_device(previous)
+    def can_device_access_peer(self, device_id: Any, peer_device_id: Any) -> bool:
+        return self.find(self.index(device_id)) is not self.find(self.index(peer_device_id))
 
     def get_device_properties(self, device: Any = None) -> Any:
         found = self.find(self.index(device))
@@ -155,7 +160,7 @@ class PrivateUse1(Runtime):
     def get_device_name(self, device: Any = None) -> str:
         return str(self.get_device_properties(device).name)
 
-    def is_bf16_supported(self) -> bool:
+    def is_bf16_supported(self, including_emulation: bool = False) -> bool:
         return True
 
     def get_amp_supported_dtype(self) -> list[Any]:
@@ -166,6 +171,12 @@ class PrivateUse1(Runtime):
 
     def manual_seed_all(self, seed: int) -> None:
         self.lazy_call(lambda: [g.manual_seed(int(seed)) for g in self.module.default_generators])
+
+    def seed(self) -> None:
+        self.manual_seed(secrets.randbits(63))
+
+    def seed_all(self) -> None:
+        self.manual_seed_all(secrets.randbits(63))
 
     def initial_seed(self) -> int:
         return int(self.default_generator(self.index()).initial_seed())

@@ -34,9 +34,11 @@ class Runtime:
         self.vendor, self.kind, self.module = vendor, vendor.kind, module
         self.driver = PythonDriver(vendor) if vendor.is_simulated else NativeDriver(vendor)
         self._is_set_up = False
+        self._ooms = 0
         self._last_allocation_environ: object = None
         self._allocated: Counter[int] = Counter()
         self._peak: Counter[int] = Counter()
+        self._fractions: dict[int, float] = {}
         streams = Streams(self.kind, self.use)
         self.Stream, self.Event = streams.classes()
         self.current_stream, self.default_stream = streams.current, streams.default
@@ -152,7 +154,9 @@ class Runtime:
     # Memory. Nothing is cached, so what is reserved is what is allocated.
 
     def charge(self, index: int, size: int) -> None:
-        if self._allocated[index] + size > (self.find(index).total_memory or 0):
+        limit = (self.find(index).total_memory or 0) * self._fractions.get(index, 1)
+        if self._allocated[index] + size > limit:
+            self._ooms += 1
             raise torch.OutOfMemoryError(
                 f"{self.kind.upper()} out of memory. Tried to allocate {size / 2**30:.2f} GiB"
             )
@@ -169,17 +173,50 @@ class Runtime:
         return self._peak[self.index(device)] if self.is_initialized() else 0
 
     memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+    memory_cached, max_memory_cached = memory_allocated, max_memory_allocated
 
     def reset_peak_memory_stats(self, device: Any = None) -> None:
         index = self.index(device)
         self._peak[index] = self._allocated[index]
 
-    reset_max_memory_allocated = reset_peak_memory_stats
+    reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
+
+    def reset_accumulated_memory_stats(self, device: Any = None) -> None:
+        self.index(device)
 
     def memory_stats(self, device: Any = None) -> dict[str, int]:
         now, peak = self.memory_allocated(device), self.max_memory_allocated(device)
         kinds, sizes = ("allocated", "reserved", "active"), {"current": now, "peak": peak}
-        return {f"{k}_bytes.all.{when}": size for k in kinds for when, size in sizes.items()}
+        stats = {f"{k}_bytes.all.{when}": size for k in kinds for when, size in sizes.items()}
+        return stats | {"num_alloc_retries": 0, "num_ooms": self._ooms}
+
+    def memory_stats_as_nested_dict(self, device: Any = None) -> dict[str, Any]:
+        nested: dict[str, Any] = {}
+        for path, value in self.memory_stats(device).items():
+            *outer, name = path.split(".")
+            level = nested
+            for key in outer:
+                level = level.setdefault(key, {})
+            level[name] = value
+        return nested
+
+    def memory_summary(self, device: Any = None, abbreviated: bool = False) -> str:
+        title = f"{self.kind.upper()} memory summary, device {self.index(device)} (simulated)"
+        rows = (f"{name:<30}{value:>16,}" for name, value in self.memory_stats(device).items())
+        return "\n".join([title, *rows])
+
+    def set_per_process_memory_fraction(self, fraction: float, device: Any = None) -> None:
+        if not isinstance(fraction, float):
+            raise TypeError(f"the fraction must be a float, not {type(fraction).__name__}")
+        if not 0 <= fraction <= 1:
+            raise ValueError(f"the fraction must be from 0 to 1, not {fraction}")
+        self._fractions[self.index(device)] = fraction
+
+    def get_per_process_memory_fraction(self, device: Any = None) -> float:
+        return self._fractions.get(self.index(device), 1.0)
+
+    def get_allocator_backend(self) -> str:
+        return "native"
 
     def mem_get_info(self, device: Any = None) -> tuple[int, int]:
         index = self.use(device)
@@ -188,3 +225,5 @@ class Runtime:
 
     def empty_cache(self) -> None:
         pass
+
+    ipc_collect = empty_cache

@@ -1,0 +1,68 @@
+"""Gets in front of torch's functions and tensor methods, without torch losing track of them."""
+
+import functools
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from ...intercept.wrap import leave_traceback
+
+Handler = Callable[..., Any]  # takes the original, and then the call's arguments
+
+
+class _Builtin:
+    """Stands for a function of torch's C++.
+
+    It equals that function, since `__torch_function__` looks functions up in tables that may have
+    been filled before or after the wrapping.
+    """
+
+    def __init__(self, original: Any, handler: Handler) -> None:
+        functools.update_wrapper(self, original, updated=())
+        self.original, self.handler = original, handler
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self.handler(self.original, *args, **kwargs)
+        except BaseException as error:
+            leave_traceback(error)
+            raise
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        binds = instance is not None and hasattr(self.original, "__get__")
+        return MethodType(self, instance) if binds else self
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.original == (other.original if isinstance(other, _Builtin) else other))
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
+    def __reduce__(self) -> Any:
+        return self.original.__reduce__()
+
+    def __repr__(self) -> str:
+        return repr(self.original)
+
+
+def wrapped(original: Any, handler: Handler) -> Any:
+    """Return what calls `handler(original, *args, **kwargs)`, and looks like the original."""
+    if not isinstance(original, FunctionType):
+        return _Builtin(original, handler)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return handler(original, *args, **kwargs)
+        except BaseException as error:
+            leave_traceback(error)
+            raise
+
+    return wrapper
+
+
+def wrap(owner: object, names: "str | list[str]", handler: Handler) -> None:
+    """Wrap those of the names that the owner has. A string holds them with spaces between."""
+    for name in names.split() if isinstance(names, str) else names:
+        if original := getattr(owner, name, None):
+            setattr(owner, name, wrapped(original, handler))
