@@ -1,0 +1,68 @@
+"""`tune run`, unedited, with its own recipes and configurations shrunk from the command line."""
+
+import re
+
+import pytest
+from support import ROOT, free_port, python_beside
+
+pytestmark = pytest.mark.field
+
+PACKAGES = "torchtune==0.6.1", "torchao==0.10.0", "torchvision==0.29.1"
+TINY = """
+    model._component_=torchtune.models.llama2.lora_llama2 model.vocab_size=64 model.num_layers=2
+    model.num_heads=4 model.num_kv_heads=4 model.embed_dim=128 model.max_seq_len=512
+    tokenizer.path=llama/tokenizer.model
+    checkpointer.checkpoint_dir=llama checkpointer.checkpoint_files=[model.safetensors]
+    dataset.source=json dataset.data_files=data.json dataset.train_on_input=False
+    gradient_accumulation_steps=1 lr_scheduler.num_warmup_steps=0 optimizer.lr=1e-2 seed=0
+"""
+QUANTISED = "model.quantize_base=True"
+
+
+@pytest.fixture
+def tune(project):
+    python = python_beside(*PACKAGES)
+    project.environ.update(HF_HUB_OFFLINE="1", HF_HOME=str(project.folder / "hub"))
+    done = project.execute(python, ROOT / "tests/field/programs/tiny_llama.py")
+    assert done.returncode == 0, done.stderr
+
+    def run(machine, *arguments):
+        """Return the loss at each step."""
+        command = (
+            python.with_name("tune"),
+            "run",
+            *arguments,
+            *TINY.split(),
+            f"output_dir={machine}",
+        )
+        result = project.run(*command, machine=machine)
+        assert result.problems == "", result.stderr
+        # This torchao asks about the GPU as it is imported, which is the bug that dormant is for.
+        assert all(rule == "import-init" for rule, _, _ in result.places), result.places
+        assert list(project.folder.glob(f"{machine}/epoch_0/adapter_model.*"))
+        [log] = project.folder.glob(f"{machine}/logs/*.txt")
+        return [float(loss) for loss in re.findall(r"loss:(\S+)", log.read_text())]
+
+    return run
+
+
+def assert_learns_as_on_the_cpu(losses, on_the_cpu):
+    """The adapters are drawn from the device's generator, and add nothing to the first loss."""
+    assert losses[0] == pytest.approx(on_the_cpu[0], rel=2e-3)
+    assert losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.parametrize("kind", ["lora", "qlora"])
+def test_one_device(tune, kind):
+    recipe = ["lora_finetune_single_device", "--config", f"llama2/7B_{kind}_single_device"]
+    recipe += [QUANTISED] if kind == "qlora" else []
+    losses = tune("2xh100", *recipe)
+    assert_learns_as_on_the_cpu(losses, tune("cpu", *recipe, "device=cpu"))
+
+
+def test_two_ranks(tune):
+    launch = "--nproc_per_node", 2, "--rdzv_endpoint", f"127.0.0.1:{free_port()}"
+    recipe = "lora_finetune_distributed", "--config", "llama2/7B_lora", "batch_size=1"
+    losses = tune("2xh100", *launch, *recipe)
+    alone = "lora_finetune_single_device", "--config", "llama2/7B_lora_single_device", "device=cpu"
+    assert_learns_as_on_the_cpu(losses, tune("cpu", *alone))
