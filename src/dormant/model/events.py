@@ -106,6 +106,15 @@ class FrameworkImport(Event):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Redirect(Event):
+    """Under --keep-going, a call that would fail for want of CUDA was given something else."""
+
+    kind: str  # "device", "index", "load", "call", "pinning" or "backend"
+    asked: str
+    given: str  # empty if it was skipped
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Gap(Event):
     """Something was skipped, refused or not seen. `diagnose.gaps` lists the kinds."""
 

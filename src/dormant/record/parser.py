@@ -69,6 +69,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, str]]] = {
     "environ": (events.VariableWrite, {}),
     "import": (events.PackageImport, {}),
     "framework": (events.FrameworkImport, {"cuda": "has_cuda"}),
+    "redirect": (events.Redirect, {}),
     "gap": (events.Gap, {}),
     "sharing": (events.SharedImport, {}),
     "importing": (events.ImportStart, {}),

@@ -18,6 +18,8 @@ def start(boot):
         __import__("_dormant.simulation.startup", fromlist=["start"]).start()
     if os.environ.get("DORMANT_RECORD"):
         __import__("_dormant.record.start", fromlist=["start"]).start()
+        if os.environ.get("DORMANT_REDIRECT"):
+            __import__("_dormant.simulation.redirect", fromlist=["start"]).start()
         if os.environ.get("DORMANT_DEFER_INIT"):
             __import__("_dormant.guards.defer", fromlist=["defer_imports"]).defer_imports()
 
