@@ -96,7 +96,7 @@ def test_there_is_no_import_circle():
     assert order.index("dormant.simulation.protocol") < order.index(startup.__name__)
 
 
-@pytest.mark.parametrize("machine", ["2xh100", "2xascend"])
+@pytest.mark.parametrize("machine", ["2xh100", "2xascend", "2xmi300x"])
 def test_start_up_loads_no_backend_and_nothing_slow(project, machine):
     command = sys.executable, "-c", "import sys; print(*sys.modules)"
     plain = set(project.execute(*command).stdout.split())

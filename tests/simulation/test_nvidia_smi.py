@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import python_path, release
+from support import python_path, quickly, release
 
 ALLOCATE = "runtime.cudaSetDevice(1), runtime.cudaMalloc(byref(pointer), c_size_t(1 << 30))"
 
@@ -88,7 +88,7 @@ def test_asking_it_leaves_a_run_clean(project):
     assert (result.limits, result.problems) == ("", "")
 
 
-@pytest.mark.parametrize("machine", ["cpu", "ascend", "mi300x"])
+@pytest.mark.parametrize("machine", quickly(["mi300x"], ["cpu", "ascend", "mi300x"]))
 def test_other_machines_have_none_even_on_a_host_that_has(project, machine):
     command = sys.executable, "-m", "dormant", "run", "--machine", machine, "--", "sh", "-c"
     inner = project.run(*command, "nvidia-smi -L || echo failed")

@@ -112,9 +112,9 @@ class Amd(Vendor):
         is_bad_fork = torch_compat.is_in_bad_fork(self.torch_module())
         return super().has_started() or cuda_driver.frozen() is not None or is_bad_fork
 
-    def _at_start(self) -> Selection:
+    def at_start(self) -> Selection:
         if not self.is_simulated or simulated.environ_at_start() is not None:
-            return super()._at_start()
+            return super().at_start()
         # The native simulation has the devices. Its UUIDs are the digits of AMD's, as bytes.
         now, by_uuid = self.would_see(), {device.uuid: device for device in self.inventory()}
         uuids = (bytes.fromhex(gpu[4:].replace("-", "")) for gpu, *_ in cuda_driver.frozen() or ())

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 VARIABLE = "DORMANT_PYTHON_DEVICES"
+# Those that the native simulation stands in for.
+NVIDIA_LIBRARIES = ("libcudart.so", "libcuda.so", "libnvidia-ml.so")
 
 
 def register_driver(driver: object) -> None:

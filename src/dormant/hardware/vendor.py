@@ -97,10 +97,10 @@ class Vendor:
     def visible(self, detailed: bool = False) -> Selection:
         """What the driver sees, or would. Without `detailed`, only the count has to be right."""
         if self._frozen is None and self.inventory() and self.has_started():
-            self._frozen = self._at_start()
+            self._frozen = self.at_start()
         return self._frozen or self.would_see()
 
-    def _at_start(self) -> Selection:
+    def at_start(self) -> Selection:
         """torch tells how many devices the driver took, but not which: find values that fit."""
         if self.is_simulated:
             return self.select(self.inventory(), simulated.environ_at_start() or {})

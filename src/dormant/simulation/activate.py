@@ -11,8 +11,6 @@ from . import startup
 from .cudart import has_machine
 from .machines import CPU, parse_machine
 
-NVIDIA_LIBRARIES = ("libcudart.so", "libcuda.so", "libnvidia-ml.so")
-
 
 def simulate(machine: str = "2xh100") -> None:
     """Run this process and its children on a simulated machine, such as "4xh100" or "cpu".
@@ -30,7 +28,7 @@ def simulate(machine: str = "2xh100") -> None:
         if replace(parse_machine(current), name=wanted.name) == wanted:
             return
         raise DormantError(f"cannot simulate {wanted.name}: this process is already on {current}")
-    for name in NVIDIA_LIBRARIES:
+    for name in simulated.NVIDIA_LIBRARIES:
         if loaded := native.loaded_library(name):
             raise DormantError(
                 f"too late to simulate {wanted.name}: {loaded} is already loaded. "

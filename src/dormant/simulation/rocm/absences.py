@@ -3,6 +3,7 @@
 import os
 import sys
 
+from ...hardware.simulated import NVIDIA_LIBRARIES
 from ...intercept.wrap import disguise, leave_traceback
 from ..gaps import record_gap
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 
 ROCM_VERSION = "7.2.0"
 HIP_VERSION = "7.2.26015-fc0010cf6a"
-NVIDIA_LIBRARIES = ("libnvidia-ml.so", "libcuda.so", "libcudart.so")
 AMD_LIBRARIES = ("libamdhip64.so", "libhsa-runtime64.so", "libamd_smi.so", "librocm_smi64.so")
 AMD_COMMANDS = ("amd-smi", "rocm-smi", "rocminfo")
 # These stand on the simulated CUDA driver, whatever the machine is said to be.

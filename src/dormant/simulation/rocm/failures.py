@@ -15,10 +15,10 @@ from types import FrameType
 from typing import Any
 
 from ...analysis.cuda_version import NAME, fails_on_it
+from ...hardware.simulated import NVIDIA_LIBRARIES
 from ...model.frames import Frame
 from ...record.errors import class_names, first_line
 from ...record.journal import Journal, describe_frame
-from .absences import NVIDIA_LIBRARIES
 
 TRACED_EVENTS = 5000  # calls and lines, which take a few milliseconds
 TRACES_OF_A_LINE = 10  # beyond that it is in a loop, and must not slow the program down
