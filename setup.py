@@ -15,6 +15,7 @@ from setuptools.command.build import build
 NATIVE = Path("native")
 SIMULATION = NATIVE / "simulation"
 MACHINE_SOURCES = ["machine", "accounts", "visibility", "context", "memory", "properties", "errors"]
+MACHINE_SOURCES += ["streams", "order"]
 REAL_DRIVER = "libdormant-real-driver.so"  # dormant.native links this name to NVIDIA's driver
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden"),

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "machine.h"
+#include "streams.h"
 
 /* Defines an observed entry point, which fails until the driver has started. */
 #define DRIVER_CALL(commits, name, parameters, expression)                                         \
@@ -132,8 +132,9 @@ ASKS(cuCtxPushCurrent_v2, (struct context *context), context_push(context))
 ASKS(cuCtxPopCurrent_v2, (struct context **context), context_pop(context))
 ASKS(cuCtxGetDevice, (int *device), get_context_device(device, NULL))
 ASKS(cuCtxGetDevice_v2, (int *device, struct context *context), get_context_device(device, context))
-ASKS(cuCtxSynchronize, (void), context_require())
-ASKS(cuCtxSynchronize_v2, (struct context *context), context ? SUCCESS : context_require())
+ASKS(cuCtxSynchronize, (void), device_synchronize())
+ASKS(cuCtxSynchronize_v2, (struct context *context),
+     context && context != context_current() ? SUCCESS : device_synchronize())
 
 /* Memory */
 
@@ -153,20 +154,13 @@ ASKS(cuMemAllocHost_v2, (void **address, size_t size),
 ASKS(cuMemHostAlloc, (void **address, size_t size, unsigned flags),
      memory_allocate(MEMORY_PINNED, size, address))
 
-/* Streams. All work is done at once, so none ever waits. */
+/* Streams. A handle from the runtime is good here too. */
 
-/* As the runtime's: a handle from either is good in the other, and points at its priority. */
-static int create_stream(int **stream) {
-    TRY(context_require());
-    if (!stream) return INVALID_VALUE;
-    return (*stream = calloc(1, sizeof **stream)) ? SUCCESS : OUT_OF_MEMORY;
-}
-
-ASKS(cuStreamCreate, (int **stream, unsigned flags), create_stream(stream))
-ASKS(cuStreamCreateWithPriority, (int **stream, unsigned flags, int priority),
-     priority ? refuse("stream priorities in the driver") : create_stream(stream))
-ASKS(cuStreamQuery, (void *stream), context_require())
-ASKS(cuStreamSynchronize, (void *stream), context_require())
+ASKS(cuStreamCreate, (struct stream **stream, unsigned flags), stream_create(stream, flags, 0))
+ASKS(cuStreamCreateWithPriority, (struct stream **stream, unsigned flags, int priority),
+     stream_create(stream, flags, priority))
+ASKS(cuStreamQuery, (void *stream), context_require() ?: stream_synchronize(stream))
+ASKS(cuStreamSynchronize, (void *stream), context_require() ?: stream_synchronize(stream))
 
 /* Clean-up is not observed: destructors run it in forked children that never wanted the device. */
 
@@ -174,9 +168,7 @@ EXPORT int cuMemFree_v2(void *address) { return memory_free(MEMORY_DEVICE, addre
 
 EXPORT int cuMemFreeHost(void *address) { return memory_free(MEMORY_PINNED, address); }
 
-EXPORT int cuStreamDestroy_v2(int *stream) {
-    return (uintptr_t)stream <= 2 ? INVALID_HANDLE : (free(stream), SUCCESS); /* 0 to 2: defaults */
-}
+EXPORT int cuStreamDestroy_v2(void *stream) { return stream_destroy(stream); }
 
 EXPORT int cuDevicePrimaryCtxRelease_v2(int device) { return release_primary(device, false); }
 

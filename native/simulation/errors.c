@@ -25,6 +25,24 @@ static const struct error {
      "invalid resource handle"},
     {NOT_FOUND, "CUDA_ERROR_NOT_FOUND", "cudaErrorSymbolNotFound", "named symbol not found"},
     {NOT_SUPPORTED, "CUDA_ERROR_NOT_SUPPORTED", "cudaErrorNotSupported", "operation not supported"},
+    {ILLEGAL_STATE, "CUDA_ERROR_ILLEGAL_STATE", "cudaErrorIllegalState",
+     "the operation cannot be performed in the present state"},
+    {CAPTURE_UNSUPPORTED, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
+     "cudaErrorStreamCaptureUnsupported", "operation not permitted when stream is capturing"},
+    {CAPTURE_INVALIDATED, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED",
+     "cudaErrorStreamCaptureInvalidated", "operation failed due to a previous error during capture"},
+    {CAPTURE_MERGE, "CUDA_ERROR_STREAM_CAPTURE_MERGE", "cudaErrorStreamCaptureMerge",
+     "operation would result in a merge of separate capture sequences"},
+    {CAPTURE_UNMATCHED, "CUDA_ERROR_STREAM_CAPTURE_UNMATCHED", "cudaErrorStreamCaptureUnmatched",
+     "capture was not ended in the same stream as it began"},
+    {CAPTURE_UNJOINED, "CUDA_ERROR_STREAM_CAPTURE_UNJOINED", "cudaErrorStreamCaptureUnjoined",
+     "capturing stream has unjoined work"},
+    {CAPTURE_ISOLATION, "CUDA_ERROR_STREAM_CAPTURE_ISOLATION", "cudaErrorStreamCaptureIsolation",
+     "dependency created on uncaptured work in another stream"},
+    {CAPTURE_IMPLICIT, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", "cudaErrorStreamCaptureImplicit",
+     "operation would make the legacy stream depend on a capturing blocking stream"},
+    {CAPTURED_EVENT, "CUDA_ERROR_CAPTURED_EVENT", "cudaErrorCapturedEvent",
+     "operation not permitted on an event last recorded in a capturing stream"},
 };
 
 /* So that the exception which a framework raises names the function too. */
@@ -82,6 +100,7 @@ static struct kernel *_Atomic registered;
 
 /* Launches are often left unchecked. Until someone collects the error, no result can be read. */
 static atomic_bool is_unnoticed;
+static _Thread_local int refusals;
 
 void kernel_register(const void *function, const char *name) {
     struct kernel *kernel = malloc(sizeof *kernel);
@@ -94,7 +113,8 @@ static char *readable_name(const void *function) {
     const struct kernel *kernel = registered;
     while (kernel && kernel->function != function) kernel = kernel->next;
     if (!kernel) return strdup("with no name");
-    char *(*demangle)(const char *, char *, size_t *, int *) = dlsym(RTLD_DEFAULT, "__cxa_demangle");
+    void *cxx = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD); /* seldom in the global scope */
+    char *(*demangle)(const char *, char *, size_t *, int *) = dlsym(cxx, "__cxa_demangle");
     char *name = demangle ? demangle(kernel->name, NULL, NULL, NULL) : NULL;
     return name ? name : strdup(kernel->name);
 }
@@ -106,8 +126,12 @@ int kernel_refuse(const void *function) {
     snprintf(what, sizeof what, "the CUDA kernel %.120s in %.80s", name ? name : "", basename(path));
     free(name);
     is_unnoticed = true;
+    refusals++;
     return refuse_as("launch", what);
 }
+
+/* How many of this thread's launches have been refused. */
+EXPORT int kernel_refusals(void) { return refusals; }
 
 void kernel_error_collected(void) { is_unnoticed = false; }
 

@@ -1,18 +1,23 @@
 /* Device memory is host memory that is accounted for. Pages cost nothing until they are touched. */
+#include <errno.h>
+#include <fcntl.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "machine.h"
+#include "streams.h"
 
 struct block {
     uintptr_t start;
     size_t size;
     enum memory_kind kind;
     bool is_registered; /* the program's own memory, which it only asked to pin */
+    int descriptor;     /* of the file that holds its pages, once it is exported; or -1 */
     const struct context *context;
     struct gpu *charged_to;
     LIST_ENTRY(block) links;
@@ -50,15 +55,17 @@ static int insert(struct block *block) {
     return SUCCESS;
 }
 
-static int add(void *address, size_t size, enum memory_kind kind, bool is_registered) {
+static int add(void *address, size_t size, enum memory_kind kind, bool is_registered,
+               bool is_charged) {
     struct block *block = malloc(sizeof *block);
     if (!block) return OUT_OF_MEMORY;
     *block = (struct block){.start = (uintptr_t)address,
                             .size = size,
                             .kind = kind,
                             .is_registered = is_registered,
+                            .descriptor = -1,
                             .context = context_current()};
-    if (kind == MEMORY_DEVICE) machine_visible_gpu(block->context->device, &block->charged_to);
+    if (is_charged) machine_visible_gpu(block->context->device, &block->charged_to);
     machine_lock();
     int status = insert(block);
     machine_unlock();
@@ -71,6 +78,7 @@ static void discard(struct block *block) {
     LIST_REMOVE(block, links);
     if (block->charged_to) block->charged_to->used -= block->size;
     if (!block->is_registered) munmap((void *)block->start, block->size);
+    if (block->descriptor >= 0) close(block->descriptor);
     free(block);
 }
 
@@ -81,8 +89,10 @@ static int remove_at(void *address, enum memory_kind kind, bool is_registered) {
     struct block *block = find(address);
     bool matches = block && block->start == (uintptr_t)address && block->kind == kind &&
                    block->is_registered == is_registered;
+    int device = matches ? block->context->device : 0;
     if (matches) discard(block);
     machine_unlock();
+    if (matches) order_log(ORDER_SYNC_DEVICE, device, NULL); /* hardware waits before it frees */
     return matches ? SUCCESS : INVALID_VALUE;
 }
 
@@ -94,7 +104,7 @@ int memory_allocate(enum memory_kind kind, size_t size, void **address) {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED) return OUT_OF_MEMORY;
-    int status = add(pages, size, kind, false);
+    int status = add(pages, size, kind, false, kind == MEMORY_DEVICE);
     if (status == SUCCESS) *address = pages;
     else munmap(pages, size);
     return status;
@@ -104,7 +114,7 @@ int memory_free(enum memory_kind kind, void *address) { return remove_at(address
 
 int memory_register(void *address, size_t size) {
     TRY(context_require());
-    return address && size ? add(address, size, MEMORY_PINNED, true) : INVALID_VALUE;
+    return address && size ? add(address, size, MEMORY_PINNED, true, false) : INVALID_VALUE;
 }
 
 int memory_unregister(void *address) { return remove_at(address, MEMORY_PINNED, true); }
@@ -129,7 +139,8 @@ int memory_info(size_t *free, size_t *total) {
     struct gpu *gpu;
     TRY(context_require());
     TRY(machine_visible_gpu(context_current()->device, &gpu));
-    if (free) *free = gpu->memory - gpu->used;
+    size_t used = accounts_total(gpu);
+    if (free) *free = used < gpu->memory ? gpu->memory - used : 0;
     if (total) *total = gpu->memory;
     return SUCCESS;
 }
@@ -154,13 +165,19 @@ int memory_copy(void *to, const void *from, size_t size) {
     return SUCCESS;
 }
 
+/* Shared pages take the first advice. Private ones refuse it, and are zeroed by the second. */
+static bool give_back(void *pages, size_t size) {
+    if (madvise(pages, size, MADV_REMOVE) == 0) return true;
+    return errno == EINVAL && madvise(pages, size, MADV_DONTNEED) == 0;
+}
+
 /* Whole pages of device memory are given back, so that a zeroed cache costs the host nothing. */
 void memory_zero(char *start, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), head = -(uintptr_t)start % page;
     size_t whole = size > head ? (size - head) / page * page : 0;
     int device;
     if (!whole || memory_kind_of(start, &device) != MEMORY_DEVICE ||
-        madvise(start + head, whole, MADV_DONTNEED) != 0)
+        !give_back(start + head, whole))
         head = size, whole = 0;
     memset(start, 0, head);
     memset(start + head + whole, 0, size - head - whole);
@@ -173,4 +190,65 @@ int memory_fill(void *to, int byte, size_t size) {
     if (byte) memset(to, byte, size);
     else memory_zero(to, size);
     return SUCCESS;
+}
+
+/* Between processes. The pages move to a file with no name, which goes with its last user. */
+
+static bool write_unless_zero(int descriptor, const char *start, size_t size) {
+    static const char zeros[1 << 16];
+    for (size_t done = 0; done < size; done += sizeof zeros) {
+        size_t part = size - done < sizeof zeros ? size - done : sizeof zeros;
+        if (memcmp(start + done, zeros, part) != 0 &&
+            pwrite(descriptor, start + done, part, (off_t)done) != (ssize_t)part)
+            return false;
+    }
+    return true;
+}
+
+static int move_to_a_file(struct block *block) {
+    char *start = (char *)block->start;
+    int descriptor = memfd_create("dormant-device-memory", MFD_CLOEXEC);
+    if (descriptor < 0) return OUT_OF_MEMORY;
+    if (ftruncate(descriptor, (off_t)block->size) != 0 ||
+        !write_unless_zero(descriptor, start, block->size) ||
+        mmap(start, block->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor, 0) ==
+            MAP_FAILED)
+        return close(descriptor), OUT_OF_MEMORY;
+    block->descriptor = descriptor;
+    return SUCCESS;
+}
+
+static int describe(struct memory_handle *handle, struct block *block) {
+    struct stat file;
+    if (!block || !block->charged_to) return INVALID_VALUE; /* only its owner can export it */
+    if (block->descriptor < 0) TRY(move_to_a_file(block));
+    if (fstat(block->descriptor, &file) != 0) return INVALID_VALUE;
+    return GIVE(handle, ((struct memory_handle){getpid(), block->descriptor, block->size,
+                                                file.st_ino, {0}}));
+}
+
+int memory_export(struct memory_handle *handle, void *address) {
+    machine_lock();
+    int status = describe(handle, find(address));
+    machine_unlock();
+    return status;
+}
+
+int memory_import(void **address, const struct memory_handle *handle) {
+    if (!address) return INVALID_VALUE;
+    if (handle->pid == getpid()) return INVALID_CONTEXT;
+    char path[64];
+    struct stat file;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", handle->pid, handle->descriptor);
+    /* The owner may have ended, or freed the block and given its descriptor to another file. */
+    if (stat(path, &file) != 0 || file.st_ino != handle->inode) return INVALID_HANDLE;
+    int descriptor = open(path, O_RDWR | O_CLOEXEC);
+    if (descriptor < 0) return INVALID_HANDLE;
+    void *pages = mmap(NULL, handle->size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    close(descriptor);
+    if (pages == MAP_FAILED) return OUT_OF_MEMORY;
+    int status = add(pages, handle->size, MEMORY_DEVICE, false, false);
+    if (status == SUCCESS) *address = pages;
+    else munmap(pages, handle->size);
+    return status;
 }

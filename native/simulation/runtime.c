@@ -1,9 +1,8 @@
 /* The simulated libcudart, built once for each RUNTIME_MAJOR. What exports/runtime.txt lists and
- * this file lacks is refused. All work is done at once, so streams and events never wait. */
+ * this file lacks is refused. */
 #include <stdlib.h>
-#include <time.h>
 
-#include "machine.h"
+#include "streams.h"
 
 extern int cuGetProcAddress_v2(const char *, void **, int, uint64_t, int *);
 
@@ -122,7 +121,7 @@ ASKS(cudaDeviceGetPCIBusId, (char *text, int size, int device),
      properties_bus_id(device, text, size))
 ASKS(cudaDeviceCanAccessPeer, (int *can, int device, int peer), can_access_peer(can, device, peer))
 IN_CONTEXT(cudaDeviceEnablePeerAccess, (int peer, unsigned flags), machine_visible_gpu(peer, NULL))
-IN_CONTEXT(cudaDeviceSynchronize, (void), kernel_results())
+IN_CONTEXT(cudaDeviceSynchronize, (void), device_synchronize())
 IN_CONTEXT(cudaProfilerStart, (void), SUCCESS)
 IN_CONTEXT(cudaProfilerStop, (void), SUCCESS)
 #if RUNTIME_MAJOR == 12
@@ -157,6 +156,14 @@ static int copy_rows(char *to, size_t to_pitch, const char *from, size_t from_pi
     return SUCCESS;
 }
 
+static int copy_and_wait(void *to, const void *from, size_t size) {
+    TRY(stream_synchronize(NULL));
+    return memory_copy(to, from, size);
+}
+
+#define ON_STREAM(expression)                                                                      \
+    (stream_require_no_capture(stream) == SUCCESS ? (expression) : NOT_SUPPORTED)
+
 IN_CONTEXT(cudaMemGetInfo, (size_t *free, size_t *total), memory_info(free, total))
 COMMITS(cudaMalloc, (void **address, size_t size), memory_allocate(MEMORY_DEVICE, size, address))
 IN_CONTEXT(cudaMallocHost, (void **address, size_t size),
@@ -168,19 +175,24 @@ IN_CONTEXT(cudaHostRegister, (void *address, size_t size, unsigned flags),
 IN_CONTEXT(cudaHostGetDevicePointer, (void **on_device, void *address, unsigned flags),
            GIVE(on_device, address))
 COMMITS(cudaMemcpy, (void *to, const void *from, size_t size, int kind),
-        memory_copy(to, from, size))
+        copy_and_wait(to, from, size))
 COMMITS(cudaMemcpyAsync, (void *to, const void *from, size_t size, int kind, void *stream),
-        memory_copy(to, from, size))
+        ON_STREAM(memory_copy(to, from, size)))
 COMMITS(cudaMemcpyPeerAsync,
         (void *to, int to_device, const void *from, int from_device, size_t size, void *stream),
-        memory_copy(to, from, size))
+        ON_STREAM(memory_copy(to, from, size)))
 COMMITS(cudaMemcpy2DAsync,
         (void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t rows,
          int kind, void *stream),
-        copy_rows(to, to_pitch, from, from_pitch, width, rows))
+        ON_STREAM(copy_rows(to, to_pitch, from, from_pitch, width, rows)))
 COMMITS(cudaMemset, (void *to, int byte, size_t size), memory_fill(to, byte, size))
 COMMITS(cudaMemsetAsync, (void *to, int byte, size_t size, void *stream),
-        memory_fill(to, byte, size))
+        ON_STREAM(memory_fill(to, byte, size)))
+IN_CONTEXT(cudaIpcGetMemHandle, (struct memory_handle *handle, void *address),
+           memory_export(handle, address))
+COMMITS(cudaIpcOpenMemHandle, (void **address, struct memory_handle handle, unsigned flags),
+        memory_import(address, &handle))
+QUIETLY(cudaIpcCloseMemHandle, (void *address), memory_free(MEMORY_DEVICE, address))
 QUIETLY(cudaFreeHost, (void *address), memory_free(MEMORY_PINNED, address))
 QUIETLY(cudaHostUnregister, (void *address), memory_unregister(address))
 
@@ -200,105 +212,82 @@ QUIETLY(cudaPointerGetAttributes, (struct pointer_attributes *attributes, const 
 
 /* Streams */
 
-/* Handles 0, 1 and 2 are the default streams. */
-enum { LAST_DEFAULT_STREAM = 2, LOWEST_PRIORITY = 0, HIGHEST_PRIORITY = -5, NOT_CAPTURING = 0 };
-
-struct stream {
-    int priority;
-};
-
-static int create_stream(struct stream **stream, int priority) {
-    if (!stream) return INVALID_VALUE;
-    if (!(*stream = malloc(sizeof **stream))) return OUT_OF_MEMORY;
-    (*stream)->priority = priority < HIGHEST_PRIORITY  ? HIGHEST_PRIORITY
-                          : priority > LOWEST_PRIORITY ? LOWEST_PRIORITY
-                                                       : priority;
-    return SUCCESS;
-}
-
 static int get_priority_range(int *lowest, int *highest) {
     if (lowest) *lowest = LOWEST_PRIORITY;
     if (highest) *highest = HIGHEST_PRIORITY;
     return SUCCESS;
 }
 
-static bool is_default(const struct stream *stream) {
-    return (uintptr_t)stream <= LAST_DEFAULT_STREAM;
-}
+/* A callback runs when the stream has come that far, so it may read what the stream wrote. */
+#define AT_ITS_TURN(call) ON_STREAM((stream_synchronize(stream), (call), SUCCESS))
 
-static int exchange_capture_mode(int *mode) {
-    static _Thread_local int current;
-    if (!mode) return INVALID_VALUE;
-    int previous = current;
-    current = *mode;
-    *mode = previous;
-    return SUCCESS;
-}
-
-IN_CONTEXT(cudaStreamCreate, (struct stream **stream), create_stream(stream, 0))
+IN_CONTEXT(cudaStreamCreate, (struct stream **stream), stream_create(stream, 0, 0))
 IN_CONTEXT(cudaStreamCreateWithFlags, (struct stream **stream, unsigned flags),
-           create_stream(stream, 0))
+           stream_create(stream, flags, 0))
 IN_CONTEXT(cudaStreamCreateWithPriority, (struct stream **stream, unsigned flags, int priority),
-           create_stream(stream, priority))
+           stream_create(stream, flags, priority))
 IN_CONTEXT(cudaDeviceGetStreamPriorityRange, (int *lowest, int *highest),
            get_priority_range(lowest, highest))
-IN_CONTEXT(cudaStreamGetPriority, (struct stream *stream, int *priority),
-           GIVE(priority, is_default(stream) ? 0 : stream->priority))
-IN_CONTEXT(cudaStreamQuery, (void *stream), SUCCESS)
-IN_CONTEXT(cudaStreamSynchronize, (void *stream), kernel_results())
-IN_CONTEXT(cudaStreamWaitEvent, (void *stream, void *event, unsigned flags), SUCCESS)
-IN_CONTEXT(cudaStreamIsCapturing, (void *stream, int *capture), GIVE(capture, NOT_CAPTURING))
+IN_CONTEXT(cudaStreamGetPriority, (void *stream, int *priority), stream_priority(stream, priority))
+IN_CONTEXT(cudaStreamQuery, (void *stream), stream_synchronize(stream))
+IN_CONTEXT(cudaStreamSynchronize, (void *stream), stream_synchronize(stream))
+IN_CONTEXT(cudaStreamWaitEvent, (void *stream, void *event, unsigned flags),
+           stream_wait(stream, event))
 IN_CONTEXT(cudaLaunchHostFunc, (void *stream, void (*function)(void *), void *data),
-           (function(data), SUCCESS))
+           AT_ITS_TURN(function(data)))
 IN_CONTEXT(cudaStreamAddCallback,
            (void *stream, void (*function)(void *, int, void *), void *data, unsigned flags),
-           (function(stream, SUCCESS, data), SUCCESS))
-QUIETLY(cudaThreadExchangeStreamCaptureMode, (int *mode), exchange_capture_mode(mode))
-QUIETLY(cudaStreamDestroy, (struct stream *stream),
-        is_default(stream) ? INVALID_HANDLE : (free(stream), SUCCESS))
-/* The later parameters differ between versions, and matter only during a capture. */
+           AT_ITS_TURN(function(stream, SUCCESS, data)))
+QUIETLY(cudaStreamDestroy, (void *stream), stream_destroy(stream))
+
+/* Graphs */
+
+IN_CONTEXT(cudaStreamBeginCapture, (void *stream, int mode), capture_begin(stream, mode))
+IN_CONTEXT(cudaStreamEndCapture, (void *stream, struct graph **graph), capture_end(stream, graph))
+IN_CONTEXT(cudaStreamIsCapturing, (void *stream, int *state),
+           capture_info(stream, state, NULL, NULL))
+QUIETLY(cudaThreadExchangeStreamCaptureMode, (int *mode), capture_exchange_mode(mode))
+/* The later parameters differ between versions, and are about nodes. */
 #if RUNTIME_MAJOR == 12
-IN_CONTEXT(cudaStreamGetCaptureInfo_v2, (void *stream, int *capture), GIVE(capture, NOT_CAPTURING))
+IN_CONTEXT(cudaStreamGetCaptureInfo_v2, (void *stream, int *state, uint64_t *id, struct graph **graph),
+           capture_info(stream, state, id, graph))
 #else
-IN_CONTEXT(cudaStreamGetCaptureInfo, (void *stream, int *capture), GIVE(capture, NOT_CAPTURING))
+IN_CONTEXT(cudaStreamGetCaptureInfo, (void *stream, int *state, uint64_t *id, struct graph **graph),
+           capture_info(stream, state, id, graph))
 #endif
+IN_CONTEXT(cudaGraphGetNodes, (void *graph, void **nodes, size_t *count),
+           graph_count_nodes(graph, nodes, count))
+IN_CONTEXT(cudaGraphInstantiate, (struct graph **instance, void *graph, uint64_t flags),
+           graph_instantiate(instance, graph))
+IN_CONTEXT(cudaGraphInstantiateWithFlags, (struct graph **instance, void *graph, uint64_t flags),
+           graph_instantiate(instance, graph))
+COMMITS(cudaGraphLaunch, (void *instance, void *stream), graph_launch(instance))
+QUIETLY(cudaGraphDestroy, (void *graph), (free(graph), SUCCESS))
+QUIETLY(cudaGraphExecDestroy, (void *instance), (free(instance), SUCCESS))
 
 /* Events */
 
-struct event {
-    bool recorded;
-    struct timespec time;
+/* The other process has done its work by the time that it sends the handle, which holds nothing. */
+struct event_handle {
+    char unused[64];
 };
 
-static int create_event(struct event **event) {
-    if (!event) return INVALID_VALUE;
-    return (*event = calloc(1, sizeof **event)) ? SUCCESS : OUT_OF_MEMORY;
-}
-
-static int record_event(struct event *event) {
-    if (!event) return INVALID_HANDLE;
-    event->recorded = clock_gettime(CLOCK_MONOTONIC, &event->time) == 0;
-    return SUCCESS;
-}
-
-static int elapsed(float *milliseconds, const struct event *start, const struct event *end) {
-    if (!start || !end || !start->recorded || !end->recorded) return INVALID_HANDLE;
-    return GIVE(milliseconds, (float)((double)(end->time.tv_sec - start->time.tv_sec) * 1e3 +
-                                      (double)(end->time.tv_nsec - start->time.tv_nsec) / 1e6));
-}
-
-IN_CONTEXT(cudaEventCreate, (struct event **event), create_event(event))
-IN_CONTEXT(cudaEventCreateWithFlags, (struct event **event, unsigned flags), create_event(event))
-IN_CONTEXT(cudaEventRecord, (struct event *event, void *stream), record_event(event))
-IN_CONTEXT(cudaEventRecordWithFlags, (struct event *event, void *stream, unsigned flags),
-           record_event(event))
-ASKS(cudaEventQuery, (struct event *event), event ? SUCCESS : INVALID_HANDLE)
-ASKS(cudaEventSynchronize, (struct event *event), event ? SUCCESS : INVALID_HANDLE)
-ASKS(cudaEventElapsedTime, (float *milliseconds, struct event *start, struct event *end),
-     elapsed(milliseconds, start, end))
-ASKS(cudaEventElapsedTime_v2, (float *milliseconds, struct event *start, struct event *end),
-     elapsed(milliseconds, start, end))
-QUIETLY(cudaEventDestroy, (struct event *event), (free(event), SUCCESS))
+IN_CONTEXT(cudaEventCreate, (struct event **event), event_create(event))
+IN_CONTEXT(cudaEventCreateWithFlags, (struct event **event, unsigned flags), event_create(event))
+IN_CONTEXT(cudaEventRecord, (void *event, void *stream), event_record(event, stream))
+IN_CONTEXT(cudaEventRecordWithFlags, (void *event, void *stream, unsigned flags),
+           event_record(event, stream))
+ASKS(cudaEventQuery, (void *event), event_synchronize(event))
+ASKS(cudaEventSynchronize, (void *event), event_synchronize(event))
+ASKS(cudaEventElapsedTime, (float *milliseconds, void *start, void *end),
+     event_elapsed(milliseconds, start, end))
+ASKS(cudaEventElapsedTime_v2, (float *milliseconds, void *start, void *end),
+     event_elapsed(milliseconds, start, end))
+QUIETLY(cudaEventDestroy, (void *event), event_destroy(event))
+IN_CONTEXT(cudaIpcGetEventHandle, (struct event_handle *handle, void *event),
+           GIVE(handle, (struct event_handle){0}))
+IN_CONTEXT(cudaIpcOpenEventHandle, (struct event **event, struct event_handle handle),
+           event_create(event))
 
 /* Kernels. A launch is refused, so its later parameters are never read. */
 

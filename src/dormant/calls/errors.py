@@ -46,3 +46,26 @@ NO_DEVICE_ERRORS = (
     *("CudaSupportError", "0 active drivers", "no platforms that are instances of gpu"),
     *("Unknown backend cuda", "Unable to initialize backend 'cuda'"),
 )
+
+# What torch says for each of these rules, on hardware too.
+DEATHS = {
+    "mixed-devices": (
+        "Expected all tensors to be on the same device",
+        "device type tensor to numpy",
+        "should be the same or input should be a MKLDNN tensor",
+        "indices should be either on cpu or on the same device",
+        "module must have its parameters and buffers on device",
+    ),
+    "no-such-device": (
+        "invalid device ordinal",
+        "Invalid device id",
+        "Invalid device argument",
+        "Invalid device index",
+        "but torch.cuda.device_count() is",
+    ),
+    "unsupported-on-device": (
+        '_cuda" not implemented for',
+        "does not have a deterministic implementation",
+        "No available kernel",
+    ),
+}

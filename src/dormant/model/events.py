@@ -58,6 +58,16 @@ class DeviceCall(DeviceEvent):
         return uses and not self.is_at_import
 
 
+@dataclass(frozen=True, kw_only=True)
+class Operand:
+    """A tensor that a failed call was given."""
+
+    name: str = ""  # the program's own, such as "padding" or "Positions.table"
+    device: str
+    shape: tuple[int, ...]
+    is_unregistered: bool = False  # a module's plain attribute, which `Module.to` passes by
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Failure(DeviceEvent):
     """A device call failed, with a CUDA error code or an exception."""
@@ -67,6 +77,49 @@ class Failure(DeviceEvent):
     message: str = ""
     exception: tuple[str, ...] = ()  # the names of its class and of the bases
     is_fatal: bool = False  # nothing caught it
+    cause: str = ""  # a rule's name, where the simulation itself refused the call
+    advice: str = ""  # what to write instead
+    tensors: tuple[Operand, ...] = ()
+    others: tuple[Stack, ...] = ()  # where each of the tensors was made, if that is known
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Crash(Event):
+    """The process is ending with an exception that nothing caught. The stack is its traceback."""
+
+    name: str  # of its class
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Race(Event):
+    """Two uses of the same memory that nothing orders. The stack is the later one's."""
+
+    name: str  # of an operator, a collective or a method
+    kind: str  # "kernel", "collective", "host", or "array" for a view that NumPy is given
+    writes: bool
+    earlier_name: str
+    earlier_kind: str
+    earlier_writes: bool
+    was_freed: bool  # the earlier use was of another tensor, whose memory this one was given
+    device: str
+    others: tuple[Stack, ...]  # the earlier use's line
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankPosition:
+    rank: int
+    action: str  # such as "all_reduce(float32[4], SUM)". Empty if the process has ended
+    stack: Stack
+    host: str
+    pid: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mismatch(Event):
+    """The ranks cannot finish a collective. `rules.collective_mismatch` lists the reasons."""
+
+    reason: str
+    positions: tuple[RankPosition, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,12 +2,14 @@
 
 import sys
 
-from ..calls.errors import NO_CUDA_ERRORS
+from ..calls.errors import DEATHS, NO_CUDA_ERRORS
+from ..intercept.wrap import disguise, leave_traceback
 from .journal import Frame, Journal, describe_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
+    from typing import Any
 
 
 def first_line(error: BaseException) -> str:
@@ -37,12 +39,44 @@ def raised_at(error: BaseException) -> tuple[BaseException, list[Frame]]:
     return root, [describe_frame(frame, line) for frame, line in reversed(way)]
 
 
-def record_fatal_error(journal: Journal) -> None:
-    """At exit. Some ways to ask for CUDA, such as torch.Generator, pass no call that is wrapped."""
-    error = getattr(sys, "last_value", None)
-    if isinstance(error, (RuntimeError, AssertionError, AttributeError, TypeError)):
+def record_crash(journal: Journal, error: BaseException | None) -> None:
+    """Record an error that ends the process.
+
+    Some ways to ask for CUDA, such as torch.Generator, pass no call that is wrapped. Any other
+    error's text stays out of the recording, since it can hold secrets.
+    """
+    if isinstance(error, SystemExit):  # as torch.multiprocessing.spawn ends a worker that fails
+        error = error.__context__ if error.code else None
+    if isinstance(error, Exception):
         root, stack = raised_at(error)
-        if any(words in str(root) for words in NO_CUDA_ERRORS):
-            journal.write(
-                "failure", name="torch", message=first_line(root), fatal=True, stack=stack
-            )
+        journal.write("crash", name=type(root).__name__, stack=stack)
+        if any(
+            words in str(root) for known in (NO_CUDA_ERRORS, *DEATHS.values()) for words in known
+        ):
+            message = first_line(root)
+            journal.write("failure", name="torch", message=message, fatal=True, stack=stack)
+
+
+def watch_crashes(journal: Journal) -> None:
+    """Call once torch has been imported, and so `atexit` and `multiprocessing`."""
+    import atexit
+    from multiprocessing.process import BaseProcess
+
+    def bootstrap(process: "Any", *args: object, **kwargs: object) -> object:
+        """Run in the child, where it prints an error and ends without `atexit`."""
+        run = process.run
+
+        def run_and_record() -> None:
+            try:
+                run()
+            except BaseException as error:
+                record_crash(journal, error)
+                leave_traceback(error)
+                raise
+
+        process.run = run_and_record
+        return original(process, *args, **kwargs)
+
+    original = BaseProcess._bootstrap  # type: ignore[attr-defined]
+    BaseProcess._bootstrap = disguise(bootstrap, original)  # type: ignore[attr-defined]
+    atexit.register(lambda: record_crash(journal, getattr(sys, "last_value", None)))

@@ -7,7 +7,7 @@ from ..intercept.imports import AfterImport
 from ..intercept.rows import Rows
 from ..intercept.wrap import disguise, leave_traceback
 from ..model.effects import NOTHING
-from .errors import record_fatal_error
+from .errors import watch_crashes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -125,8 +125,6 @@ class FrameworkWatcher:
             self.recorder.journal.write("gap", kind="wrapper", name=call.name, stack=())
 
     def _torch_imported(self, torch: "Any") -> None:
-        import atexit  # as torch has by now
-
         from ..torch_compat import cuda_device_count, register_device_module
 
         self.recorder.journal.write(
@@ -135,7 +133,7 @@ class FrameworkWatcher:
             version=str(vars(torch).get("__version__")),
             cuda=cuda_device_count.exists(),
         )
-        atexit.register(record_fatal_error, self.recorder.journal)
+        watch_crashes(self.recorder.journal)
         register = register_device_module.exists() and register_device_module.get()
         if register and not _is_wrapper(register):
 

@@ -18,7 +18,7 @@ CO_OPTIMIZED = 1  # set on functions, and not on the bodies of modules and class
 CYTHON_SUFFIXES = (".pyx", ".pxi", ".pxd")
 APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), 34, 92, *range(0xD800, 0xE000))}
-ROUTINE_EVENTS = ("start", "environ", "import", "framework")  # none is a use of a device
+ROUTINE_EVENTS = ("start", "environ", "import", "framework", "crash")  # none is a use of a device
 
 Frame = tuple[str, int, str, str, bool]
 
@@ -113,6 +113,9 @@ class Journal:
                 _tell_launcher(self.prefix)
         elif self.copies_source and isinstance(stack := fields.get("stack"), (list, tuple)):
             # No finding has the stack of an import. The script is copied before it can be edited.
+            others = fields.get("others")  # more stacks that a finding may show
+            for other in others if isinstance(others, list) else ():
+                stack = (*stack, *other)
             for path, _, _, module, _ in stack:
                 if event != "import" or module == "__main__":
                     keep_copy(self.prefix, path)

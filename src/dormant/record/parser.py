@@ -64,6 +64,9 @@ KINDS: dict[str, tuple[type[Record], dict[str, str]]] = {
     "start": (RecorderStart, {}),
     "call": (events.DeviceCall, {"environ": "counted_with"}),
     "failure": (events.Failure, {"fatal": "is_fatal"}),
+    "crash": (events.Crash, {}),
+    "race": (events.Race, {}),
+    "mismatch": (events.Mismatch, {}),
     "context": (events.ContextCreated, {}),
     "cached": (events.CacheHit, {"environ": "counted_with", "filled": "filled_with"}),
     "environ": (events.VariableWrite, {}),
@@ -115,6 +118,9 @@ class Parser:
             return lambda frames: self._stack(*map(tuple, frames))
         if hint is Device:
             return _device
+        if dataclasses.is_dataclass(hint) and isinstance(hint, type):
+            parts = {part.name: self._converter(part.type) for part in dataclasses.fields(hint)}
+            return lambda data: hint(**{key: parts[key](data[key]) for key in parts})
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         if origin in (tuple, list):
             item = self._converter(arguments[0])

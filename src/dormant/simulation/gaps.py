@@ -13,9 +13,9 @@ class NotSimulatedError(RuntimeError):
 
 
 def record(event: str, **fields: object) -> None:
-    """Write an event with the caller's stack, if this process is being recorded."""
+    """Write an event with the caller's stack or the one given, if this process is being recorded."""
     if prefix := os.environ.get("DORMANT_RECORD"):
-        Journal(prefix).write(event, **fields, stack=stack_from(sys._getframe(1)))
+        Journal(prefix).write(event, **{"stack": stack_from(sys._getframe(1)), **fields})
 
 
 def record_gap(kind: str, name: str = "", aloud: str = "") -> None:
@@ -27,7 +27,7 @@ def record_gap(kind: str, name: str = "", aloud: str = "") -> None:
             print(f"dormant: {aloud}", file=sys.stderr)
 
 
-def refusal(what: str) -> NotSimulatedError:
+def refusal(what: str, advice: str = "") -> NotSimulatedError:
     """Record a gap, and return the error to raise. `what` is such as "the Triton kernel fill"."""
     record_gap("function", what)
-    return NotSimulatedError(f"dormant's simulated machine cannot run {what}")
+    return NotSimulatedError(f"dormant's simulated machine cannot run {what}. {advice}".rstrip(". "))

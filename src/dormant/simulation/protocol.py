@@ -1,5 +1,6 @@
 """What each family of devices provides. A module in backends/ has a `create()` that returns one."""
 
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 
@@ -15,3 +16,21 @@ class Backend(Protocol):
 
     def default_generator(self, index: int) -> Any:
         """Return the device's default random number generator."""
+
+    def stream_key(self, index: int) -> Hashable:
+        """Return what identifies the device's current stream in `ordering.clocks`."""
+
+    def catch_up(self) -> None:
+        """Bring `ordering.clocks` up to date with the waits that it has not been told of."""
+
+    def before_host_wait(self, index: int) -> None:
+        """Raise where the host may not wait for the current stream, as in a graph's capture."""
+
+    def current_capture(self, index: int) -> Any:
+        """Return the `graphs.Capture` of the device's current stream, or None."""
+
+    def check_operator(self, name: str, arguments: dict[str, Any]) -> None:
+        """Raise `errors.unsupported` if the device refuses a call such as "mm", of aten's."""
+
+    def check_collective(self, name: str, dtype: Any, reduction: str | None) -> None:
+        """The same for one of c10d's, such as "allreduce_" with "SUM"."""

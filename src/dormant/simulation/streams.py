@@ -1,11 +1,16 @@
-"""Streams and events for a driver that does all work at once, so that none ever waits."""
+"""Streams and events for a device that is written in Python. A wait only moves their clocks."""
 
+import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
+
+from .ordering import clocks
+
+_ids = itertools.count(1)
 
 
 class Streams(threading.local):
@@ -30,28 +35,40 @@ class Streams(threading.local):
     def current(self, device: Any = None) -> "Stream":
         return self.chosen.get(self.use(device)) or self.default(device)
 
+    def current_key(self, index: int) -> Hashable:
+        stream = self.chosen.get(index)
+        return index, stream.stream_id if stream else 0
+
     def select(self, stream: "Stream") -> None:
         self.chosen[stream.device.index] = stream
 
 
-def _do_nothing(*args: object, **kwargs: object) -> None:
-    pass
-
-
 class _Finished:
-    """What streams and events have in common: their work is always done."""
+    """What streams and events have in common: their work is done whenever the host asks."""
 
     streams: Streams
-    synchronize = _do_nothing
+    clock: clocks.Clock
+
+    def synchronize(self) -> None:
+        clocks.wait_on_host(self.clock)
 
     def query(self) -> bool:
+        self.synchronize()
         return True
 
 
 class Stream(_Finished):
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self.device = torch.device(self.streams.kind, self.streams.use(device))
-        self.priority, self.stream_id = priority, id(self)
+        self.priority, self.stream_id = priority, next(_ids)
+
+    @property
+    def own(self) -> clocks.Stream:
+        return clocks.stream((self.device.index, self.stream_id))
+
+    @property
+    def clock(self) -> clocks.Clock:  # type: ignore[override]
+        return self.own.clock
 
     @property
     def cuda_stream(self) -> int:
@@ -73,10 +90,15 @@ class Stream(_Finished):
 
     def record_event(self, event: "Event | None" = None) -> "Event":
         event = event or Event()
+        event.streams = self.streams
         event.record(self)
         return event
 
-    wait_event = wait_stream = _do_nothing
+    def wait_event(self, event: "Event") -> None:
+        self.own.wait(event.clock)
+
+    def wait_stream(self, stream: "Stream") -> None:
+        self.own.wait(stream.clock)
 
     def is_capturing(self) -> bool:
         return False
@@ -84,11 +106,12 @@ class Stream(_Finished):
 
 class Event(_Finished):
     def __init__(self, enable_timing: bool = False, *args: object, **options: object) -> None:
-        self.is_timed = enable_timing
+        self.is_timed, self.clock = enable_timing, {}
         self.time: float | None = None
 
     def record(self, stream: Stream | None = None) -> None:
-        self.device = (stream or self.streams.current()).device
+        stream = stream or self.streams.current()
+        self.device, self.clock = stream.device, dict(stream.clock)
         self.time = time.perf_counter()
 
     def elapsed_time(self, end_event: "Event") -> float:
@@ -96,4 +119,5 @@ class Event(_Finished):
             raise RuntimeError("Both events must be recorded, with enable_timing=True")
         return (end_event.time - self.time) * 1000
 
-    wait = _do_nothing
+    def wait(self, stream: Stream | None = None) -> None:
+        (stream or self.streams.current()).wait_event(self)

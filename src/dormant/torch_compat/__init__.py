@@ -28,6 +28,7 @@ _dispatch_key = Name("_C.DispatchKey")
 _dispatch_key_set = Name("_C.DispatchKeySet")
 without_dispatch_keys = Name("_C._ExcludeDispatchKeyGuard")
 without_torch_function = Name("_C.DisableTorchFunction")
+without_subclasses = Name("_C.DisableTorchFunctionSubclass")
 without_autocast = Name("_C._DisableAutocast")
 without_autograd = Name("_C._AutoDispatchBelowADInplaceOrView")
 is_in_functorch = Name("_C._are_functorch_transforms_active")
@@ -52,6 +53,11 @@ def has_operator(name: str) -> bool:
     if release() >= SUPPORTED[1]:
         raise missing(f"operator {name}")
     return False
+
+
+def is_dispatched(name: str, key: str) -> bool:
+    """Return whether an operator has a kernel for the key. TorchScript's own have none at all."""
+    return bool(_has_operator(name) and has_kernel(name, key))
 
 
 def override_options() -> dict[str, bool]:
@@ -93,10 +99,16 @@ to_copy = Name("ops.aten._to_copy")
 parse_to = Name("_C._nn._parse_to")
 generator_base = Name("_C.Generator")
 address_of = member("_cdata")
+base_of = member("_base")
 
 # Autograd, the compiler, and the choice of kernels
 
 run_backward = Name("autograd._engine_run_backward")
+RUNS_BACKWARD = "_engine_run_backward"  # the function in which the caller waits for autograd
+is_profiling = Name("_C._autograd._profiler_enabled")
+enable_record_function = Name("_C._autograd._enable_record_function")
+fuse_scripts_on_gpu = Name("_C._jit_override_can_fuse_on_gpu")
+operator_namespace = Name("_ops._OpNamespace")
 disable_compiler = Name("_dynamo.disable")
 choose_attention = Name("_fused_sdp_choice")
 math_attention = Name("ops.aten._scaled_dot_product_attention_math")
@@ -126,6 +138,10 @@ has_cuda = Name("cuda._is_compiled")
 when_cuda_starts = Name("cuda._lazy_call")
 cuda_device_count = Name("_C._cuda_getDeviceCount")
 cuda_current_device = Name("_C._cuda_getDevice")
+cuda_raw_stream = Name("_C._cuda_getCurrentRawStream")
+cuda_synchronize = Name("_C._cuda_synchronize")
+accelerator_synchronize = Name("_C._accelerator_synchronizeDevice")
+cuda_sync_debug_mode = Name("_C._cuda_get_sync_debug_mode")
 cuda_sleep = Name("_C._cuda_sleep")
 broadcast = Name("_C._broadcast")
 broadcast_coalesced = Name("_C._broadcast_coalesced")
@@ -166,14 +182,34 @@ end_coalescing = Name("distributed.ProcessGroup._end_coalescing")
 GROUP_TIMEOUT = "_timeout"  # the attribute that torch sets on a backend's options
 
 
-def gloo_scatters_any_reduction() -> bool:
-    """Return whether gloo's reduce-scatter heeds its `op`. It does not in 2.6, and does in 2.10."""
-    return release() >= (2, 10)
+device_types_of = member("_device_types")
+_gloo_options = Name("distributed.ProcessGroupGloo._Options")
 
 
-def add_shutdown(nccl_class: "Any") -> None:
-    """Add the method that `destroy_process_group` calls in torch 2.6. gloo needs none."""
-    nccl_class._shutdown = lambda backend: None
+def gloo_can_connect_lazily() -> bool:
+    return release() >= (2, 8)
+
+
+def gloo_options(device: object, timeout: object) -> "Any":
+    options = _gloo_options()
+    options._devices, options._timeout, options._threads = [device], timeout, 1
+    return options
+
+
+def before_group_shutdown(
+    for_group: "Callable[[Any], None]", nccl_class: "Any", for_backend: "Callable[[Any], None]"
+) -> None:
+    """Have `destroy_process_group` call the first function, or in torch 2.6 the second."""
+    group_class = sys.modules["torch"].distributed.ProcessGroup
+    if not (original := getattr(group_class, "shutdown", None)):
+        nccl_class._shutdown = for_backend
+        return
+
+    def shutdown(group: object) -> None:
+        for_group(group)
+        original(group)
+
+    group_class.shutdown = shutdown
 
 
 # A module such as torch.xpu

@@ -356,9 +356,4 @@ def check_cuda_kernels_in_python_give_way_to_the_cpus_or_the_default():
     ]
 
 
-def check_cuda_graphs_are_refused():
-    with raises("cannot run a CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        pass
-
-
 run_all({n: f for n, f in globals().items() if KIND == "cuda" or "cuda" not in n}, "checks.json")

@@ -1,18 +1,23 @@
 """A CUDA build of torch on the native simulation. Its allocator, streams and events are its own."""
 
 import os
-from ctypes import c_size_t, c_void_p
+from collections.abc import Callable
+from ctypes import c_size_t, c_ssize_t, c_void_p
 from typing import Any
 
 import torch
 
 from ... import torch_compat
 from ...hardware import simulated
-from .. import collectives
+from ...intercept.wrap import disguise
+from .. import collectives, graphs, launches
 from ..cudart import machine
-from ..gaps import NotSimulatedError, record_gap, refusal
+from ..gaps import NotSimulatedError, record_gap
 from ..operators import extensions, registry
+from ..ordering import races
+from ..ordering.native import WaitLog
 from ..protocol import Backend
+from . import cuda_limits
 
 
 def create() -> Backend:
@@ -32,8 +37,14 @@ def create() -> Backend:
 class Cuda:
     kind = "cuda"
     dispatch_key = "CUDA"
+    current_capture = staticmethod(graphs.current_capture)
+    check_operator = staticmethod(cuda_limits.check_operator)
+    check_collective = staticmethod(cuda_limits.check_collective)
 
     def install(self) -> None:
+        self.catch_up = WaitLog().catch_up
+        machine().stream_key.restype = c_ssize_t
+        graphs.install()
         torch_compat.when_cuda_starts(self._add_kernels)
         extensions.watch_registrations(self)
         collectives.replace_nccl(takes_cpu_tensors=False)
@@ -49,6 +60,14 @@ class Cuda:
     def default_generator(self, index: int) -> Any:
         return torch.cuda.default_generators[index]
 
+    def stream_key(self, index: int) -> int:
+        handle = torch_compat.cuda_raw_stream(index)
+        return machine().stream_key(c_void_p(handle)) if handle else -1 - index
+
+    def before_host_wait(self, index: int) -> None:
+        if graphs.are_any_captured() or torch_compat.cuda_sync_debug_mode():
+            torch.cuda.current_stream(index).synchronize()
+
     def _add_kernels(self) -> None:
         """Run when torch initialises CUDA, which is before it makes the first tensor."""
         registry.install(self, like="CUDA", own={"aten::zero_": self._zeroing()})
@@ -57,9 +76,27 @@ class Cuda:
         _switch_off_expandable_segments()
         _switch_off_cudnn()
         _do_without_nccl_in_data_parallel()
-        torch.cuda.CUDAGraph.capture_begin = _refuse_capture
+        self._catch_up_after_waits()
+        torch_compat.fuse_scripts_on_gpu(False)  # TorchScript would compile kernels once it is warm
         torch_compat.cuda_sleep.replace(lambda cycles: None)
         collectives.install(self)
+
+    def _catch_up_after_waits(self) -> None:
+        """The host may read pinned memory next, or end, with no kernel in between."""
+
+        def followed(function: Callable[..., Any]) -> Callable[..., Any]:
+            def wait(*args: Any) -> Any:
+                result = function(*args)
+                self.catch_up()
+                return result
+
+            return disguise(wait, function)
+
+        for name in (torch_compat.cuda_synchronize, torch_compat.accelerator_synchronize):
+            if name.is_expected():
+                name.replace(followed(name.get()))
+        for kind in (torch.cuda.Stream, torch.cuda.Event):
+            kind.synchronize, kind.query = followed(kind.synchronize), followed(kind.query)
 
     def _zeroing(self) -> registry.Kernel:
         """Zero memory in one piece, which gives its pages back to the host."""
@@ -68,7 +105,10 @@ class Cuda:
         def zero_(tensor: Any) -> Any:
             if not tensor.is_contiguous() or not tensor.numel():
                 return by_element(tensor)
-            self.launch(tensor.get_device())
+            if capture := self.current_capture(tensor.get_device()):
+                capture.add(zero_, (tensor,), {})
+                return tensor
+            races.use(launches.enqueue(self, tensor.get_device(), "zero_"), tensor, writes=True)
             machine().memory_zero(c_void_p(tensor.data_ptr()), c_size_t(tensor.nbytes))
             return tensor
 
@@ -92,10 +132,6 @@ def _do_without_nccl_in_data_parallel() -> None:
     torch_compat.broadcast_coalesced.replace(broadcast)
     torch_compat.broadcast.replace(lambda tensor, devices: [tensor.detach().to(d) for d in devices])
     torch.cuda.nccl.is_available = lambda tensors: False
-
-
-def _refuse_capture(*args: object, **kwargs: object) -> None:
-    raise refusal("a CUDA graph")
 
 
 def _switch_off_expandable_segments() -> None:

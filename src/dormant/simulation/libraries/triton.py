@@ -100,6 +100,36 @@ def _refuse_cpu_tensors(arguments: tuple[Any, ...]) -> None:
             )
 
 
+def _interpret(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+    knobs = sys.modules["triton.knobs"].runtime
+    with _launch, knobs.scope():
+        knobs.interpret = _thread.is_in_a_kernel = True
+        try:
+            return _interpreted(kernel.fn).run(*args, grid=grid, warmup=False, **kwargs)
+        except _interpreter().InterpreterError as error:
+            what = f"the Triton kernel {kernel.fn.__name__}"
+            raise refusal(f"{what}, on which Triton's interpreter fails") from error
+        finally:
+            _thread.is_in_a_kernel = False
+
+
+def _enqueue(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+    import torch
+
+    from .. import launches
+    from ..ordering import races
+
+    if backend := launches.backends.get("cuda"):
+        index = torch.cuda.current_device()
+        if capture := backend.current_capture(index):
+            return capture.add(functools.partial(_enqueue, kernel, grid), args, kwargs)
+        step = launches.enqueue(backend, index, kernel.fn.__name__)
+        for argument in (*args, *kwargs.values()):
+            if isinstance(argument, torch.Tensor) and argument.is_cuda:
+                races.use(step, argument, writes=False, is_partial=True)  # and perhaps more
+    return _interpret(kernel, grid, *args, **kwargs)
+
+
 def interpret_kernels(jit: Any) -> None:
     run, call = jit.JITFunction.run, jit.JITFunction.__call__
 
@@ -108,16 +138,7 @@ def interpret_kernels(jit: Any) -> None:
             return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
         _enter_the_device()
         _refuse_cpu_tensors((*args, *kwargs.values()))
-        knobs = sys.modules["triton.knobs"].runtime
-        with _launch, knobs.scope():
-            knobs.interpret = _thread.is_in_a_kernel = True
-            try:
-                return _interpreted(kernel.fn).run(*args, grid=grid, warmup=False, **kwargs)
-            except _interpreter().InterpreterError as error:
-                what = f"the Triton kernel {kernel.fn.__name__}"
-                raise refusal(f"{what}, on which Triton's interpreter fails") from error
-            finally:
-                _thread.is_in_a_kernel = False
+        return _enqueue(kernel, grid, *args, **kwargs)
 
     def call_from_a_kernel(function: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_in_a_kernel():

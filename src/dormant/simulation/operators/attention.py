@@ -6,9 +6,9 @@ import torch
 
 from ... import torch_compat
 from ...torch_compat import cpu_attention, flash_attention
+from ..errors import mixed_devices
 from ..gaps import refusal
 from . import host
-from .fallback import mixed_devices
 from .substitutes import COMPOSITES, KERNELS, Tensor, stands_for
 
 NOT_CAUSAL, TOP_LEFT, BOTTOM_RIGHT = range(3)  # where the diagonal of a causal mask is anchored
@@ -44,7 +44,7 @@ def _attention(
 ) -> Tensor:
     for other in (key, value, mask):
         if other is not None and other.device != query.device:
-            raise mixed_devices(query.device, other.device)
+            raise mixed_devices(query, other)
     if not query.dtype == key.dtype == value.dtype:
         raise RuntimeError("Expected query, key, and value to have the same dtype")
     mask, scale = _additive(mask, query.dtype), options.get("scale")

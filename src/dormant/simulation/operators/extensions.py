@@ -8,12 +8,15 @@ import torch
 from ... import torch_compat
 from ...intercept.wrap import disguise
 from ...torch_compat import has_kernel
-from ..gaps import record_gap
+from ..cudart import machine
+from ..gaps import record_gap, refusal
 from ..protocol import Backend
 from . import registry
 from .registry import EXPLICIT, Kernel
 
 TORCHS_OWN = ("aten::", "c10d::")
+
+_compiled: set[str] = set()  # those whose kernel is only wrapped, until they have another
 
 
 def _substitute(name: str, backend: Backend) -> Kernel | None:
@@ -34,12 +37,36 @@ def _unless_substituted(name: str, own: Kernel, backend: Backend) -> Kernel:
     return kernel
 
 
+def _named_on_failure(name: str, key: str) -> Kernel:
+    """Return the compiled kernel, which may well launch nothing, with an error for when it does."""
+    compiled, keys = torch.library.get_kernel(name, key), torch_compat.key_set(key)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        launched = machine().kernel_refusals()
+        try:
+            return compiled.call_boxed(keys, *args, **kwargs)
+        finally:
+            if machine().kernel_refusals() != launched:
+                raise refusal(
+                    f"the operator {name}, which has no CPU kernel",
+                    f'Give it one with @torch.library.register_kernel("{name}", "cpu").',
+                )
+
+    return kernel
+
+
 def _cover(name: str, backend: Backend) -> None:
     """Replace a kernel that is compiled for the device."""
     key = backend.dispatch_key
-    is_compiled = has_kernel(name, key) and not torch_compat.has_python_kernel(name, key)
-    if is_compiled and not name.startswith(TORCHS_OWN) and (kernel := _substitute(name, backend)):
+    if name.startswith(TORCHS_OWN) or not torch_compat.is_dispatched(name, key):
+        return
+    if name not in _compiled and torch_compat.has_python_kernel(name, key):
+        return
+    if kernel := _substitute(name, backend):
         registry.register({name: kernel}, key)
+    elif name not in _compiled and hasattr(torch.library, "get_kernel"):
+        _compiled.add(name)
+        registry.register({name: _named_on_failure(name, key)}, key)
 
 
 def watch_registrations(backend: Backend) -> None:
@@ -64,16 +91,16 @@ def watch_registrations(backend: Backend) -> None:
 
 
 def install(backend: Backend) -> None:
-    """Cover the operators of C++ libraries, such as torchvision's."""
-    load_library = type(torch.ops).load_library
+    """Cover the operators of C++ libraries, such as torchvision's, however they are loaded."""
+    namespace_class = torch_compat.operator_namespace.get()
+    look_up = namespace_class.__getattr__
 
-    def cover_all() -> None:
-        for name in torch_compat.operators_with_kernel(backend.dispatch_key):
-            _cover(name, backend)
+    def look_up_and_cover(namespace: Any, name: str) -> Any:
+        packet = look_up(namespace, name)  # torch keeps it, and does not ask again
+        for overload in packet.overloads():
+            _cover(f"{namespace.name}::{name}.{overload}".removesuffix(".default"), backend)
+        return packet
 
-    def load_and_cover(ops: Any, path: str) -> None:
-        load_library(ops, path)
-        cover_all()
-
-    cover_all()
-    type(torch.ops).load_library = load_and_cover
+    for name in torch_compat.operators_with_kernel(backend.dispatch_key):
+        _cover(name, backend)
+    namespace_class.__getattr__ = look_up_and_cover

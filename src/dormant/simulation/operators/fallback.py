@@ -1,15 +1,18 @@
 """Runs one of torch's operators on the CPU, for tensors on a simulated device."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ... import torch_compat
+from .. import launches
+from ..errors import mixed_devices
 from ..gaps import refusal
+from ..ordering import clocks, races
 from ..protocol import Backend
 from . import host
+from .host import tensors_in
 from .randomness import next_draw
 
 # The arguments that hardware too takes from the CPU. So it does any tensor of no dimensions.
@@ -29,31 +32,37 @@ IN_FLOAT32_ALREADY = {"_scaled_dot_product_flash_attention_for_cpu_backward"}
 NOT_RESIZABLE = "not resizable"
 NO_HALF_KERNEL = re.compile(r"(not implemented|support).*\b(Half|BFloat16|ComplexHalf)\b")
 WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
+# The host reads a result of these, and so waits for the stream. torch's tags name the rest.
+NEED_A_RESULT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+MASKS = (torch.bool, torch.uint8)
+# With one of these arguments an operator uses only some elements of its first.
+INDICES = {"index", "indices", "mask"}
 
 
-def tensors_in(value: object) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from tensors_in(item)
-
-
-def mixed_devices(first: object, second: object) -> RuntimeError:
-    return RuntimeError(
-        "Expected all tensors to be on the same device, but found at least two devices, "
-        f"{first} and {second}!"
-    )
+def _widened(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the half-precision tensors among the arguments, in single precision."""
+    halves = {k: v for k, v in given.items() if getattr(v, "dtype", None) in WIDER}
+    return {name: half.to(WIDER[half.dtype]) for name, half in halves.items()}
 
 
 class Operator:
     def __init__(self, name: str, backend: Backend) -> None:
         self.op = torch_compat.operator(name)
         self.backend = backend
-        arguments = torch_compat.schema_of(self.op).arguments
-        packet = name.partition("::")[2].partition(".")[0]
+        schema = torch_compat.schema_of(self.op)
+        arguments = schema.arguments
+        self.packet = packet = name.partition("::")[2].partition(".")[0]
         self.names = [argument.name for argument in arguments]
-        self.written = {a.name for a in arguments if a.alias_info and a.alias_info.is_write}
+        written = [a for a in arguments if a.alias_info and a.alias_info.is_write]
+        self.written = {argument.name for argument in written}
+        self.is_in_place = len(schema.returns) < 2 and all(r.alias_info for r in schema.returns)
+        self.is_in_place &= not any(argument.kwarg_only for argument in written)
+        self.returns = bool(schema.returns)
+        self.is_torchs = name.startswith("aten::")
+        # Nothing says how much of each tensor another library's kernel uses.
+        partial = self.names[:1] if INDICES.intersection(self.names) else ()
+        self.partial = set(partial if self.is_torchs else self.names)
+        self.needs_a_result = bool(NEED_A_RESULT.intersection(self.op.tags))
         self.from_the_cpu = MAY_BE_ON_THE_CPU.get(packet, set())
         is_exact = torch.Tag.pointwise in self.op.tags or packet in IN_FLOAT32_ALREADY
         self.accumulates = packet in ACCUMULATE or ("backward" in packet and not is_exact)
@@ -66,40 +75,92 @@ class Operator:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = dict(zip(self.names, args, strict=False), **kwargs)
         with torch_compat.without_torch_function(), torch_compat.without_autocast():
-            device = self._device_of(given)
-            self.backend.launch(device.index)
-            self._wrap_numbers(given)
-            if "device" in given:
-                given["device"] = host.CPU
-            if self.draws:
-                generator = given.get("generator") or self.backend.default_generator(device.index)
-                given["generator"] = next_draw(generator, device.type)
-            try:
-                result = self._run(given, device, may_grow=False)
-                return self._rounded_once(result, given, device) if self.accumulates else result
-            except RuntimeError as error:
-                if not self.written and NO_HALF_KERNEL.search(str(error)):
-                    return self._run_widened(given, device)
-                if not self.written or NOT_RESIZABLE not in str(error):
-                    raise
-            return self._run(given, device, may_grow=True)
+            return launches.unprofiled(self._launch, given)
 
-    def _device_of(self, given: dict[str, Any]) -> Any:
-        device = on_the_cpu = None
-        for name, value in given.items():
-            for tensor in tensors_in(value):
-                if tensor.is_cpu:
-                    if name in self.written or (tensor.dim() and name not in self.from_the_cpu):
-                        on_the_cpu = tensor.device
-                elif device is None:
-                    device = tensor.device
-                elif device != tensor.device:
-                    raise mixed_devices(device, tensor.device)
-        if device is None:  # it makes a tensor from nothing
-            return torch.empty(0, device=given["device"]).device
-        if on_the_cpu:
-            raise mixed_devices(device, on_the_cpu)
-        return device
+    def _launch(self, given: dict[str, Any]) -> Any:
+        backend = self.backend
+        tensors = [(name, t) for name, value in given.items() for t in tensors_in(value)]
+        device = self._device_of(tensors) or torch.empty(0, device=given["device"]).device
+        if self.is_torchs:
+            backend.check_operator(self.packet, given)
+        if host_waits := self._host_waits(given):
+            backend.before_host_wait(device.index)
+        if capture := backend.current_capture(device.index):
+            result = self._unwritten_results(dict(given), device)
+            capture.add(lambda **arguments: self._launch(arguments), (), given, result)
+            return result
+        step = launches.enqueue(backend, device.index, self.packet)
+        if self.draws:
+            generator = given.get("generator") or backend.default_generator(device.index)
+            given["generator"] = next_draw(generator, device.type)
+        result = self._compute(given, device)
+        for name, tensor in tensors:
+            if not tensor.is_cpu:
+                races.use(step, tensor, name in self.written, name in self.partial)
+        for tensor in () if self.written else tensors_in(result):
+            races.use(step, tensor, writes=True)
+        if host_waits:
+            clocks.wait_on_host(step.stream.clock)
+        return result
+
+    def _host_waits(self, given: dict[str, Any]) -> bool:
+        if self.packet in ("index", "_index_put_impl_"):
+            return any(
+                t.dtype in MASKS or t.is_cpu for t in tensors_in(given["indices"]) if t.dim()
+            )
+        return self.needs_a_result and given.get("output_size") is None
+
+    def _unwritten_results(self, given: dict[str, Any], device: Any) -> Any:
+        """Return results of the right shapes, without reading or writing any argument."""
+        if self.is_in_place:
+            return given[self.names[0]] if self.returns else None
+        if self.draws:
+            given["generator"] = torch_compat.generator_base()
+        for fill in (0, 1):  # zero is always an index, but is no divisor
+            stand_ins = {name: host.stand_in(value, fill) for name, value in given.items()}
+            try:
+                result = self._compute(dict(stand_ins), host.CPU)
+                break
+            except RuntimeError:
+                if fill:
+                    raise
+        outputs = {}
+        for name in self.written.intersection(given):
+            for own, other in zip(*map(tensors_in, (given[name], stand_ins[name])), strict=True):
+                outputs[id(other)] = own if own.shape == other.shape else own.resize_(other.shape)
+        parts = [
+            outputs.get(id(part), part) for part in (result if type(result) is tuple else [result])
+        ]
+        return host.place(tuple(parts) if type(result) is tuple else parts[0], device)
+
+    def _compute(self, given: dict[str, Any], device: Any) -> Any:
+        self._wrap_numbers(given)
+        if "device" in given:
+            given["device"] = host.CPU
+        try:
+            result = self._run(given, device, may_grow=False)
+            return self._rounded_once(result, given) if self.accumulates else result
+        except RuntimeError as error:
+            if not self.written and NO_HALF_KERNEL.search(str(error)):
+                return self._run_widened(given, device)
+            if not self.written or NOT_RESIZABLE not in str(error):
+                raise
+        return self._run(given, device, may_grow=True)
+
+    def _device_of(self, tensors: list[tuple[str, Any]]) -> Any:
+        """Return None if the operator makes a tensor from nothing."""
+        first = on_the_cpu = None
+        for name, tensor in tensors:
+            if tensor.is_cpu:
+                if name in self.written or (tensor.dim() and name not in self.from_the_cpu):
+                    on_the_cpu = tensor
+            elif first is None:
+                first = tensor
+            elif first.get_device() != tensor.get_device():
+                raise mixed_devices(first, tensor)
+        if first is not None and on_the_cpu is not None:
+            raise mixed_devices(first, on_the_cpu)
+        return None if first is None else first.device
 
     def _wrap_numbers(self, given: dict[str, Any]) -> None:
         for name in self.tensors:
@@ -109,29 +170,23 @@ class Operator:
                 dtype = torch.result_type(operands[0], number) if operands else None
                 given[name] = torch.tensor(number, device=host.CPU, dtype=dtype)
 
-    def _rounded_once(self, result: Any, given: dict[str, Any], device: Any) -> Any:
+    def _rounded_once(self, result: Any, given: dict[str, Any]) -> Any:
         """Work a half-precision result out again in float32. The first gives only its types."""
-        halves = {k: v for k, v in given.items() if getattr(v, "dtype", None) in WIDER}
-        if not halves or self.written or self.draws:
+        if self.written or self.draws or not (widened := _widened(given)):
             return result
-        widened = {name: half.to(WIDER[half.dtype]) for name, half in halves.items()}
-        widened |= {
-            k: WIDER[v] for k, v in given.items() if isinstance(v, torch.dtype) and v in WIDER
-        }
-        exact = self._run(given | widened, device, may_grow=False)
+        widened |= {k: WIDER[v] for k, v in given.items() if type(v) is torch.dtype and v in WIDER}
+        exact = self._run(given | widened, host.CPU, may_grow=False)
         for rough, part in zip(tensors_in(result), tensors_in(exact), strict=True):
             if rough.dtype in WIDER and rough.layout is torch.strided:
-                host.view(rough).copy_(host.view(part))
+                host.view(rough).copy_(part)
         return result
 
     def _run_widened(self, given: dict[str, Any], device: Any) -> Any:
         """Run in single precision and round, where the CPU lacks a half-precision kernel."""
-        halves = {k: v for k, v in given.items() if getattr(v, "dtype", None) in WIDER}
-        if not halves:
+        if not (widened := _widened(given)):
             raise refusal(f"the operator {self.op} in half precision")
-        real = next(iter(halves.values())).dtype.to_real()
+        real = given[next(iter(widened))].dtype.to_real()
         narrower = {torch.float32: real, torch.cfloat: torch.chalf}
-        widened = {name: half.to(WIDER[half.dtype]) for name, half in halves.items()}
         result = self._run(given | widened, device, may_grow=False)
         parts = [part.to(narrower.get(part.dtype, part.dtype)) for part in tensors_in(result)]
         return tuple(parts) if isinstance(result, tuple) else parts[0]

@@ -1,5 +1,6 @@
 """A simulated device's memory is host memory, so the CPU can work on it in place."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -7,6 +8,14 @@ import torch
 from ... import torch_compat
 
 CPU = torch.device("cpu")
+
+
+def tensors_in(value: object) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from tensors_in(item)
 
 
 def _is_dense(tensor: Any) -> bool:
@@ -18,11 +27,11 @@ def dense_strides(tensor: Any) -> Any:
     return torch.empty_like(tensor, device="meta").stride()
 
 
-def view(tensor: Any, storages: dict[int, Any] | None = None) -> Any:
-    """Return a CPU tensor over the same memory. It does not keep that alive.
+def view(tensor: Any, storages: dict[int, Any] | None = None, device: Any = CPU) -> Any:
+    """Return a tensor on the CPU, or on `device`, over the same memory.
 
-    A sparse or nested tensor is copied instead. Views that share `storages` share a storage too,
-    which is how kernels notice an overlap.
+    It does not keep that memory alive. A sparse or nested tensor is copied instead. Views that
+    share `storages` share a storage too, which is how kernels notice an overlap.
     """
     if tensor.is_cpu or not _is_dense(tensor):
         return tensor.cpu()
@@ -30,8 +39,8 @@ def view(tensor: Any, storages: dict[int, Any] | None = None) -> Any:
     own = tensor.untyped_storage()
     address = own.data_ptr()
     if address not in storages:
-        storages[address] = torch_compat.storage_at_address(address, CPU, own.nbytes())
-    result = torch.empty(0, dtype=tensor.dtype, device=CPU)
+        storages[address] = torch_compat.storage_at_address(address, device, own.nbytes())
+    result = torch.empty(0, dtype=tensor.dtype, device=device)
     result.set_(storages[address], tensor.storage_offset(), tensor.size(), tensor.stride())
     if tensor.is_conj():
         torch_compat.set_conj(result, True)
@@ -44,13 +53,24 @@ def place(result: Any, device: Any) -> Any:
     """Copy a kernel's result, whatever its structure, to the device."""
     if isinstance(result, (list, tuple)):
         return type(result)(place(item, device) for item in result)
-    if not isinstance(result, torch.Tensor) or not result.is_cpu:
+    if not isinstance(result, torch.Tensor) or not result.is_cpu or device is CPU:
         return result
     if not _is_dense(result) or result.is_quantized:
         return result.to(device)
     placed = torch.empty_like(result, device=device)
     view(placed).copy_(result)
     return placed
+
+
+def stand_in(value: Any, fill: int) -> Any:
+    """Return the value with a filled CPU tensor of the same layout for each of the device's."""
+    if isinstance(value, list):
+        return [stand_in(item, fill) for item in value]
+    if not isinstance(value, torch.Tensor) or value.is_cpu:
+        return value
+    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=CPU).fill_(
+        fill
+    )
 
 
 def _write_back(tensor: Any, written: Any) -> None:

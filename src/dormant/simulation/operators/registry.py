@@ -9,9 +9,10 @@ import torch
 
 from ... import torch_compat
 from ...torch_compat import has_kernel, operators_with_kernel
+from .. import launches
 from ..gaps import refusal
 from ..protocol import Backend
-from . import attention, host, substitutes  # noqa: F401  (attention adds to the substitutes)
+from . import attention, copies, substitutes  # noqa: F401  (attention adds to the substitutes)
 from .fallback import Operator
 
 Kernel = Callable[..., Any]
@@ -76,18 +77,6 @@ def _refused(name: str) -> Kernel:
     return kernel
 
 
-def _copy(backend: Backend) -> Kernel:
-    def copy_(target: Any, source: Any, non_blocking: bool = False) -> Any:
-        backend.launch((source if target.is_cpu else target).get_device())
-        storages: dict[int, Any] = {}
-        with torch_compat.without_torch_function():
-            source = host.view(source, storages) if isinstance(source, torch.Tensor) else source
-            host.view(target, storages).copy_(source)
-        return target
-
-    return copy_
-
-
 def _kernel_for(name: str, backend: Backend) -> Kernel:
     if has_kernel(name, "CPU"):
         return on_the_host(name, backend)
@@ -110,10 +99,11 @@ def install(backend: Backend, like: str, own: Mapping[str, Kernel] | None = None
 
     `own` has the kernels that the backend brings itself.
     """
+    launches.backends[backend.kind] = backend
     names = [n for n in operators_with_kernel(like) if _packet(n) not in (None, *STRUCTURAL)]
     kernels = {name: _kernel_for(name, backend) for name in names}
     kernels |= {f"aten::{n}": on_the_host(f"aten::{n}", backend) for n in ALSO_ON_THE_HOST}
-    kernels |= {"aten::copy_": _copy(backend), **(own or {})}
+    kernels |= {"aten::copy_": functools.partial(copies.copy_, backend), **(own or {})}
     for name, adapter in substitutes.ADAPTERS.items():
         if name not in kernels:
             raise torch_compat.missing(f"{like} kernel for {name}")

@@ -12,7 +12,7 @@ from ...hardware.vendor import Vendor
 from ...torch_compat import bindings
 from .. import collectives
 from ..operators import registry
-from ..operators.fallback import tensors_in
+from ..operators.host import tensors_in
 from ..operators.randomness import OffsetGenerator
 from . import autocast, legacy_types, rerouting, tensors
 from .package import StandIn

@@ -14,6 +14,7 @@ from ...model.device import Device
 from ...model.effects import CONTEXT
 from ...torch_compat import bindings
 from ..gaps import record
+from ..ordering import clocks
 from ..streams import Streams
 from .drivers import NativeDriver, PythonDriver
 
@@ -42,7 +43,7 @@ class Runtime:
         streams = Streams(self.kind, self.use)
         self.Stream, self.Event = streams.classes()
         self.current_stream, self.default_stream = streams.current, streams.default
-        self.set_stream = streams.select
+        self.set_stream, self.stream_key = streams.select, streams.current_key
 
     def export(self, names: Iterable[str]) -> None:
         """Put methods in the module as plain functions, which the recorder and guards can wrap."""
@@ -122,6 +123,12 @@ class Runtime:
     def default_generator(self, index: int) -> Any:
         return self.module.default_generators[index]
 
+    def check_operator(self, name: str, arguments: dict[str, Any]) -> None:
+        pass
+
+    def check_collective(self, name: str, dtype: Any, reduction: str | None) -> None:
+        pass
+
     def accelerator(self) -> Any:
         return torch.device(self.kind)
 
@@ -143,7 +150,16 @@ class Runtime:
     # Streams
 
     def synchronize(self, device: Any = None) -> None:
-        self.use(device)
+        clocks.wait_on_host(clocks.device_clock(self.use(device)))
+
+    def catch_up(self) -> None:
+        pass
+
+    def before_host_wait(self, index: int) -> None:
+        pass
+
+    def current_capture(self, index: int) -> None:
+        pass
 
     def stream(self, stream: Any) -> Any:
         return stream or contextlib.nullcontext()

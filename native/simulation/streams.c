@@ -1,0 +1,278 @@
+/* All work is done at once, so a wait is only logged. A graph's kernels are kept in Python, in
+ * dormant/simulation/graphs.py; this file knows which streams are being captured. */
+#include "streams.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { LAST_DEFAULT_STREAM = 2 }; /* handles 0, 1 and 2 */
+enum capture_status { NOT_CAPTURING, CAPTURING, INVALIDATED };
+enum capture_mode { MODE_GLOBAL, MODE_THREAD_LOCAL, MODE_RELAXED };
+
+struct graph {
+    uint64_t id;
+    size_t nodes;
+};
+
+/* Never freed, since streams and events point at it. */
+struct capture {
+    enum capture_status status;
+    enum capture_mode mode;
+    int device;
+    pthread_t thread;
+    struct stream *origin;
+    int loose_ends; /* the other streams whose last work nothing has waited for */
+    struct graph *graph;
+    struct capture *next;
+};
+
+struct stream {
+    int priority, device;
+    bool is_blocking;
+    struct capture *capture;
+    size_t steps; /* kernels and waits, while it is captured */
+    bool is_loose_end;
+};
+
+struct event {
+    bool recorded;
+    struct timespec time;
+    struct capture *capture;
+    struct stream *stream;
+    size_t steps;
+};
+
+static struct capture *underway;
+static _Thread_local enum capture_mode thread_mode;
+
+/* Python polls the first, and sets the second around a launch whose kernels it will run. */
+EXPORT _Atomic int captures_underway;
+EXPORT _Atomic int graph_launches_expected;
+
+static bool is_default(const struct stream *stream) {
+    return (uintptr_t)stream <= LAST_DEFAULT_STREAM;
+}
+
+/* A blocking stream takes turns with its device's default stream, so the two count as one. */
+EXPORT intptr_t stream_key(const struct stream *stream) {
+    if (is_default(stream)) return -1 - context_current_device();
+    return stream->is_blocking ? -1 - stream->device : (intptr_t)stream;
+}
+
+static struct capture *active(struct capture *capture) {
+    return capture && capture->status != NOT_CAPTURING ? capture : NULL;
+}
+
+static struct capture *capture_of(const struct stream *stream) {
+    return is_default(stream) ? NULL : active(stream->capture);
+}
+
+static int invalidate(struct capture *capture, int error) {
+    capture->status = INVALIDATED;
+    return error;
+}
+
+/* The host may not wait for the device while a capture is underway, unless the modes allow it. */
+static int require_no_capture(bool whole_device) {
+    int status = SUCCESS;
+    machine_lock();
+    for (struct capture *capture = underway; capture; capture = capture->next) {
+        bool is_own = pthread_equal(capture->thread, pthread_self());
+        bool binds = is_own ? capture->mode != MODE_RELAXED && thread_mode != MODE_RELAXED
+                            : capture->mode == MODE_GLOBAL && thread_mode == MODE_GLOBAL;
+        if (binds || (whole_device && capture->device == context_current_device()))
+            status = invalidate(capture, CAPTURE_UNSUPPORTED);
+    }
+    machine_unlock();
+    return status;
+}
+
+static void set_loose_end(struct stream *stream, bool is_loose) {
+    is_loose = is_loose && stream != stream->capture->origin;
+    stream->capture->loose_ends += is_loose - stream->is_loose_end;
+    stream->is_loose_end = is_loose;
+}
+
+/* Streams */
+
+int stream_create(struct stream **stream, unsigned flags, int priority) {
+    TRY(context_require());
+    if (!stream) return INVALID_VALUE;
+    if (!(*stream = malloc(sizeof **stream))) return OUT_OF_MEMORY;
+    **stream = (struct stream){.priority = priority < HIGHEST_PRIORITY  ? HIGHEST_PRIORITY
+                                           : priority > LOWEST_PRIORITY ? LOWEST_PRIORITY
+                                                                        : priority,
+                               .device = context_current_device(),
+                               .is_blocking = !(flags & STREAM_NON_BLOCKING)};
+    return SUCCESS;
+}
+
+int stream_destroy(struct stream *stream) {
+    if (is_default(stream)) return INVALID_HANDLE;
+    if (!stream->capture) free(stream); /* or an event may point at it */
+    return SUCCESS;
+}
+
+int stream_priority(const struct stream *stream, int *priority) {
+    return GIVE(priority, is_default(stream) ? 0 : stream->priority);
+}
+
+int stream_synchronize(struct stream *stream) {
+    if (capture_of(stream)) return invalidate(stream->capture, CAPTURE_UNSUPPORTED);
+    TRY(require_no_capture(false));
+    order_log(ORDER_SYNC_STREAM, stream_key(stream), NULL);
+    return kernel_results();
+}
+
+int stream_wait(struct stream *stream, struct event *event) {
+    if (!event) return INVALID_HANDLE;
+    struct capture *capture = active(event->capture), *own = capture_of(stream);
+    if (!capture) {
+        if (own && event->recorded) return invalidate(own, CAPTURE_ISOLATION);
+        order_log(ORDER_WAIT, stream_key(stream), event);
+        return SUCCESS;
+    }
+    if (is_default(stream)) return invalidate(capture, CAPTURE_IMPLICIT);
+    if (own && own != capture) return invalidate(capture, CAPTURE_MERGE);
+    if (!own) stream->capture = capture, stream->is_loose_end = false;
+    if (event->stream != stream && event->stream->is_loose_end &&
+        event->steps == event->stream->steps) {
+        set_loose_end(event->stream, false);
+        set_loose_end(stream, true);
+        stream->steps++;
+    }
+    return SUCCESS;
+}
+
+int stream_require_no_capture(struct stream *stream) {
+    if (!capture_of(stream)) return SUCCESS;
+    return invalidate(stream->capture, refuse("a CUDA graph with work that C code enqueues"));
+}
+
+int device_synchronize(void) {
+    TRY(context_require());
+    TRY(require_no_capture(true));
+    order_log(ORDER_SYNC_DEVICE, context_current_device(), NULL);
+    return kernel_results();
+}
+
+/* Events */
+
+int event_create(struct event **event) {
+    if (!event) return INVALID_VALUE;
+    return (*event = calloc(1, sizeof **event)) ? SUCCESS : OUT_OF_MEMORY;
+}
+
+int event_destroy(struct event *event) {
+    if (event && event->recorded) order_log(ORDER_FORGET_EVENT, 0, event);
+    free(event);
+    return SUCCESS;
+}
+
+int event_record(struct event *event, struct stream *stream) {
+    if (!event) return INVALID_HANDLE;
+    if ((event->capture = capture_of(stream))) {
+        event->stream = stream;
+        event->steps = stream->steps;
+        event->recorded = false;
+    } else {
+        event->recorded = clock_gettime(CLOCK_MONOTONIC, &event->time) == 0;
+        order_log(ORDER_RECORD, stream_key(stream), event);
+    }
+    return SUCCESS;
+}
+
+int event_synchronize(struct event *event) {
+    if (!event) return INVALID_HANDLE;
+    if (active(event->capture)) return invalidate(event->capture, CAPTURED_EVENT);
+    order_log(ORDER_SYNC_EVENT, 0, event);
+    return SUCCESS;
+}
+
+int event_elapsed(float *milliseconds, const struct event *start, const struct event *end) {
+    if (!start || !end || !start->recorded || !end->recorded) return INVALID_HANDLE;
+    return GIVE(milliseconds, (float)((double)(end->time.tv_sec - start->time.tv_sec) * 1e3 +
+                                      (double)(end->time.tv_nsec - start->time.tv_nsec) / 1e6));
+}
+
+/* Capture */
+
+int capture_begin(struct stream *stream, int mode) {
+    static _Atomic uint64_t last_id;
+    if (is_default(stream)) return CAPTURE_UNSUPPORTED;
+    if (capture_of(stream)) return ILLEGAL_STATE;
+    struct capture *capture = malloc(sizeof *capture);
+    struct graph *graph = malloc(sizeof *graph);
+    if (!capture || !graph) return free(capture), free(graph), OUT_OF_MEMORY;
+    *graph = (struct graph){.id = ++last_id};
+    machine_lock();
+    *capture = (struct capture){CAPTURING, mode, stream->device, pthread_self(), stream,
+                                .graph = graph, .next = underway};
+    underway = stream->capture = capture;
+    stream->is_loose_end = false;
+    captures_underway++;
+    machine_unlock();
+    return SUCCESS;
+}
+
+int capture_end(struct stream *stream, struct graph **graph) {
+    struct capture *capture = capture_of(stream), **link = &underway;
+    if (!capture) return ILLEGAL_STATE;
+    if (capture->origin != stream) return invalidate(capture, CAPTURE_UNMATCHED);
+    int status = capture->status == INVALIDATED ? CAPTURE_INVALIDATED
+                 : capture->loose_ends          ? CAPTURE_UNJOINED
+                                                : SUCCESS;
+    machine_lock();
+    while (*link != capture) link = &(*link)->next;
+    *link = capture->next;
+    capture->status = NOT_CAPTURING;
+    captures_underway--;
+    machine_unlock();
+    if (graph) *graph = status == SUCCESS ? capture->graph : NULL;
+    if (!graph || !*graph) free(capture->graph);
+    return status;
+}
+
+int capture_exchange_mode(int *mode) {
+    if (!mode) return INVALID_VALUE;
+    int previous = thread_mode;
+    thread_mode = *mode;
+    *mode = previous;
+    return SUCCESS;
+}
+
+int capture_info(const struct stream *stream, int *status, uint64_t *id, struct graph **graph) {
+    const struct capture *capture = capture_of(stream);
+    if (capture && id) *id = capture->graph->id;
+    if (capture && graph) *graph = capture->graph;
+    return GIVE(status, capture ? capture->status : NOT_CAPTURING);
+}
+
+/* Python calls this for each kernel that it adds to the stream's capture. */
+EXPORT void capture_add_node(struct stream *stream) {
+    if (!capture_of(stream)) return;
+    stream->capture->graph->nodes++;
+    stream->steps++;
+    set_loose_end(stream, true);
+}
+
+/* Graphs */
+
+int graph_count_nodes(const struct graph *graph, void **nodes, size_t *count) {
+    if (nodes) return refuse("the nodes of a CUDA graph");
+    return graph ? GIVE(count, graph->nodes) : INVALID_VALUE;
+}
+
+int graph_instantiate(struct graph **instance, const struct graph *graph) {
+    if (!instance || !graph) return INVALID_VALUE;
+    if (!(*instance = malloc(sizeof **instance))) return OUT_OF_MEMORY;
+    **instance = *graph;
+    return SUCCESS;
+}
+
+int graph_launch(const struct graph *instance) {
+    if (!instance) return INVALID_VALUE;
+    if (!instance->nodes || graph_launches_expected) return SUCCESS;
+    return refuse("a launch of torch's CUDA graph from outside CUDAGraph.replay");
+}

@@ -1,0 +1,69 @@
+"""Where in the program a kernel was asked for."""
+
+import sys
+import threading
+from types import CodeType, FrameType
+
+from ..record.journal import CO_OPTIMIZED, Frame, stack_from
+from ..torch_compat import RUNS_BACKWARD
+
+Line = tuple[CodeType, int, str] | None  # with the module's name
+
+NOT_THE_PROGRAMS = {"torch", __name__.partition(".")[0], *sys.stdlib_module_names}
+
+_is_programs: dict[object, bool] = {}  # by module
+
+
+def _programs_frame(frame: FrameType | None) -> FrameType | None:
+    while frame:
+        module = frame.f_globals.get("__name__")
+        if (answer := _is_programs.get(module)) is None:
+            answer = _is_programs[module] = str(module).partition(".")[0] not in NOT_THE_PROGRAMS
+        if answer:
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def backward_caller() -> int | None:
+    """Return the thread that is waiting for autograd's own threads, if one is."""
+    frames = sys._current_frames().items()
+    return next((key for key, frame in frames if frame.f_code.co_name == RUNS_BACKWARD), None)
+
+
+def _callers_frame() -> FrameType | None:
+    thread = backward_caller() or threading.main_thread().ident
+    return sys._current_frames().get(thread or 0)
+
+
+def current_frame() -> FrameType | None:
+    """Return this thread's frame or, in one of autograd's, that of the call of `backward`."""
+    own = sys._getframe(1)
+    return own if _programs_frame(own) else _callers_frame()
+
+
+def current_stack() -> tuple[Frame, ...]:
+    return stack_from(current_frame())
+
+
+def current_line() -> Line:
+    """Return the innermost line that is not torch's. It is cheap enough for every kernel."""
+    frame = _programs_frame(sys._getframe(1)) or _programs_frame(_callers_frame())
+    return frame and (frame.f_code, frame.f_lineno, frame.f_globals.get("__name__", ""))
+
+
+def frames_up_to_the_program() -> list[FrameType]:
+    """Return torch's frames, innermost first, and then the one that called it."""
+    frames, frame = [], current_frame()
+    last = _programs_frame(frame)
+    while frame and last and frame is not last.f_back:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def stack_of(line: Line) -> tuple[Frame, ...]:
+    if line is None:
+        return ()
+    code, number, module = line
+    return ((code.co_filename, number, code.co_name, module, not code.co_flags & CO_OPTIMIZED),)

@@ -1,0 +1,156 @@
+"""What each of torch's collectives sends to whom, and what it does with what it gets."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..errors import unsupported
+from ..gaps import refusal
+from ..operators import host
+
+Tensor = Any
+
+BITWISE = {"BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor}
+FOLDS = {"PRODUCT": torch.mul, "MIN": torch.minimum, "MAX": torch.maximum, **BITWISE}
+
+
+@dataclass
+class Exchange:
+    """One rank's part in one collective. The keys are ranks in the group, its own among them."""
+
+    name: str
+    inputs: dict[int, Tensor] = field(default_factory=dict)  # what it sends to each
+    outputs: dict[int, Tensor] = field(default_factory=dict)  # where it puts what each sends
+    reduction: str | None = None  # such as "SUM". Then the outputs are all one tensor
+    root: int | None = None
+    shape: Sequence[int] = ()  # where the elements of different ranks are paired
+    peer: int | None = None  # of a `send` or a `recv`
+
+    def tensors(self) -> list[Tensor]:
+        return list({id(t): t for t in (*self.inputs.values(), *self.outputs.values())}.values())
+
+
+def flat(tensor: Tensor) -> Tensor:
+    """Return the tensor's memory in the order in which it lies."""
+    if not tensor.is_contiguous() and host.dense_strides(tensor) != tensor.stride():
+        raise unsupported("Tensors must be contiguous", "Call .contiguous() first.", ValueError)
+    return tensor.as_strided([tensor.numel()], [1])
+
+
+def _split(tensor: Tensor, sizes: list[int], count: int) -> dict[int, Tensor]:
+    """Split along the first dimension, evenly if no sizes are given."""
+    rows = tensor.size(0) if tensor.dim() else 1
+    if (len(sizes), sum(sizes)) != (count, rows) if sizes else rows % count:
+        raise RuntimeError(f"Split sizes {sizes} do not divide {rows} rows among {count} ranks")
+    row = math.prod(tensor.shape[1:])
+    return dict(enumerate(flat(tensor).split([n * row for n in sizes or [rows // count] * count])))
+
+
+def _chunks(whole: Tensor, part: Tensor, count: int) -> dict[int, Tensor]:
+    if whole.dtype != part.dtype:
+        raise TypeError("output tensor must have the same type as input tensor")
+    if whole.numel() != part.numel() * count:
+        raise ValueError("the larger tensor must have world_size times the other's elements")
+    return dict(enumerate(flat(whole).split([part.numel()] * count)))
+
+
+def _listed(tensors: list[Tensor], count: int) -> dict[int, Tensor]:
+    if len(tensors) != count:
+        raise ValueError(f"Expected a list of {count} tensors, one for each rank")
+    return dict(enumerate(tensors))
+
+
+def exchanges(
+    operator: str, given: dict[str, Any], reduction: str | None, rank: int, size: int
+) -> Iterator[Exchange]:
+    """`given` has the arguments of the operator in `torch.ops.c10d`, in their order."""
+    first, second = list(given.values())[:2]
+    root = given.get("root_rank")
+
+    def everyone(tensor: Tensor) -> dict[int, Tensor]:
+        return dict.fromkeys(range(size), tensor)
+
+    def pairs() -> Iterator[tuple[Any, Any]]:
+        return zip(*(v if isinstance(v, list) else [v] for v in (first, second)), strict=True)
+
+    match operator:
+        case "barrier":
+            yield Exchange("barrier")
+        case "send":
+            to = given["dst"]
+            yield Exchange("send", {to: flat(first[0])}, peer=to)
+        case "recv_":
+            source = given["src"]
+            yield Exchange("recv", {}, {source: flat(first[0])}, peer=source)
+        case "recv_any_source_":
+            raise unsupported(
+                "ProcessGroupNCCL does not support recvAnysource", "Name the sender with src=."
+            )
+        case "allreduce_" | "allreduce_coalesced_":
+            for tensor in first:
+                both = everyone(flat(tensor))
+                yield Exchange("all_reduce", both, both, reduction, shape=tensor.shape)
+        case "reduce_":
+            own = flat(first[0])
+            outputs = everyone(own) if rank == root else {}
+            yield Exchange(
+                "reduce", {given["root_rank"]: own}, outputs, reduction, root, first[0].shape
+            )
+        case "broadcast_":
+            own = flat(first[0])
+            others = {other: own for other in range(size) if other != rank}
+            inputs, outputs = (others, {}) if rank == root else ({}, {given["root_rank"]: own})
+            yield Exchange("broadcast", inputs, outputs, root=root, shape=first[0].shape)
+        case "allgather_":
+            yield Exchange("all_gather", everyone(second[0]), _listed(first[0], size))
+        case "allgather_coalesced_":
+            raise unsupported("ProcessGroupNCCL does not support allgather_coalesced")
+        case "_allgather_base_" | "allgather_into_tensor_coalesced_":
+            for whole, part in pairs():
+                yield Exchange("all_gather", everyone(flat(part)), _chunks(whole, part, size))
+        case "reduce_scatter_":
+            inputs = _listed(second[0], size)
+            yield Exchange("reduce_scatter", inputs, everyone(first[0]), reduction)
+        case "_reduce_scatter_base_" | "reduce_scatter_tensor_coalesced_":
+            for part, whole in pairs():
+                inputs = _chunks(whole, part, size)
+                yield Exchange("reduce_scatter", inputs, everyone(flat(part)), reduction)
+        case "gather_":
+            outputs = _listed(first[0], size) if rank == root else {}
+            yield Exchange("gather", {given["root_rank"]: second[0]}, outputs, root=root)
+        case "gather_into_tensor_":
+            outputs = _chunks(first, second, size) if rank == root else {}
+            yield Exchange("gather", {given["root_rank"]: flat(second)}, outputs, root=root)
+        case "scatter_":
+            inputs = _listed(second[0], size) if rank == root else {}
+            yield Exchange("scatter", inputs, {given["root_rank"]: first[0]}, root=root)
+        case "alltoall_":
+            yield Exchange("all_to_all", _listed(second, size), _listed(first, size))
+        case "alltoall_base_":
+            inputs = _split(second, given["input_split_sizes"], size)
+            yield Exchange("all_to_all", inputs, _split(first, given["output_split_sizes"], size))
+
+
+def reduce_into(output: Tensor, parts: list[Tensor], reduction: str) -> None:
+    """Combine the ranks' parts in their order, so that every rank gets the same bits."""
+    is_narrow = output.is_floating_point() and output.itemsize < 4
+    parts = [part.float() for part in parts] if is_narrow else parts
+    fold: Callable[..., Tensor] = FOLDS.get(reduction, torch.add)
+    total = parts[0]
+    for part in parts[1:]:
+        fold(total, part, out=total)
+    if reduction == "AVG":
+        total.div_(len(parts), rounding_mode=None if total.is_floating_point() else "trunc")
+    output.copy_(total.view(output.shape))
+
+
+def reduction_name(op: Any) -> str:
+    """Return a name such as "SUM", for a ReduceOp as the dispatcher passes it."""
+    name: str = dist.ReduceOp.RedOpType(op.op()).name
+    if name == "PREMUL_SUM":  # its factor cannot be read from here
+        raise refusal("the reduction PREMUL_SUM")
+    return name

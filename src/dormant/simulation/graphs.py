@@ -1,0 +1,133 @@
+"""CUDA graphs. torch's own C++ begins and ends a capture, and gives it a pool of memory.
+
+A captured kernel does not run. It is kept with the addresses of its tensors, and not the tensors,
+so a replay uses whatever lies there by then, as on hardware.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import byref, c_int, c_uint64, c_void_p
+from typing import Any
+
+import torch
+
+from .. import torch_compat
+from ..intercept.wrap import disguise
+from .cudart import machine
+from .operators import host
+from .operators.host import tensors_in
+from .ordering.races import ALIAS
+
+Node = Callable[[], None]
+
+NOT_CAPTURING, CAPTURING = range(2)
+UNREGISTERED = 0  # the kind of memory that has been freed
+
+_nodes: dict[int, list[Node]] = {}  # by the id of a capture that is underway
+
+
+def _alias(value: Any) -> Any:
+    """Return the value with each tensor of the device's replaced by one that does not own it."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_alias, value))
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
+        return value
+    if value.is_cpu:  # a number is passed by value, and pinned memory is read at each replay
+        return value if value.is_pinned() else value.clone()
+    alias = host.view(value, device=value.device)
+    setattr(alias.untyped_storage(), ALIAS, True)
+    return alias
+
+
+def _require_memory(addresses: set[int]) -> None:
+    for address in addresses:
+        if machine().memory_kind_of(c_void_p(address), byref(c_int())) == UNREGISTERED:
+            raise RuntimeError(
+                "CUDA error: an illegal memory access was encountered. The graph uses a tensor "
+                "whose memory has been freed since the capture."
+            )
+
+
+class Capture:
+    def __init__(self, stream: c_void_p, nodes: list[Node]) -> None:
+        self._stream, self._nodes = stream, nodes
+
+    def add(
+        self, kernel: Callable[..., Any], args: Any, kwargs: dict[str, Any], results: Any = ()
+    ) -> None:
+        """Keep a call for each replay. What it returns then is copied to `results`."""
+        with torch_compat.without_torch_function():
+            args, kwargs = _alias(args), {key: _alias(value) for key, value in kwargs.items()}
+            targets = list(tensors_in(_alias(results)))
+            tensors = tensors_in([args, list(kwargs.values()), targets])
+            addresses = {t.data_ptr() for t in tensors if t.is_cuda and t.numel()}
+
+        def node() -> None:
+            _require_memory(addresses)
+            for target, result in zip(targets, tensors_in(kernel(*args, **kwargs)), strict=False):
+                if target.data_ptr() != result.data_ptr():
+                    target.copy_(result)
+
+        self._nodes.append(node)
+        machine().capture_add_node(self._stream)
+
+
+@functools.cache
+def _counter(name: str) -> c_int:
+    return c_int.in_dll(machine(), name)
+
+
+def are_any_captured() -> bool:
+    return _counter("captures_underway").value > 0
+
+
+def _capture_id(stream: c_void_p) -> int | None:
+    status, number = c_int(), c_uint64()
+    machine().capture_info(stream, byref(status), byref(number), None)
+    if status.value not in (NOT_CAPTURING, CAPTURING):
+        raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+    return number.value if status.value else None
+
+
+def current_capture(index: int) -> Capture | None:
+    """Return the capture of the device's current stream, if it has one."""
+    if not are_any_captured():
+        return None
+    stream = ctypes.c_void_p(torch_compat.cuda_raw_stream(index))
+    number = _capture_id(stream)
+    return None if number is None else Capture(stream, _nodes.setdefault(number, []))
+
+
+def install() -> None:
+    graph_class = torch.cuda.CUDAGraph
+    begin, launch = graph_class.capture_begin, graph_class.replay
+
+    def capture_begin(graph: Any, *args: Any, **options: Any) -> None:
+        begin(graph, *args, **options)
+        stream = torch.cuda.current_stream()
+        for number in list(_nodes) if _counter("captures_underway").value == 1 else ():
+            del _nodes[number]  # only their graphs need them now
+        number = _capture_id(c_void_p(stream.cuda_stream)) or 0
+        graph.simulated = stream.device, _nodes.setdefault(number, [])
+
+    def replay(graph: Any) -> None:
+        expected = _counter("graph_launches_expected")
+        expected.value += 1
+        try:
+            launch(graph)
+        finally:
+            expected.value -= 1
+        device, nodes = graph.simulated
+        # Tensors that were made in inference mode can be written only in it.
+        with (
+            torch.cuda.device(device),
+            torch.inference_mode(),
+            torch_compat.without_torch_function(),
+            torch_compat.without_autocast(),
+        ):
+            for node in list(nodes):
+                node()
+
+    graph_class.capture_begin = disguise(capture_begin, begin)
+    graph_class.replay = disguise(replay, launch)

@@ -1,0 +1,50 @@
+"""Copies to, from and on a device, with the waits that torch's own make."""
+
+from typing import Any
+
+import torch
+
+from ... import torch_compat
+from .. import launches
+from ..ordering import clocks, host_tensors, races
+from ..protocol import Backend
+from . import host
+
+
+def copy_(backend: Backend, target: Any, source: Any, non_blocking: bool = False) -> Any:
+    if not isinstance(source, torch.Tensor):  # a number that stood for one
+        return target.fill_(source)
+    with torch_compat.without_torch_function():
+        launches.unprofiled(_launch, backend, target, source, non_blocking)
+    return target
+
+
+def _launch(backend: Backend, target: Any, source: Any, non_blocking: bool) -> None:
+    index = (target if source.is_cpu else source).get_device()
+    on_host = target if target.is_cpu else source if source.is_cpu else None
+    is_pinned = on_host is not None and non_blocking and on_host.is_pinned()
+    # The driver finishes a copy to ordinary memory before it returns, and stages one from it.
+    blocks = on_host is not None and (not non_blocking or (target.is_cpu and not is_pinned))
+    if blocks := blocks and target.numel():
+        backend.before_host_wait(index)
+    if capture := backend.current_capture(index):
+        capture.add(_launch, (backend, target, source, non_blocking), {})
+        return
+    receiver = None
+    if on_host is None and target.get_device() != index:  # each device waits for the other
+        backend.launch(target.get_device())
+        receiver = launches.current_stream(backend, target.get_device())
+        launches.current_stream(backend, index).wait(receiver.clock)
+    step = launches.enqueue(backend, index, "copy")
+    storages: dict[int, Any] = {}
+    host.view(target, storages).copy_(host.view(source, storages))
+    for tensor, writes in ((source, False), (target, True)):
+        if not tensor.is_cpu:
+            races.use(step, tensor, writes)
+        elif is_pinned and tensor.is_contiguous():  # any other goes through a buffer
+            races.use(step, tensor, writes)
+            host_tensors.watch(tensor, backend.catch_up)
+    if receiver:
+        receiver.wait(step.stream.clock)
+    if blocks:
+        clocks.wait_on_host(step.stream.clock)

@@ -1,0 +1,80 @@
+"""A vector clock for each stream, and one for the host.
+
+All work is done at once, so a wait changes no result. It only tells the waiter how far other
+streams have come.
+"""
+
+from collections.abc import Callable, Hashable
+
+Clock = dict["Stream", int]  # how many of each stream's kernels are known to have finished
+
+# All threads share it, since they order each other in ways that are not seen here.
+host: Clock = {}
+# Each is called when the host has waited for something.
+after_host_wait: list[Callable[[], None]] = []
+
+_streams: dict[Hashable, "Stream"] = {}
+_events: dict[Hashable, Clock] = {}
+
+
+def _merge(clock: Clock, other: Clock) -> None:
+    for stream, time in list(other.items()):
+        if time > clock.get(stream, 0):
+            clock[stream] = time
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.device: int | None = None  # known from its first kernel
+        self.clock: Clock = {}
+
+    def advance(self) -> int:
+        """Count one more kernel, and return its time."""
+        time = self.clock[self] = self.clock.get(self, 0) + 1
+        return time
+
+    def wait(self, clock: Clock) -> None:
+        _merge(self.clock, clock)
+
+    def is_after(self, other: "Stream", time: int) -> bool:
+        """Return whether this stream's next kernel starts after that one of `other` has ended."""
+        return time <= self.clock.get(other, 0) or time <= host.get(other, 0)
+
+
+HOST = Stream()  # stands for the CPU's own uses of memory, which follow only what it waited for
+
+
+def stream(key: Hashable) -> Stream:
+    return _streams.get(key) or _streams.setdefault(key, Stream())
+
+
+def record_event(event: Hashable, on: Stream) -> None:
+    _events[event] = dict(on.clock)
+
+
+def event_clock(event: Hashable) -> Clock:
+    return _events.get(event, {})
+
+
+def forget_event(event: Hashable) -> None:
+    _events.pop(event, None)
+
+
+def tell_host(clock: Clock) -> None:
+    """As `wait_on_host`, for a caller that cannot block just now, and calls that later."""
+    _merge(host, clock)
+
+
+def wait_on_host(clock: Clock) -> None:
+    tell_host(clock)
+    for action in after_host_wait:
+        action()
+
+
+def device_clock(index: int) -> Clock:
+    """Return what has ended once all of a device's streams have."""
+    clock: Clock = {}
+    for each in list(_streams.values()):
+        if each.device in (index, None):
+            _merge(clock, each.clock)
+    return clock

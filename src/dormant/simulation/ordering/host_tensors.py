@@ -1,0 +1,113 @@
+"""Sees what the program does with a pinned tensor while a copy to or from it is underway.
+
+For that time the tensor's class is a subclass, so no other operation on the CPU pays anything.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ... import torch_compat
+from ..callers import current_line
+from ..operators.host import tensors_in
+from . import clocks, races
+
+# These give out the values, and some would also show the class.
+READS = {"item", "tolist", "equal", "allclose", "is_nonzero", "__contains__", "__array__"}
+READS |= {"__bool__", "__int__", "__float__", "__complex__", "__index__"}
+SHOW_THE_CLASS = {"__repr__", "__format__", "__reduce_ex__", "__deepcopy__"}
+AUGMENTED = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+WRITES = {"__setitem__", *(f"__i{name}__" for name in AUGMENTED)}
+CHANGE_NO_VALUE = {"requires_grad_", "detach_", "share_memory_", "resize_", "set_", "t_"}
+CHANGE_NO_VALUE |= {"squeeze_", "unsqueeze_", "transpose_", "as_strided_", "__get__", "__set__"}
+BY_INDEX = {"__getitem__", "__setitem__", "index_select", "gather", "take"}
+
+_watched = WeakIdKeyDictionary()  # each tensor, with what brings the clocks up to date
+
+
+class Tensor(torch.Tensor):  # type: ignore[misc]
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if any(kind is not cls for kind in types):  # another subclass must get its turn
+            for tensor in list(_watched):
+                _release(tensor)
+            return function(*args, **kwargs)
+        with torch_compat.without_subclasses():
+            return _call(function, args, kwargs)
+
+
+def watch(tensor: Any, catch_up: Callable[[], None]) -> None:
+    """Watch a tensor, and the one that it is a view of."""
+    for each in (tensor, torch_compat.base_of(tensor)):
+        if type(each) is torch.Tensor:
+            each.__class__ = Tensor
+            _watched[each] = catch_up
+
+
+def _release(tensor: Any) -> None:
+    if _watched.pop(tensor, None):
+        tensor.__class__ = torch.Tensor
+
+
+def _release_finished() -> None:
+    if _watched:
+        with torch_compat.without_torch_function():
+            for tensor in list(_watched):
+                if not races.is_in_use(tensor):
+                    _release(tensor)
+
+
+clocks.after_host_wait.append(_release_finished)
+
+
+def _shares_storage(one: Any, other: Any) -> bool:
+    is_plain = one.layout is torch.strided and one.is_cpu
+    return is_plain and one.untyped_storage() is other.untyped_storage()
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name = getattr(function, "__name__", "")
+    given = list(tensors_in([args, list(kwargs.values())]))
+    catch_up = next((_watched[tensor] for tensor in given if tensor in _watched), None)
+    if catch_up:
+        catch_up()
+    watched = [tensor for tensor in given if tensor in _watched]
+    for tensor in watched if name in SHOW_THE_CLASS else ():
+        _release(tensor)
+    result = function(*args, **kwargs)
+    results = list(tensors_in(result))
+    # With a device's tensor it is a kernel or a copy, which is on a stream and is seen there.
+    if catch_up and watched and all(tensor.is_cpu for tensor in given + results):
+        for part in results:
+            if any(_shares_storage(part, tensor) for tensor in watched):
+                watch(part, catch_up)
+        _note_uses(name, args, kwargs, watched, results)
+    return result
+
+
+def _note_uses(
+    name: str, args: tuple[Any, ...], kwargs: dict[str, Any], watched: list[Any], results: list[Any]
+) -> None:
+    if name in CHANGE_NO_VALUE or name.startswith("new") or name.endswith("_like"):
+        return
+    is_in_place = name in WRITES or (name.endswith("_") and not name.endswith("__"))
+    written = list(tensors_in(args[0] if is_in_place and args else kwargs.get("out")))
+    kind = "array" if name == "numpy" else "host"
+    step = races.Step(clocks.HOST, 0, name.strip("_"), current_line(), kind)
+    for tensor in watched:
+        is_partial = name in BY_INDEX or name.startswith(("index_", "scatter", "masked_", "put"))
+        if any(tensor is target for target in written):
+            if name == "__setitem__" and _shares_storage(part := tensor[args[1]], tensor):
+                tensor, is_partial = part, False
+            races.use(step, tensor, writes=True, is_partial=is_partial)
+        elif (
+            name in (*READS, *SHOW_THE_CLASS, "numpy")
+            or written
+            or any(not _shares_storage(part, tensor) for part in results)
+        ):
+            races.use(step, tensor, writes=False, is_partial=is_partial)

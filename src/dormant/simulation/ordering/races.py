@@ -1,0 +1,135 @@
+"""Remembers which streams have used each storage, and records two uses that nothing orders."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+
+from ..callers import Line, current_stack, stack_of
+from ..gaps import record
+from . import clocks
+from .regions import Region
+
+MAX_USES = 256  # of one storage by one stream. The oldest are forgotten first
+ALIAS = "simulated_alias"  # an attribute of a storage that only points at another's memory
+
+
+class Step(NamedTuple):
+    """A kernel on a stream, or a use of memory by the host."""
+
+    stream: clocks.Stream
+    time: int
+    name: str
+    line: Line
+    kind: str = "kernel"  # or "collective", "host", or "array" for a view that NumPy is given
+
+
+class Use(NamedTuple):
+    step: Step
+    is_partial: bool  # of some elements, which depend on the data
+    owner: int  # which of the storages that have had this address
+
+
+class History:
+    """The uses of the memory that starts at one address."""
+
+    __slots__ = ("made_at", "owner", "storage", "uses")
+
+    def __init__(self) -> None:
+        self.storage: Any = type(None)  # a weak reference, which like this gives None when called
+        self.owner = 0
+        self.made_at: Line = None
+        self.uses: dict[clocks.Stream, dict[tuple[Any, ...], Use]] = {}
+
+    def pass_to(self, storage: Any, step: Step, keeps_uses: bool) -> None:
+        self.storage, self.made_at = weakref.ref(storage), step.line
+        self.owner += 1
+        if not keeps_uses:
+            self.uses = {}
+
+
+_histories: dict[int, History] = {}
+_recorded: set[tuple[object, ...]] = set()
+
+
+def history_of(tensor: Any) -> History | None:
+    storage = tensor.untyped_storage()
+    history = _histories.get(storage.data_ptr())
+    return history if history and history.storage() is storage else None
+
+
+def is_in_use(tensor: Any) -> bool:
+    """Return whether a stream may still be using the tensor's storage."""
+    history = history_of(tensor)
+    return bool(history) and any(
+        not clocks.HOST.is_after(stream, use.step.time)
+        for stream, uses in list(history.uses.items())  # type: ignore[union-attr]
+        for use in list(uses.values())
+    )
+
+
+def use(step: Step, tensor: Any, writes: bool, is_partial: bool = False) -> None:
+    """Note that a step uses a tensor, and record each earlier use that it races with."""
+    if tensor.layout is not torch.strided or tensor.is_nested or not tensor.numel():
+        return
+    storage = tensor.untyped_storage()
+    history = _histories.get(address := storage.data_ptr())
+    if history is None:
+        history = _histories.setdefault(address, History())
+    if history.storage() is not storage and not hasattr(storage, ALIAS):
+        # Only torch's own allocator for CUDA hands memory out again without waiting for its users.
+        history.pass_to(storage, step, keeps_uses=tensor.is_cuda)
+    key = writes, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.itemsize
+    own = Use(step, is_partial, history.owner)
+    uses = history.uses.get(step.stream)
+    if len(history.uses) > (uses is not None):
+        _compare(history, key, own, tensor)
+    if step.stream is clocks.HOST:
+        return
+    if uses is None:
+        uses = history.uses[step.stream] = {}
+    elif len(uses) > MAX_USES:
+        uses.pop(next(iter(uses)), None)
+    uses[key] = own
+
+
+def _compare(history: History, key: tuple[Any, ...], own: Use, tensor: Any) -> None:
+    for stream, uses in list(history.uses.items()):
+        for other_key, other in list(uses.items()) if stream is not own.step.stream else ():
+            # The backend keeps a collective's tensors until it ends, so their memory is not reused.
+            is_kept = other.step.kind == "collective" and other.owner != own.owner
+            if is_kept or clocks.HOST.is_after(stream, other.step.time):
+                uses.pop(other_key, None)
+            elif (
+                (key[0] or other_key[0])
+                and not own.step.stream.is_after(stream, other.step.time)
+                and _share_bytes(own, Region(*key[1:]), other, Region(*other_key[1:]))
+            ):
+                _record(own, key[0], other, other_key[0], tensor)
+        if not uses and stream is not own.step.stream:
+            history.uses.pop(stream, None)
+
+
+def _share_bytes(one: Use, region: Region, other: Use, others: Region) -> bool:
+    """Return True only where that is sure."""
+    if one.is_partial:
+        return not other.is_partial and others.covers(region)
+    return region.covers(others) if other.is_partial else region.overlaps(others)
+
+
+def _record(later: Use, writes: bool, earlier: Use, wrote: bool, tensor: Any) -> None:
+    if (pair := (later.step.line, earlier.step.line)) not in _recorded:
+        _recorded.add(pair)
+        record(
+            "race",
+            name=later.step.name,
+            kind=later.step.kind,
+            writes=writes,
+            earlier_name=earlier.step.name,
+            earlier_kind=earlier.step.kind,
+            earlier_writes=wrote,
+            was_freed=earlier.owner != later.owner,
+            device=str(tensor.device),
+            stack=current_stack(),
+            others=[stack_of(earlier.step.line)],
+        )
