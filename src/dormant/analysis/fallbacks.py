@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from .. import source
 from ..calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ..model.events import Failure
-from ..model.frames import Frame
+from ..model.frames import NOWHERE, Frame, Stack
 from ..model.run import Run
 from ..source import last_name
 from .blame import Blame
+from .stacks import innermost
 
 EXITS = ("exit", "_exit", "abort")
 EXPECTING = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
@@ -60,15 +61,22 @@ class _Handlers:
         return any(self._carries_on(around, frame) for around in source.statements_around(frame))
 
 
-def has_a_fallback(run: Run, failure: Failure) -> bool:
+def _is_handled(failure: Failure, line: Frame) -> bool:
     """A test runner or a worker's main loop catches every error, and that is no fallback."""
-    if failure.is_fatal:
-        return False
-    handlers = _Handlers(failure)
-    line, frames = Blame(run).line(failure), failure.own_frames
+    handlers, frames = _Handlers(failure), failure.own_frames
     below = frames[frames.index(line) :] if line in frames else ()
     above = [frame for frame in frames if frame.package == line.package or not frame.is_installed]
     return any(handlers.carry_on_at(f) for f in (*above, *below) if not f.is_standard_library)
+
+
+def has_a_fallback(run: Run, failure: Failure) -> bool:
+    return not failure.is_fatal and _is_handled(failure, Blame(run).line(failure))
+
+
+def would_be_caught(stack: Stack, is_backend: bool) -> bool:
+    """Whether a call that is about to fail for want of CUDA, or of NCCL, has a fallback."""
+    failure = Failure(name="torch.distributed" if is_backend else "torch", stack=stack)
+    return _is_handled(failure, innermost(stack) or NOWHERE)
 
 
 def failures_without_cuda(run: Run) -> Iterator[Failure]:

@@ -3,6 +3,7 @@
 examples:
   dormant run -- python train.py
   dormant run --machine 4xh100 -- torchrun --nproc-per-node 4 train.py
+  dormant run --machine 2xascend --keep-going --fix -- python train.py
 """
 
 import argparse
@@ -41,7 +42,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_machine_options(parser)
     parser.add_argument("--record", metavar="DIR", type=Path, help="keep the recording here")
     parser.add_argument("--timeout", metavar="SECONDS", type=seconds, help="then stop the command")
-    parser.add_argument("--fail-fast", action="store_true", help="stop it at the first error")
+    errors = parser.add_mutually_exclusive_group()
+    errors.add_argument("--fail-fast", action="store_true", help="stop it at the first error")
+    errors.add_argument(
+        "--keep-going",
+        action="store_true",
+        help="on ascend or cpu, send what asks for CUDA to the machine's own device, and report "
+        "every such line",
+    )
+    parser.add_argument(
+        "--fix", action="store_true", help="with --keep-going, then fix the project's own lines"
+    )
     parser.add_argument("--keep-status", action="store_true", help="exit with its own status")
     add_report_options(parser, "stderr")
 
@@ -81,13 +92,23 @@ def main(arguments: argparse.Namespace) -> int:
     command = command_in(arguments)
     if not command:
         raise DormantError("no command to run. For example: dormant run -- python train.py")
+    if arguments.fix and not arguments.keep_going:
+        raise DormantError("--fix needs --keep-going, which finds the lines to fix")
+    if arguments.fix and arguments.write_baseline:
+        raise DormantError("--write-baseline accepts every finding, which leaves --fix nothing")
     options = Options(arguments)
     machine = options.machine()
     with contextlib.ExitStack() as stack:
         folder = arguments.record or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="dormant-", ignore_cleanup_errors=True)
         )
-        watch = Watch(Path(folder), machine, command, defer=arguments.defer_init)
+        watch = Watch(
+            Path(folder),
+            machine,
+            command,
+            defer=arguments.defer_init,
+            keep_going=arguments.keep_going,
+        )
         detector = _error_detector(watch, options) if arguments.fail_fast else None
         status = supervise(watch, command, arguments.timeout, detector)
         run = read_run(watch.path)
@@ -95,6 +116,10 @@ def main(arguments: argparse.Namespace) -> int:
         if arguments.record:
             watch.prune_copies(_copies_needed(run, report))
         verdict = options.deliver(report, sys.stderr)
+        if arguments.fix:
+            from .run_fixes import fix  # only this needs the linter
+
+            fix(run, options.policy.apply(report).findings, str(options.root))
     if arguments.keep_status:
         return status if status >= 0 else 128 - status  # as a shell reports a signal
     return verdict

@@ -15,7 +15,8 @@ from ..model.device import Device
 from ..ranks import RANK_VARIABLES
 from ..record.copies import SUFFIX
 from ..record.journal import FORMAT_VERSION, Journal, break_seal, host_name, start_ticks
-from ..simulation.machines import Machine
+from ..simulation import redirect
+from ..simulation.machines import CPU, Machine
 
 # Nothing else of the environment is ever recorded.
 WATCHED = (*VARIABLES, *RANK_VARIABLES)
@@ -26,6 +27,18 @@ def _inventory(machine: Machine) -> dict[str, Sequence[Device]]:
     if machine.is_real:
         return {vendor.name: vendor.inventory() for vendor in present()}
     return {NVIDIA.name: [], machine.vendor.name: machine.devices()}
+
+
+def _own_device(machine: Machine) -> str:
+    """The device type and the backend that --keep-going puts in the place of CUDA's."""
+    if machine == CPU:
+        return "cpu,gloo"
+    if machine.is_real or machine.vendor.kind == "cuda":
+        raise DormantError(
+            f"--keep-going needs a simulated machine that has no CUDA, not {machine.name}. "
+            "Pass --machine 2xascend or --machine cpu."
+        )
+    return f"{machine.vendor.kind},{machine.vendor.backend}"
 
 
 def _first_environment(pid: int) -> bytes:
@@ -71,6 +84,7 @@ class Watch:
         command: Sequence[str],
         target: str | None = None,
         defer: bool = False,
+        keep_going: bool = False,
     ) -> None:
         self.folder = folder.resolve()
         self.name = f"{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(4).hex()}"
@@ -79,6 +93,7 @@ class Watch:
         self.environ = machine_environment(machine)
         self.environ["DORMANT_RECORD"] = self.prefix
         self.environ["DORMANT_DEFER_INIT"] = "1" if defer else ""
+        self.environ[redirect.VARIABLE] = _own_device(machine) if keep_going else ""
         self.environ["DORMANT_COPY_SOURCE"] = "" if target else "1"  # `imports` keeps no recording
         inventory = _inventory(machine)
         self._head = {

@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from ..analysis.blame import Blame
 from ..analysis.fallbacks import failures_without_cuda
 from ..analysis.naming import error_text
+from ..analysis.redirects import redirect_findings
 from ..calls.errors import NO_CUDA_ERRORS
 from ..model.findings import Finding
 from ..model.rule import Rule
 from ..model.run import Run
 
+MESSAGE = "this line asks for NCCL, which the machine does not have"
+HELP = "Pass dormant.distributed_backend() as the backend."
+
 
 def check(run: Run) -> Iterator[Finding]:
+    yield from redirect_findings(run, HARDCODED_BACKEND.name, {"backend": (MESSAGE, HELP)})
     for failure in failures_without_cuda(run):
         if any(words in failure.message for words in NO_CUDA_ERRORS):
             continue  # that is hardcoded-device
@@ -19,9 +24,9 @@ def check(run: Run) -> Iterator[Finding]:
             yield Blame(run).finding(
                 HARDCODED_BACKEND.name,
                 failure,
-                message="this line asks for NCCL, which the machine does not have",
+                message=MESSAGE,
                 breaks=f"Without an NVIDIA GPU it fails with {error_text(failure)}.",
-                help="Pass dormant.distributed_backend() as the backend.",
+                help=HELP,
             )
 
 
@@ -33,7 +38,8 @@ NCCL needs a CUDA device. Ascend uses HCCL, Intel XCCL, and a CPU Gloo, so makin
 fails on each of them.
 
 This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
-making the group fails on a machine that has no CUDA, such as `2xascend` or `cpu`.""",
+making the group fails on a machine that has no CUDA, such as `2xascend` or `cpu`. With
+`--keep-going`, it makes the group with the machine's own backend and goes on.""",
     fine=(
         "Code behind a CUDA test, an early return or a skip marker.",
         'A chooser with a fallback: `"nccl" if torch.cuda.is_available() else "gloo"`.',

@@ -5,24 +5,59 @@ from collections.abc import Iterator
 from ..analysis.blame import Blame
 from ..analysis.fallbacks import failures_without_cuda
 from ..analysis.naming import error_text
+from ..analysis.redirects import redirect_findings
 from ..calls.errors import NO_CUDA_ERRORS
+from ..model.events import Redirect
 from ..model.findings import Finding
 from ..model.rule import Rule
 from ..model.run import Run
 
+MESSAGE = "this line asks for CUDA, which the machine does not have"
+HELP = (
+    "Name the device with dormant.accelerator_device(), or its type with "
+    "dormant.accelerator_type(). Reach functions such as synchronize() through "
+    "torch.get_device_module() of that type."
+)
+# The message and the help for each kind of redirect.
+REDIRECTS = {
+    "device": (MESSAGE, HELP),
+    "call": (MESSAGE, HELP),
+    "load": (
+        "this line loads tensors onto CUDA, which the machine does not have",
+        'Pass map_location="cpu", or dormant.accelerator_device().',
+    ),
+    "index": (
+        "this line names a device by its index alone, and the machine has no accelerator",
+        "Pass dormant.accelerator_device(index). On a CPU, DistributedDataParallel takes no "
+        "device_ids.",
+    ),
+    "pinning": (
+        "this line pins memory, and the machine has no accelerator",
+        'Pin memory only if dormant.accelerator_type() is not "cpu".',
+    ),
+}
+
 
 def check(run: Run) -> Iterator[Finding]:
+    yield from redirect_findings(run, HARDCODED_DEVICE.name, REDIRECTS)
     for failure in failures_without_cuda(run):
         if any(words in failure.message for words in NO_CUDA_ERRORS):
             yield Blame(run).finding(
                 HARDCODED_DEVICE.name,
                 failure,
-                message="this line asks for CUDA, which the machine does not have",
+                message=MESSAGE,
                 breaks=f"Without an NVIDIA GPU it fails with {error_text(failure)}.",
-                help="Name the device with dormant.accelerator_device(), or its type with "
-                "dormant.accelerator_type(). Reach functions such as synchronize() through "
-                "torch.get_device_module() of that type.",
+                help=HELP,
             )
+
+
+def limits(run: Run) -> Iterator[str]:
+    if lines := {Blame(run).line(redirect) for redirect in run.events(Redirect)}:
+        count = "1 line" if len(lines) == 1 else f"{len(lines)} lines"
+        yield (
+            f"--keep-going redirected {count} from CUDA to this machine's own device. A plain run "
+            "stops at the first, and once they are changed it may take other branches"
+        )
 
 
 HARDCODED_DEVICE = Rule(
@@ -35,7 +70,8 @@ index, as in `.to(rank)` and `device_ids=[rank]`, fails on a CPU.
 
 This is a warning in `dormant check`, which can fix it. `dormant run` reports it as an error when
 reaching for CUDA fails on a machine that has none, such as `2xascend` or `cpu`, unless an
-`except` catches that very error and carries on.""",
+`except` catches that very error and carries on. With `--keep-going`, it sends each such line to
+the machine's own device, so that one run reports them all.""",
     fine=(
         "Code behind a CUDA test, an early return or a skip marker.",
         'A chooser with a fallback: `"cuda" if torch.cuda.is_available() else "cpu"`.',
@@ -49,5 +85,6 @@ flag = torch.zeros(1, device="cuda")""",
     repaired="""\
 flag = torch.zeros(1, device=dormant.accelerator_type())""",
     check=check,
+    limits=limits,
     is_portability=True,
 )

@@ -69,6 +69,8 @@ new_group = Name("distributed.distributed_c10d._new_group_with_tag")
 group_backend = Name("distributed.ProcessGroup._get_backend")
 _available_device_type = Name("_utils._get_available_device_type")
 _device_context = Name("utils._device.DeviceContext")
+_all_schemas = Name("_C._jit_get_all_schemas")
+_script_builtins = Name("jit._builtins._get_builtin_table")
 _has_triton = Name("utils._triton.has_triton")
 
 
@@ -107,6 +109,21 @@ def device_context_class() -> Any:
     """Return the class behind `with torch.device(...)` and `torch.set_default_device`."""
     import_module("torch.utils._device")
     return _device_context.get()
+
+
+def operators_that_take_a_device() -> set[str]:
+    """Return the names of torch's public operators that have an argument `device`."""
+    return {
+        schema.name.removeprefix("aten::")
+        for schema in _all_schemas()
+        if schema.name.startswith("aten::") and not schema.name.startswith("aten::_")
+        if any(argument.name == "device" for argument in schema.arguments)
+    }
+
+
+def script_as(wrappers: Mapping[str, Any]) -> None:
+    """Have TorchScript compile a call to each wrapper as one to the operator of that name."""
+    _script_builtins().update({id(wrapper): f"aten::{name}" for name, wrapper in wrappers.items()})
 
 
 def load_what_names_cuda() -> None:

@@ -1,0 +1,102 @@
+"""`dormant run --keep-going --fix`: the fixes of `check`, for the lines that the run redirected."""
+
+import argparse
+import difflib
+import os
+from collections.abc import Iterator, Sequence
+
+from .. import source
+from ..analysis.blame import Blame
+from ..analysis.origins import origins
+from ..model.events import Redirect
+from ..model.findings import Finding
+from ..model.frames import Frame
+from ..model.run import Run
+from ..reports.paths import shorten
+from ..reports.words import plural
+from ..rules.cuda_only_api import CUDA_ONLY_API
+from ..rules.hardcoded_backend import HARDCODED_BACKEND
+from ..rules.hardcoded_device import HARDCODED_DEVICE
+from . import check
+from .options import announce
+
+RULES = HARDCODED_DEVICE.name, HARDCODED_BACKEND.name, CUDA_ONLY_API.name
+
+
+def _evidence(run: Run, findings: Sequence[Finding]) -> dict[Frame, set[Frame]]:
+    """For the line of each finding that was redirected, the lines where a fix could mend it."""
+    reported = {finding.frame for finding in findings if finding.rule in RULES}
+    evidence: dict[Frame, set[Frame]] = {}
+    for redirect in {(r.kind, r.stack): r for r in run.events(Redirect)}.values():
+        if (line := Blame(run).line(redirect)) in reported:
+            evidence.setdefault(line, {line}).update(origins(redirect, run.folder))
+    return evidence
+
+
+def _is_the_projects(frame: Frame, root: str) -> bool:
+    is_inside = os.path.realpath(frame.path).startswith(os.path.join(os.path.realpath(root), ""))
+    return is_inside and not frame.is_installed and os.path.isfile(frame.path)
+
+
+def _span(frame: Frame) -> Iterator[tuple[str, int]]:
+    """The lines of its statement, since `check` may point at another of them."""
+    statement = source.simple_statement(frame)
+    first, last = (statement.lineno, statement.end_lineno) if statement else (frame.line, None)
+    return ((os.path.realpath(frame.path), line) for line in range(first, (last or first) + 1))
+
+
+def _kept_lines(path: str, before: list[str]) -> dict[tuple[str, int], int]:
+    """The new number of each line that has not changed."""
+    matcher = difflib.SequenceMatcher(None, before, source.load(path).lines, autojunk=False)
+    blocks = matcher.get_matching_blocks()
+    return {(path, old + n + 1): new + n + 1 for old, new, size in blocks for n in range(size)}
+
+
+def _make_fixes(lines: set[tuple[str, int]]) -> None:
+    parser = argparse.ArgumentParser()
+    check.configure(parser)
+    parser.set_defaults(command_name="check")
+    paths = sorted({path for path, _ in lines})
+    flags = "--fix", "--unsafe-fixes", "--force-exclude", "--select", ",".join(RULES)
+    job = check.Check(parser.parse_args([*flags, "--", *paths]))
+    found = [
+        one
+        for one in job.run()[0]
+        if one.fix and (os.path.realpath(one.finding.frame.path), one.finding.frame.line) in lines
+    ]
+    if job.fix(found) and any(one.finding.fix == "unsafe" for one in found):
+        announce("read the changes: `dormant check` would make some only with --unsafe-fixes.")
+    for message in (*job.gaps.problems, *job.gaps.limits):
+        announce(shorten(message))
+
+
+def fix(run: Run, findings: Sequence[Finding], root: str) -> None:
+    """Change the files under `root`, and say which findings are left."""
+    evidence = _evidence(run, findings)
+    spans = {frame: set(_span(frame)) for frames in evidence.values() for frame in frames}
+    before = {}
+    for frame in (frame for frame in spans if _is_the_projects(frame, root)):
+        before[os.path.realpath(frame.path)] = source.file_of(frame).lines
+    for path in [path for path, lines in before.items() if source.load(path).lines != lines]:
+        announce(f"not fixed, because it has changed since it ran: {shorten(path)}")
+        del before[path]
+    lines = {line for span in spans.values() for line in span if line[0] in before}
+    if lines:
+        _make_fixes(lines)
+    kept = {key: new for path in before for key, new in _kept_lines(path, before[path]).items()}
+    changed = lines - kept.keys()
+    left = sorted(
+        (frame.path, kept.get((os.path.realpath(frame.path), frame.line), frame.line))
+        for frame in {finding.frame for finding in findings if finding.rule in RULES}
+        if not any(spans[cure] & changed for cure in evidence.get(frame, ()))
+    )
+    if left:
+        announce(f"there is no fix for {plural(len(left), 'line')}:")
+        for path, line in left:
+            announce(f"  {shorten(path)}:{line}")
+    if changed:
+        announce(
+            "the report is of the code as it ran. Run again without --keep-going for a verdict."
+        )
+    elif not left:
+        announce("there is nothing to fix.")
