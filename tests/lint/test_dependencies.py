@@ -366,9 +366,9 @@ def test_select_skips_the_work_that_it_does_not_need(project, check):
     assert (result.places, result.limits) == ([("hardcoded-device", "pkg/a.py", 2)], "")
 
 
-def test_a_module_that_parses_the_command_line_is_a_script(project, check):
-    parses = f"import argparse\nargparse.ArgumentParser().parse_args()\n{GUILTY}"
-    project.write("pkg/tool.py", parses)
+@pytest.mark.parametrize("parse", ["argparse.ArgumentParser().parse_args()", "path = sys.argv[1]"])
+def test_a_module_that_parses_the_command_line_is_a_script(project, check, parse):
+    project.write("pkg/tool.py", f"import argparse, sys\n{parse}\n{GUILTY}")
     assert "taken for a script" in check().limits
     project.write("pkg/a.py", "from . import tool")
     assert check().places == [("import-init", "pkg/tool.py", 4)]
@@ -387,3 +387,12 @@ def test_two_tests_of_one_option_may_exclude_each_other(project, check):
     project.write("train.py", source)
     result = check("--select", "late-visibility")
     assert (result.status, result.places) == (0, [("late-visibility", "train.py", 4)])
+
+
+def test_an_old_count_that_is_only_shown_is_a_warning(project, check):
+    start = "import os, torch\nN = torch.cuda.device_count()\n"
+    start += "os.environ['CUDA_VISIBLE_DEVICES'] = '1'"
+    project.write("shows.py", f"{start}\nprint('using 1 of', N)")
+    project.write("trusts.py", f"{start}\nprint('using 1 of', N)\nranks = range(N)")
+    severities = {finding["path"]: finding["severity"] for finding in check().findings}
+    assert severities == {"shows.py": "warning", "trusts.py": "error"}

@@ -351,3 +351,29 @@ def test_a_helper_is_not_written_over_a_file(project):
     path = project.write("devices.py", "mine")
     assert project.dormant("check", "--write-helper", path).returncode == 2
     assert path.read_text() == "mine"
+
+
+FUNCTION = "def work(): torch.ones(1).cuda()"
+CONSTRUCTOR = "class Work:\n    def __init__(self): torch.ones(1).cuda()"
+CALLERS = {  # a module, the one that uses it, and the fix
+    "called": (FUNCTION, "from .called import work\ntry: work()\nexcept: pass\nwork()", "unsafe"),
+    "relayed": (
+        FUNCTION,
+        "from . import relayed\ndef relay(): relayed.work()\ntry: relay()\nexcept: pass\nrelay()",
+        "unsafe",
+    ),
+    "made": (CONSTRUCTOR, "from .made import Work\ntry: Work()\nexcept: pass\nWork()", "unsafe"),
+    "loaded": ("X = torch.ones(1).cuda()", "try: from .loaded import X\nexcept: pass", "unsafe"),
+    "missed": (FUNCTION, "from .missed import work\ntry: work()\nexcept KeyError: pass", "safe"),
+    "defined": (FUNCTION, "try: from .defined import work\nexcept: pass\nwork()", "safe"),
+}
+
+
+def test_a_caller_in_another_file_may_catch_the_error(project):
+    project.write("pkg/__init__.py", "")
+    for name, (module, user, _) in CALLERS.items():
+        project.write(f"pkg/{name}.py", f"import torch\n{module}")
+        project.write(f"pkg/uses_{name}.py", user)
+    found = project.judge("check", "--select", "hardcoded-device").findings
+    fixes = {f"pkg/{name}.py": fix for name, (_, _, fix) in CALLERS.items()}
+    assert {finding["path"]: finding["fix"] for finding in found} == fixes

@@ -19,7 +19,7 @@ class Kind(Enum):
     RAISE = auto()  # the class of the exception
     SET = auto()  # an environment variable; its new value
     KEEP = auto()  # the call whose answer is kept; the constant or cache that keeps it
-    REUSE = auto()  # ; the constant that is read
+    REUSE = auto()  # SHOWN if it is only printed; the constant that is read
     CLEAR = auto()  # ; the cache
     START_METHOD = auto()  # ; the one that multiprocessing is to use
     FORK = auto()  # the process or pool; its start method, or nothing for the default
@@ -37,6 +37,7 @@ UNSET = "\0unset"
 RESTORED = "\0restored"
 COMPUTED = "\0computed"
 DEFERRED = "deferred"
+SHOWN = "shown"
 # Conditions, besides an environment variable or a test for another vendor's machine.
 AS_MAIN = "\0main"
 IN_CHILD = "\0child"

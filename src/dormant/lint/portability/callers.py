@@ -5,15 +5,28 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from ...calls.portability import NVIDIA_ATTRIBUTES, NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
-from ..reading.modules import ANY_NAME
-from ..reading.syntax import FUNCTIONS, AnyFunction, Definition, dotted, last_name, suppressed_by
+from ..reading.modules import ANY_NAME, Module
+from ..reading.syntax import (
+    FUNCTIONS,
+    AnyFunction,
+    Definition,
+    dotted,
+    imported_names,
+    last_name,
+    suppressed_by,
+)
+from ..tracing.objects import Class, Function
+from ..tracing.operators import truth
 from ..tracing.scope import Scope
+from ..tracing.values import Value, called, either
 from . import spelling
+from .elsewhere import is_an_answer
 from .file import File, Unit
-from .reach import Reach, Study
+from .reach import Flags, Reach, Study
 from .traits import FALLBACK_ERRORS, is_fallback
 
 TEST_FRAMEWORKS = ("pytest", "unittest")
+TESTS = ast.If, ast.IfExp, ast.BoolOp, ast.Assert
 Located = tuple[Definition | ast.Module, File]
 Mention = tuple[Study, ast.expr]
 
@@ -26,17 +39,25 @@ def _has_a_fallback(parent: ast.AST, child: ast.AST) -> bool:
     return any(map(is_fallback, parent.handlers))
 
 
-def _is_caught(node: ast.AST, file: File, uncaught: set[Definition]) -> bool:
-    """Whether a caller in its file carries on after the error that it raises without CUDA."""
-    waiting, seen = [node], set[Definition]()
-    for use in waiting:
-        if any(_has_a_fallback(parent, child) for parent, child in file.ancestry(use)):
-            return True
-        for owner in set(file.definitions_around(use)[:1]) - seen - uncaught:
-            seen.add(owner)
-            waiting += file.uses_of(owner)
-    uncaught |= seen
-    return False
+def _is_guarded(node: ast.AST, file: File) -> bool:
+    return any(_has_a_fallback(parent, child) for parent, child in file.ancestry(node))
+
+
+def _tested_in(unit: Unit, file: File) -> set[str]:
+    """The variables that its tests read."""
+    tests = (getattr(node, "test", node) for node in file.nodes_in(unit) if isinstance(node, TESTS))
+    return {part.id for test in tests for part in ast.walk(test) if isinstance(part, ast.Name)}
+
+
+def _passed_by(use: ast.expr, user: File, function: AnyFunction, home: File) -> dict[str, ast.expr]:
+    """The arguments by their parameters, if the use is a call."""
+    call = user.parents[use]
+    if not isinstance(call, ast.Call) or call.func is not use:
+        return {}
+    is_static = "staticmethod" in map(last_name, function.decorator_list)
+    is_bound = isinstance(home.parents[function], ast.ClassDef) and not is_static
+    names = [p.arg for p in (*function.args.posonlyargs, *function.args.args)][is_bound:]
+    return dict(zip(names, call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}
 
 
 def _needs_nvidia(node: ast.AST, file: File) -> bool:
@@ -94,19 +115,93 @@ class Callers:
         self.reach = reach
         self.checked = checked
         self._used: set[ast.AST] = set()  # the definitions that are known to be called
-        self._uncaught: set[Definition] = set()
+        self._uncaught: set[ast.AST] = set()
         self._is_used = functools.cache(self._search)
         self._nvidias = functools.cache(self._find_nvidias)
+        self._reached_as_called = functools.cache(self._follow_as_called)
         self._is_for_cuda = functools.cache(self._is_kept_for_cuda)
 
     def runs(self, study: Study, node: ast.AST) -> bool:
         """Whether it may run where there is no CUDA, in code that could work there."""
         if not self._is_reached(study, node):
             return False
-        return all(self._is_used(d, study.file) for d in study.file.definitions_around(node))
+        file, unit = study.file, study.file.unit_of(node)
+        if not all(self._is_used(d, file) for d in file.definitions_around(node)):
+            return False
+        reached = self._reached_as_called(unit, file)
+        return reached is None or node in reached
+
+    def _follow_as_called(self, unit: Unit, file: File) -> set[ast.AST] | None:
+        """What is reached with the flags that its callers pass. None if they pass none."""
+        flags = self._flags(unit, file, _tested_in(unit, file), ())
+        return self.reach.again(file, unit, flags).reached if flags else None
+
+    def _flags(self, unit: Unit, file: File, names: set[str], way: tuple[Unit, ...]) -> Flags:
+        """The parameters, of these, for which each caller passes the same answer of the machine."""
+        if isinstance(unit, ast.Module) or unit in way:
+            return {}
+        names = names & {p.arg for p in (*unit.args.args, *unit.args.kwonlyargs)}
+        flags: dict[str, Value] = {}
+        for study, use in self.mentions(unit, file) if names else ():
+            if not self._is_reached(study, use):
+                continue
+            passed = _passed_by(use, study.file, unit, file)
+            given = {
+                n: passed[n]
+                for n in names & passed.keys()
+                if not isinstance(passed[n], ast.Constant)
+            }
+            if not given:
+                return {}
+            caller = study.file.unit_of(use)
+            outer = self._flags(caller, study.file, set(map(dotted, given.values())), (*way, unit))
+            seen = self.reach.again(study.file, caller, outer, *given.values()).watched
+            values = {name: either(seen[node]) for name, node in given.items()}
+            flags = {
+                name: value
+                for name, value in values.items()
+                if is_an_answer(value) and truth(either([flags.get(name, value), value]))
+            }
+            if not (names := set(flags)):
+                break
+        return flags
 
     def is_caught(self, node: ast.AST, file: File) -> bool:
-        return _is_caught(node, file, self._uncaught)
+        """Whether a caller or an importer carries on after what it raises without CUDA."""
+        waiting, seen = [(node, file)], set[ast.AST]()
+        for use, home in waiting:
+            if _is_guarded(use, home):
+                return True
+            owner = next(iter(home.definitions_around(use)), home.tree)
+            if owner in seen or owner in self._uncaught:
+                continue
+            seen.add(owner)
+            for other in self._ways_into(owner, home):
+                if _is_guarded(*other):
+                    return True
+                waiting.append(other)
+        self._uncaught |= seen
+        return False
+
+    def _ways_into(
+        self, owner: Definition | ast.Module, file: File
+    ) -> Iterator[tuple[ast.AST, File]]:
+        """The nodes that may set a function, a class or a module running."""
+        if isinstance(owner, ast.Module):
+            yield from self._imports_of(file.module)
+            return
+        if isinstance(owner, ast.ClassDef) or owner.name.startswith("__"):
+            yield owner, file  # a class's body runs with its module, and its __init__ with its uses
+        yield from ((use, study.file) for study, use in self.mentions(owner, file))
+
+    def _imports_of(self, module: Module) -> Iterator[tuple[ast.AST, File]]:
+        library, name = self.reach.library, module.name.rpartition(".")[2]
+        for path in library.importing(self.checked, {name, ANY_NAME, *module.binders}):
+            if library.may_use(path, module, name) and (importer := library.load(path)):
+                file = self.reach.study_of(importer).file
+                for node in (n for unit in file.units_with("import ") for n in file.nodes_in(unit)):
+                    if module.path in library.paths_of(imported_names(node), path):
+                        yield node, file
 
     def _is_reached(self, study: Study, node: ast.AST) -> bool:
         """Within its own function."""
@@ -133,8 +228,7 @@ class Callers:
             return _speaks_for_cuda(node, file) or self.reach.cannot_be_made(node, file)
         if node.name.startswith("test") and file.imports(TEST_FRAMEWORKS):
             return any(self.reach.is_fixture_for_cuda(p.arg, file) for p in node.args.args)
-        tunes = any(spelling.PRUNES.matches(parameter.arg) for parameter in node.args.args[:1])
-        return node.name == "cuda" or (tunes and file.imports(["triton"]))  # as torch's `.cuda()`
+        return node.name == "cuda"  # as torch's `.cuda()`
 
     def _find_nvidias(self, unit: Unit, file: File) -> set[ast.AST]:
         """The statements of each block that is sure to use something of NVIDIA's."""
@@ -171,12 +265,19 @@ class Callers:
     def _mentions_in(self, path: str, definition: Definition, home: File) -> Iterator[Mention]:
         if module := self.reach.library.load(path):
             study = self.reach.study_of(module)
-            uses = (
-                u
-                for u in study.file.mentions(definition.name)
-                if _may_be(u, study.file, definition, home)
-            )
-            yield from ((study, use) for use in uses if not _is_in_a_test(use, study.file))
+            for use in study.file.mentions(definition.name):
+                if _may_be(use, study.file, definition, home) and not (
+                    _is_in_a_test(use, study.file) or self._is_a_namesake(use, study.file, home)
+                ):
+                    yield study, use
+
+    def _is_a_namesake(self, use: ast.expr, file: File, home: File) -> bool:
+        """Whether it is known to stand for what another module defines."""
+        name = dotted(use) if file.origin(use) else ""
+        code = called(self.reach.static_callee(name, use, Scope(file.module)))
+        if not isinstance(code, (Function, Class)):
+            return False
+        return code.name == last_name(use) and code.scope.module.path != home.module.path
 
     def _users(self, definition: Definition, file: File) -> Iterator[Located | None]:
         """The definitions that may call it, with None for a call that only CUDA reaches."""
@@ -212,14 +313,5 @@ class Callers:
 
     def always_pass(self, function: AnyFunction, parameter: str, file: File) -> bool:
         """Whether it is called by name, and no caller leaves this parameter to its default."""
-        is_method = isinstance(file.parents[function], ast.ClassDef)
-        names = [parameter.arg for parameter in function.args.args][is_method:]
-        has_callers = False
-        for study, use in self.mentions(function, file):
-            call = study.file.parents[use]
-            if not isinstance(call, ast.Call) or call.func is not use:
-                return False
-            if parameter not in (*names[: len(call.args)], *(k.arg for k in call.keywords)):
-                return False
-            has_callers = True
-        return has_callers
+        calls = (_passed_by(u, s.file, function, file) for s, u in self.mentions(function, file))
+        return parameter in next(calls, ()) and all(parameter in passed for passed in calls)

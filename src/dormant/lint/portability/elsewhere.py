@@ -9,6 +9,7 @@ import functools
 from collections.abc import Iterator
 
 from ...calls.portability import NVIDIA_LIBRARIES, RAISING
+from ..reading.modules import Module
 from ..reading.reads import NEEDED
 from ..reading.syntax import (
     FUNCTIONS,
@@ -30,10 +31,12 @@ from ..tracing.operators import plain, truth
 from ..tracing.scope import Flow, Scope
 from ..tracing.values import (
     ANY_ARGUMENTS,
+    NO_ARGUMENTS,
     NONE,
     UNKNOWN,
     Arguments,
     Const,
+    Factory,
     Items,
     Later,
     Partial,
@@ -66,7 +69,7 @@ def assigned_in(body: list[ast.stmt]) -> Iterator[str]:
         yield from (dotted(target) for target in targets if isinstance(target, ast.Attribute))
 
 
-def _is_an_answer(value: Value) -> bool:
+def is_an_answer(value: Value) -> bool:
     return isinstance(value, Const) and value.unless in (ASKED, COMPARED)
 
 
@@ -103,6 +106,11 @@ class Elsewhere(Answers):
             for index, element in enumerate(target.elts):
                 part = functools.partial(self._part, value, index, len(target.elts), scope)
                 self.assign(element, Later(part), scope)
+        elif isinstance(target, ast.Subscript):
+            old, key = scope.names.get(dotted(target.value)), text_of(target.slice)
+            if old and key:
+                changed = functools.partial(self._with_item, old, Const(key), value, scope)
+                self.assign(target.value, Later(changed), scope)
         elif name := dotted(target):
             scope.names[name] = value
             owner, _, attribute = name.partition(".")
@@ -110,6 +118,12 @@ class Elsewhere(Answers):
                 scope.attributes[name] = value
             if isinstance(made := scope.names.get(owner), Instance) and made.is_being_made:
                 made.attributes[attribute] = either([made.attributes.get(attribute, value), value])
+
+    def _with_item(self, old: Value, key: Value, value: Value, scope: Scope) -> Value:
+        return either(
+            Table(((key, value), *one.pairs), False) if isinstance(one, Table) else one
+            for one in options(self.resolve(old, scope, 0))
+        )
 
     def _part(self, whole: Value, index: int, count: int, scope: Scope) -> Value:
         return either(
@@ -234,7 +248,7 @@ class Elsewhere(Answers):
         if isinstance(function, Function) and self._traits(function).never_returns:
             return Flow.RAISED
         if self.may_refuse(callee) or (
-            isinstance(function, Function) and any(map(_is_an_answer, given))
+            isinstance(function, Function) and any(map(is_an_answer, given))
         ):
             arguments = Arguments(tuple(given), is_complete=False)
             refuses = self.call(callee, arguments, scope, node.lineno) is REFUSES
@@ -259,7 +273,7 @@ class Elsewhere(Answers):
             return UNKNOWN
         owner = scope.names.get(first)
         if isinstance(owner, Instance):
-            is_method = any(rest in ancestor.scope.names for ancestor in owner.of.lineage)
+            is_method = owner.of.defines(rest)
         else:
             is_method = not isinstance(owner, Later)
         callee = self.evaluate(node, scope) if is_method else UNKNOWN
@@ -284,7 +298,7 @@ class Elsewhere(Answers):
         self, function: Function, arguments: Arguments, scope: Scope, line: int
     ) -> Value:
         traits = self._traits(function)
-        if traits.may_ask or traits.may_refuse or any(map(_is_an_answer, arguments.values)):
+        if traits.may_ask or traits.may_refuse or any(map(is_an_answer, arguments.values)):
             return super()._call_function(function, arguments, scope, line)
         return UNKNOWN
 
@@ -334,7 +348,7 @@ class Elsewhere(Answers):
             for ancestor in (owner.of.lineage if owner.depth else ())
             for value in self._assigned(ancestor, name, owner.depth - 1)
         ]
-        if not found or any(name in ancestor.scope.names for ancestor in owner.of.lineage):
+        if not found or owner.of.defines(name):
             found.append(super().attribute(owner, name, scope, line))
         value = either(found)
         # Other code may set it to anything, unless it is the machine that decides.
@@ -343,14 +357,40 @@ class Elsewhere(Answers):
         is_data = origins(value) or (truth(value) and not isinstance(unwrapped(value), Partial))
         return either([value, UNKNOWN]) if is_data and not is_settled else value
 
+    def _bind(self, value: Value, of: Class, receiver: Value, scope: Scope, line: int) -> Value:
+        if isinstance(value, Factory) and isinstance(receiver, Typical):
+            return self.call(value.callee, NO_ARGUMENTS, scope, line)
+        return super()._bind(value, of, receiver, scope, line)
+
+    def _global(self, module: Module, name: str) -> Value | None:
+        first = super()._global(module, name)
+        if name not in module.rebinders:
+            return first
+        rebound = functools.partial(self._rebound, module, name, first)
+        return self.memory.recall((module, name, ast.Global), rebound, None)
+
+    def _rebound(self, module: Module, name: str, first: Value | None) -> Value | None:
+        """A global that functions set is unknown, unless it is the machine that decides."""
+        self.library.with_bodies(module)
+        home, found = Scope(module), []
+        for node in module.rebinders[name]:
+            inner = [n for n in ast.walk(node) if isinstance(n, ast.Global) and name in n.names]
+            if not set(inner) <= set(nested_statements(node.body)):
+                found.append(UNKNOWN)
+            elif inner and name in assigned_in(node.body):
+                found.append(self._left_by(node, home, 0, name))
+        if not found:
+            return first
+        value = self.resolve(either([*found, *filter(None, [first])]), home, 0)
+        known = truth(value)
+        return value if known and known.unless in OF_THE_MACHINE else either([value, UNKNOWN])
+
     def _assigned(self, of: Class, name: str, depth: int) -> Iterator[Value]:
         """What the class's own methods leave in an attribute."""
         setters: dict[str, list[AnyFunction]]
         setters = self.memory.recall((of, Typical), lambda: self._setters(of), {})
         for node in setters.get(name, ()):
-            run = functools.partial(self._left_by, node, of, depth)
-            left: dict[str, Value] = self.memory.recall((node, of, depth), run, {name: UNKNOWN})
-            yield left.get(name, Const(None, ASKED))  # only CUDA gets as far as setting it
+            yield self._left_by(node, of.scope, depth, f"{node.args.args[0].arg}.{name}")
 
     def _setters(self, of: Class) -> dict[str, list[AnyFunction]]:
         self.library.with_bodies(of.scope.module)
@@ -363,11 +403,15 @@ class Elsewhere(Answers):
                         setters.setdefault(attribute, []).append(node)
         return setters
 
-    def _left_by(self, node: AnyFunction, of: Class, depth: int) -> dict[str, Value]:
-        self.library.with_bodies(of.scope.module)
-        scope = self.enter_typically(node, of.scope, depth)
-        scope.attributes = {}
-        self.run(node.body, scope)
-        left = scope.attributes | scope.names  # with those of the arms that returned early
-        owner = f"{node.args.args[0].arg}."
-        return {n.removeprefix(owner): v for n, v in left.items() if n.startswith(owner)}
+    def _left_by(self, node: AnyFunction, home: Scope, depth: int, name: str) -> Value:
+        """In an attribute or a global that the function assigns."""
+
+        def run() -> dict[str, Value]:
+            self.library.with_bodies(home.module)
+            scope = self.enter_typically(node, home, depth)
+            scope.attributes = {}
+            self.run(node.body, scope)
+            return scope.attributes | scope.names  # with those of the arms that returned early
+
+        left = self.memory.recall((node, home.owner, depth), run, {name: UNKNOWN})
+        return left.get(name, Const(None, ASKED))  # only CUDA gets as far as setting it

@@ -104,11 +104,6 @@ class File:
         calls = (n for n in self.tree.body if isinstance(n, ast.Expr) and type(n.value) is ast.Call)
         return not any(calls) and not self.mentions("__name__")
 
-    @functools.cached_property
-    def rebound_globals(self) -> set[str]:
-        nodes = (node for unit in self.units_with("global ") for node in self.nodes_in(unit))
-        return {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-
     def _index(self, unit: Unit) -> dict[str, list[ast.expr]]:
         names: dict[str, list[ast.expr]] = {}
         for node in self.nodes_in(unit):

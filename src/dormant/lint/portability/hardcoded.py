@@ -19,6 +19,10 @@ from .hits import Context
 from .uses import Use, is_foreign
 
 METHOD_KEYWORDS = {"device", "non_blocking", "memory_format", None}  # those of `.cuda()`
+METHODS = ("torch.Tensor.cuda", "torch.nn.Module.cuda")
+MAPS = ("map", "tree_map", "apply", "_apply")  # they call the function that they are given first
+NAMES_CUDA = ".cuda() names CUDA as the device"
+USE_TO = "Use .to(dormant.accelerator_type()), or the device of a tensor that is at hand."
 OLD_SPELLING = re.compile("|".join([*AMP, r"torch\.cuda\.\w+Tensor"]))
 FAILS = (
     'On an NPU, an Intel GPU, a Mac or a CPU this fails: "Torch not compiled with CUDA enabled".'
@@ -78,10 +82,8 @@ def _is_torchs_method(call: ast.Call, context: Context) -> bool:
 
 
 def _method(call: ast.Call, method: ast.Attribute, context: Context) -> Found:
-    message = ".cuda() names CUDA as the device"
-    help = "Use .to(dormant.accelerator_type()), or the device of a tensor that is at hand."
     fix = device_fixes.for_method(call, method, context)
-    return context.hit(HARDCODED_DEVICE, call, message, FAILS, help, fix)
+    return context.hit(HARDCODED_DEVICE, call, NAMES_CUDA, FAILS, USE_TO, fix)
 
 
 def _old_spelling(node: ast.expr, name: str, context: Context) -> Found:
@@ -111,6 +113,9 @@ def hardcoded_devices(context: Context) -> Iterator[Found]:
             case ast.Call(function) if file.origin(function) == CURRENT_DEVICE:
                 if is_used_as_device(node, context) and _harmful_uses(node, context):
                     yield _current_device(node, context)
+            case ast.Call(_, [ast.Attribute(_, "cuda") as method, *_]) if last_name(node) in MAPS:
+                if file.origin(method) in METHODS and context.runs(method):
+                    yield context.hit(HARDCODED_DEVICE, method, NAMES_CUDA, FAILS, USE_TO, None)
             case ast.Attribute() | ast.Name() if OLD_SPELLING.fullmatch(name := file.origin(node)):
                 is_used = _is_applied(node, file) and not is_for_an_old_torch(node, file)
                 if is_used and context.runs(node):

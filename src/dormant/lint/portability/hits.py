@@ -8,7 +8,6 @@ from ...model.rule import Rule
 from ..fixing.edits import Edit, Fix, Position
 from ..outcome import Found
 from ..reading.syntax import FUNCTIONS, AnyFunction, dotted, last_name
-from . import spelling
 from .callers import Callers
 from .elsewhere import defaults_of
 from .file import File
@@ -50,12 +49,8 @@ class Context:
         parameter = next(p for p, default in defaults_of(signature) if default is value)
         if _lists_choices(parameter) or not isinstance(function, FUNCTIONS):
             return _lists_choices(parameter)
-        is_a_key = spelling.REGISTERS.is_in(function.name)
-        return (
-            is_a_key
-            or _is_passed_up(parameter.arg, function)
-            or self.callers.always_pass(function, parameter.arg, self.file)
-        )
+        is_passed_up = _is_passed_up(parameter.arg, function)
+        return is_passed_up or self.callers.always_pass(function, parameter.arg, self.file)
 
     def start(self, node: ast.expr | ast.keyword) -> Position:
         return self._position(node.lineno, node.col_offset)
@@ -91,12 +86,9 @@ class Context:
             return None  # before Python 3.12, neither positions nor quotes can be relied on there
         if _is_compiled(node, self.file, set()):
             return None
-        is_doubtful = _is_decorated(node, TRACERS, self.file) or self.callers.is_caught(
-            node, self.file
-        )
-        return fix._replace(
-            is_safe=fix.is_safe and not is_doubtful, has_torch=self.file.is_sure_to_import_torch
-        )
+        is_safe = fix.is_safe and not _is_decorated(node, TRACERS, self.file)
+        is_safe = is_safe and not self.callers.is_caught(node, self.file)
+        return fix._replace(is_safe=is_safe, has_torch=self.file.is_sure_to_import_torch)
 
     def hit(
         self, rule: Rule, node: ast.expr, message: str, breaks: str, help: str, fix: Fix | None

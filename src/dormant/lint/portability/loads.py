@@ -89,7 +89,9 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
         return not all(_saves_only_counters(save, file) for save in saves)
     if spelling.CHECKPOINT.is_in(name) or any(map(spelling.CHECKPOINT.matches, words_in([path]))):
         return True
-    return _is_a_parameter(path, file)  # it loads whatever its caller has
+    # A class that keeps the data knows what it is. A function loads whatever its caller has.
+    is_kept = ast.Attribute in map(type, getattr(file.parents[call], "targets", ()))
+    return _is_a_parameter(path, file) and not is_kept
 
 
 def _is_published(path: ast.expr, file: File) -> bool:

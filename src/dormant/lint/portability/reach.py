@@ -2,8 +2,9 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 from ..reading.finder import Layout
 from ..reading.library import Library
@@ -40,11 +41,22 @@ from . import spelling
 from .answers import CURRENT_DEVICE, SKIPS, is_literal, origins
 from .elsewhere import REFUSES, Elsewhere, assigned_in, defaults_of
 from .file import File, Unit
-from .uses import Use, as_an_argument, elsewhere_in_a_statement, is_foreign, whole_value
+from .uses import (
+    Use,
+    as_an_argument,
+    elsewhere_in_a_statement,
+    holder_of,
+    is_foreign,
+    is_only_a_key,
+    whole_value,
+)
 
 READERS = (ast.For, ast.If, ast.UnaryOp, ast.comprehension)  # of a collection
 PRECISION = ("autocast", "GradScaler")
 PREPARATIONS = ("__init__", "setUp", "setUpClass", "setup_method", "setup_class")
+
+Flags = Mapping[str, Value]  # the parameters that the machine decides
+NO_FLAGS: Flags = MappingProxyType({})
 
 
 @dataclass
@@ -56,6 +68,7 @@ class Study:
     tests: dict[ast.AST, Const] = field(default_factory=dict)  # those that the machine decides
     holders: set[str] = field(default_factory=set)  # the names whose values or results name CUDA
     done: set[Unit] = field(default_factory=set)
+    watched: dict[ast.AST, list[Value]] = field(default_factory=dict)  # with the values they take
 
     def note(self, test: ast.expr, value: Value) -> bool | None:
         """Returns the test's outcome, if that is known."""
@@ -112,16 +125,28 @@ class Reach(Elsewhere):
                 self._run_function_studied(unit, self._home_of(unit, study.file), study)
         self.memory.end_statement()
 
+    def again(self, file: File, unit: Unit, flags: Flags, *watched: ast.expr) -> Study:
+        """A study of one unit by itself, with what is known of its parameters."""
+        study = Study(file, watched={node: [] for node in watched})
+        self._calls = 0
+        if isinstance(unit, ast.Module):
+            self.study(study, unit)
+        else:
+            self._run_function_studied(unit, self._home_of(unit, file), study, flags)
+        self.memory.end_statement()
+        return study
+
     def _home_of(self, function: AnyFunction, file: File) -> Scope:
         """Its class or its module, as other modules see them."""
         scope, owner = Scope(file.module), file.scope_of(function)
         of = self._class_of(owner, scope) if isinstance(owner, ast.ClassDef) else None
         return of.scope if of else scope
 
-    def _run_function_studied(self, node: AnyFunction, home: Scope, study: Study) -> None:
+    def _run_function_studied(
+        self, node: AnyFunction, home: Scope, study: Study, flags: Flags = NO_FLAGS
+    ) -> None:
         scope = self.enter_typically(node, home)
-        for name in study.file.rebound_globals - scope.names.keys():
-            scope.names[name] = UNKNOWN
+        scope.names |= flags
         outer, self._nested = self._nested, []
         if self._run_studied(node.body, scope, study):
             for _, default in defaults_of(node.args):  # it takes no other device
@@ -139,7 +164,8 @@ class Reach(Elsewhere):
                 is_shared = scope.is_body or "." in name
                 short = name.rpartition(".")[2]
                 # `NCCL_BACKEND = "nccl"` only gives the word a name.
-                if _role(value).matches(short) and not spelling.CUDA.is_in(short):
+                is_named = _role(value).matches(short) and not spelling.CUDA.is_in(short)
+                if is_named and (is_shared or not is_only_a_key(name, body[0], study.file)):
                     self._note(value, {Use.NAMED})
                 if is_shared:
                     study.holders.add(short)
@@ -205,13 +231,15 @@ class Reach(Elsewhere):
     def _visit(self, node: ast.AST, scope: Scope, study: Study) -> None:
         """Note the parts of a statement's head, or of an expression, that are evaluated."""
         study.reached.add(node)
+        if node in study.watched and isinstance(node, ast.expr):
+            study.watched[node].append(self.evaluate(node, scope))
         for child in self._evaluated_parts(node, scope, study):
             self._visit(child, scope, study)
         if isinstance(node, ast.expr) and self._may_name_cuda(node, scope, study):
             self._trace(node, self.evaluate(node, scope), scope, study)
 
     def _decided(self, test: ast.expr, scope: Scope, study: Study) -> bool | None:
-        return study.note(test, self.evaluate(test, scope))
+        return study.note(test, self.tested(test, scope))
 
     def test_of(self, node: ast.If, scope: Scope) -> Value:
         value = super().test_of(node, scope)
@@ -255,10 +283,12 @@ class Reach(Elsewhere):
         return isinstance(iterable, (Items, Const)) and self.item_of(iterable, scope, 0) is None
 
     def _may_name_cuda(self, node: ast.expr, scope: Scope, study: Study) -> bool:
-        if isinstance(node, ast.Call):
-            return (
-                study.file.origin(node.func) == CURRENT_DEVICE or last_name(node) in study.holders
-            )
+        match node:
+            case ast.Subscript(table, _, ast.Load()) | ast.Call(ast.Attribute(table, "get")):
+                return last_name(table) in study.holders
+            case ast.Call(function):
+                is_current = study.file.origin(function) == CURRENT_DEVICE
+                return is_current or last_name(node) in study.holders
         if not isinstance(node, (ast.Name, ast.Attribute)) or not isinstance(node.ctx, ast.Load):
             return is_literal(node)
         is_held = last_name(node) in study.holders or origins(scope.names.get(dotted(node)))
@@ -282,6 +312,8 @@ class Reach(Elsewhere):
             self._note(value, {Use.NAMED})
         if isinstance(parent, ast.Return):
             study.holders.add(getattr(file.scope_of(parent), "name", ""))
+        if isinstance(parent, ast.Dict) and (name := holder_of(parent, file)):
+            study.holders.add(name)
         if call := file.call_of(whole):
             uses = self._passed(whole, value, call, scope, study)
         else:

@@ -52,8 +52,6 @@ CHECK = _row(
     "A call or a decorator with one of these words lets by only the device that it names",
     r"requires?|assert|check|ensure|importorskip|only|register\w*|impl|op|kernel|dispatch|run",
 )
-REGISTERS = _row("A function whose `device` is a key to a table", "register")
-PRUNES = _row("The first parameter of a function that tunes a Triton kernel", "configs")
 EXIT = _row(
     "A call that does not return",
     r"(?:.*\.)?_?exit|quit|\w*parser\.error|(?:pytest|self)\.(?:skip|skipTest|xfail|fail)",

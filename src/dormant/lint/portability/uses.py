@@ -11,7 +11,7 @@ from ...calls.portability import (
     SETS_PRECISION,
 )
 from ...calls.spellings import BACKEND_POSITIONS
-from ..reading.syntax import FUNCTIONS, last_name, text_of, words_in
+from ..reading.syntax import FUNCTIONS, last_name, split_words, text_of, words_in
 from . import spelling
 from .file import File
 from .spelling import Spelling
@@ -63,6 +63,12 @@ def holder_of(value: ast.AST, file: File) -> str:
     return ""
 
 
+def is_only_a_key(variable: str, near: ast.AST, file: File) -> bool:
+    """Whether its function does nothing with it but look things up or file them under it."""
+    parents = {type(file.parents[read]) for read in file.reads_in(file.unit_of(near), variable)}
+    return parents - {ast.Compare} == {ast.Subscript}
+
+
 def is_foreign(call: ast.Call, file: File) -> bool:
     """For a callee with no source: whether it is imported from a package that is not torch's."""
     package = file.origin(call.func).partition(".")[0]
@@ -77,7 +83,9 @@ def _as_a_default(value: ast.AST, call: ast.Call, role: Spelling, file: File) ->
     """Of an option, a field or a look-up."""
     function, keyword = last_name(call), getattr(file.parents[value], "arg", "")
     if keyword == "default" and function in ("add_argument", "option"):
-        if any(other.arg == "choices" for other in call.keywords):
+        options = {other.arg: other.value for other in call.keywords}
+        offered = split_words(text_of(options.get("help")))
+        if "choices" in options or any(map(spelling.is_alternative, offered)):
             return {Use.OTHER}
         return _named(role, *(text_of(flag).lstrip("-").replace("-", "_") for flag in call.args))
     if keyword == "default" and function.lower() == "field":

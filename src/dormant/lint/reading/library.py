@@ -248,6 +248,7 @@ class Library:
         except UnreadableError:
             return ""
         if name != HEADER:
-            return "\n".join(map(module.text_of, module.binders.get(name, ())))
+            binders = *module.binders.get(name, ()), *module.rebinders.get(name, ())
+            return "\n".join(map(module.text_of, binders))
         statements = [*module.binders.get(ANY_NAME, ()), *module.promised]
         return repr((module.is_lazy, module.defers_annotations, *map(module.text_of, statements)))

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import re
 from collections.abc import Iterable, Iterator
 
 from ...model.frames import Frame
@@ -22,6 +23,7 @@ from .syntax import (
 )
 
 ANY_NAME = "*"
+GLOBAL = re.compile(r"global[ \t]((?:[\w, \t]|\\\n)+)")
 
 
 def read(path: str) -> Source:
@@ -90,6 +92,15 @@ class Module:
             for name in bound | changed:
                 binders.setdefault(name, []).append(top)
         return binders
+
+    @functools.cached_property
+    def rebinders(self) -> dict[str, list[AnyFunction]]:
+        """For each global name, the outer functions whose text declares it `global`."""
+        found: dict[str, list[AnyFunction]] = {}
+        for function in outer_functions(self.body) if GLOBAL.search(self.source.text) else ():
+            for name in set(re.findall(r"\w+", " ".join(GLOBAL.findall(self.text_of(function))))):
+                found.setdefault(name, []).append(function)
+        return found
 
     @functools.cached_property
     def needed(self) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...model.findings import Finding
 from ...rules import fork_after_init, late_visibility, stale_count
 from ...source import line_at
-from ..events import AS_MAIN, LOCAL, Event, Kind
+from ..events import AS_MAIN, LOCAL, SHOWN, Event, Kind
 from ..program import Program
 from ..tracing.environment import chooses_devices
 from .replay import OUT_OF_SIGHT, Replay
@@ -46,11 +46,12 @@ def _findings(turning_point: Event, events: Sequence[Event], program: Program) -
     path = _path_through(turning_point, events)
     is_unsure = _may_exclude_each_other(turning_point, path)
     replay = Replay(path, program.is_checked)
-    in_locals = {e.chain[0] for e in path if e.kind is Kind.REUSE and f":{LOCAL} " in e.value}
+    # These may be meant to be the old count, as when work is shared out or a total is logged.
+    reuses = [event for event in path if event.kind is Kind.REUSE]
+    meant = {e.chain[0] for e in reuses if f":{LOCAL} " in e.value or e.subject == SHOWN}
     for rule in (late_visibility, stale_count, fork_after_init):
         for finding in rule.check(replay.run):
-            # A local count may be meant to be the old one, as when work is shared out.
-            is_doubtful = any(note.frame in (OUT_OF_SIGHT, *in_locals) for note in finding.related)
+            is_doubtful = any(note.frame in (OUT_OF_SIGHT, *meant) for note in finding.related)
             yield replace(
                 finding,
                 stack=replay.whole_stacks.get(finding.stack, finding.stack),

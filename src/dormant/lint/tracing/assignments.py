@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..events import LOCAL, UNSET, Kind
+from ..events import LOCAL, SHOWN, UNSET, Kind
 from ..reading.syntax import (
     dotted,
+    last_name,
 )
 from . import environment, frameworks
 from .environment import ENVIRON
@@ -29,6 +30,8 @@ from .values import (
     options,
     shallow,
 )
+
+SHOWS = ("print", "debug", "info", "warning")
 
 
 class Entry(NamedTuple):
@@ -161,6 +164,19 @@ class Assignments(Expressions):
             value = _kept(value, holder, mark, scope)
         for target in targets:
             self.assign(target, value, scope)
+
+    def _weigh_old_counts(self, node: ast.stmt, mark: int, scope: Scope) -> None:
+        """A count that stands beside a new one is meant to be old. One that is shown may be."""
+        events = scope.events[mark:]
+        own = [event for event in events if event.kind is Kind.REUSE and len(event.chain) == 1]
+        if not own:
+            return
+        counts = {e.kind for e in events if e.subject.endswith(".device_count()")}
+        is_cached = any(e.kind is Kind.KEEP and e.value.endswith("()") for e in events)
+        if Kind.COUNT in counts and not is_cached:
+            scope.keep(mark, lambda event: event not in own)
+        elif isinstance(node, ast.Expr) and last_name(node.value) in SHOWS:
+            scope.revise(mark, lambda e: e._replace(subject=SHOWN) if e in own else e)
 
     def _on_AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
         old, change = self.quietly(node.target, scope), self.evaluate(node.value, scope)

@@ -110,7 +110,8 @@ class Definitions(Names):
             return self.evaluate(node, scope)
         callee, arguments = self.evaluate(node.func, scope), self.arguments_of(node, scope)
         call = functools.partial(self.call, callee, arguments, scope, line_of(node))
-        if _are_data(arguments) and self._is_idle(callee, scope, ANY_ARGUMENTS):
+        is_told = isinstance(made := unwrapped(callee), Class) and made.defines("__set_name__")
+        if not is_told and _are_data(arguments) and self._is_idle(callee, scope, ANY_ARGUMENTS):
             return self._later(call, scope)
         return call()
 
@@ -152,6 +153,9 @@ class Definitions(Names):
             self._make_members(made)
         if not scope.is_muted:
             scope.absorb(node.lineno, body.take(0))
+            for name, value in list(body.names.items()):
+                if type(value) is Instance:
+                    self.special(value, "__set_name__", scope, node.lineno, made, Const(name))
             self.run_subclass_hook(made, ANY_ARGUMENTS, scope, node.lineno)
             if isinstance(made.metaclass, Class):
                 for name in ("__new__", "__init__"):

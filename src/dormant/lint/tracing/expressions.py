@@ -13,7 +13,7 @@ from ..events import AS_MAIN, Event, Kind, Test
 from ..reading.syntax import dotted
 from . import frameworks
 from .environment import WATCHED
-from .objects import Class, Function, Pending
+from .objects import Class, Function, Instance, Pending
 from .operators import PYTHON_VERSION, negation, operate, plain, truth
 from .scope import Scope
 from .values import (
@@ -124,12 +124,33 @@ class Expressions(ABC):
                 return either(values if is_complete else (*values, added))
             case Class() if iterable.is_enum:
                 return either(iterable.members)
+            case Instance():
+                items = self.special(iterable, "__iter__", scope, line)
+                return self.item_of(items, scope, line) if type(items) is Pending else UNKNOWN
             case Table(pairs):
                 return either([*(key for key, _ in pairs), UNKNOWN])
         return UNKNOWN
 
+    def special(
+        self, owner: Value, name: str, scope: Scope, line: int, *given: Value
+    ) -> Value | None:
+        """Call the method that Python calls for an operation. None if there is none to follow."""
+        if type(owner) is not Instance or not owner.of.defines(name):
+            return None
+        return self.call(self.attribute(owner, name, scope, line), Arguments(given), scope, line)
+
+    def as_a_test(self, value: Value, scope: Scope, line: int) -> Value:
+        """A value with the same truth."""
+        if type(value) is not Instance:
+            return value
+        own = (self.special(value, name, scope, line) for name in ("__bool__", "__len__"))
+        return next(filter(None, own), value)
+
+    def tested(self, node: ast.expr, scope: Scope) -> Value:
+        return self.as_a_test(self.evaluate(node, scope), scope, node.lineno)
+
     def condition(self, node: ast.expr, scope: Scope) -> Const | None:
-        return truth(self.evaluate(node, scope))
+        return truth(self.tested(node, scope))
 
     def operate(self, kind: type, left: Value, right: Value) -> Value:
         return operate(kind, left, right)
@@ -227,6 +248,8 @@ class Expressions(ABC):
                 return Registered(origin)
             case Class(), Const(str(name)) if owner.is_enum:
                 return self.attribute(owner, name, scope, node.lineno)
+            case Instance(), _:
+                return self.special(owner, "__getitem__", scope, node.lineno, key) or UNKNOWN
             case Class(), _:  # Base[T]
                 return owner
             case _ if owner == PYTHON_VERSION and isinstance(node.slice, ast.Slice):
@@ -241,6 +264,8 @@ class Expressions(ABC):
                 return AN_INDEX
             case External("os.environ"), Const(str(name)) if name in WATCHED:
                 return Const("0", name)
+            case External("sys.argv"), Const(int(index)) if index > 0:
+                scope.emit(node.lineno, Kind.COMMAND_LINE)
             case External("sys.modules"), Const(str(name)) if name in FRAMEWORKS:
                 return External(name)
         return UNKNOWN
@@ -255,7 +280,7 @@ class Expressions(ABC):
     def _on_UnaryOp(self, node: ast.UnaryOp, scope: Scope) -> Value:
         operand = self.evaluate(node.operand, scope)
         if isinstance(node.op, ast.Not):
-            return negation(operand)
+            return negation(self.as_a_test(operand, scope, node.lineno))
         return compute(operator.neg, operand) if isinstance(node.op, ast.USub) else UNKNOWN
 
     def _on_BinOp(self, node: ast.BinOp, scope: Scope) -> Value:
@@ -270,6 +295,8 @@ class Expressions(ABC):
         left, *others = (self.evaluate(n, scope) for n in (node.left, *node.comparators))
         if len(others) > 1:
             return UNKNOWN
+        if isinstance(node.ops[0], (ast.In, ast.NotIn)):
+            self.special(others[0], "__contains__", scope, node.lineno, left)
         result = self.operate(type(node.ops[0]), left, others[0])
         if "__name__" in map(dotted, (node.left, *node.comparators)):
             return assuming(result, AS_MAIN)
@@ -281,9 +308,12 @@ class Expressions(ABC):
     def _first_of(self, nodes: list[ast.expr], wanted: bool, scope: Scope) -> Value:
         """The first operand whose truth is `wanted`, or else the last."""
         value = self.evaluate(nodes[0], scope)
-        known, mark = truth(value), len(scope.events)
-        if len(nodes) == 1 or known == Const(wanted):
+        if len(nodes) == 1:
             return value
+        known = truth(self.as_a_test(value, scope, nodes[0].lineno))
+        if known == Const(wanted):
+            return value
+        mark = len(scope.events)
         rest = self._first_of(nodes[1:], wanted, scope)
         if known is None:
             if value is not OF_THE_BUILD:
@@ -300,7 +330,7 @@ class Expressions(ABC):
         return rest if truth(rest) == Const(wanted) else value
 
     def _on_IfExp(self, node: ast.IfExp, scope: Scope) -> Value:
-        test = self.evaluate(node.test, scope)
+        test = self.tested(node.test, scope)
         if (known := truth(test)) is None:
             values = []
             for arm, branch in enumerate((node.body, node.orelse)):
@@ -367,7 +397,7 @@ class Expressions(ABC):
             if (item := self.item_of(iterable, inner, node.lineno)) is None:
                 break
             self.assign(clause.target, item, inner)
-            if any(self.is_false(self.evaluate(test, inner)) for test in clause.ifs):
+            if any(self.is_false(self.tested(test, inner)) for test in clause.ifs):
                 break
         else:
             for part in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):

@@ -195,11 +195,8 @@ class Interpreter(Registries):
         if is_generated or isinstance(initialiser, Method):
             self._fill_fields(instance, arguments, scope, line)
         if isinstance(initialiser, Method):
-            for name in standard.AFTER_FIELDS:
-                if any(name in ancestor.scope.names for ancestor in of.lineage):
-                    self.call(
-                        self.attribute(instance, name, scope, line), ANY_ARGUMENTS, scope, line
-                    )
+            for name in filter(of.defines, standard.AFTER_FIELDS):
+                self.call(self.attribute(instance, name, scope, line), ANY_ARGUMENTS, scope, line)
         else:
             self.call(initialiser, arguments, scope, line)
         instance.is_being_made = False

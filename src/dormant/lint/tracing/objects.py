@@ -32,6 +32,9 @@ class Class(Value):
     def name(self) -> str:
         return self.node.name
 
+    def defines(self, name: str) -> bool:
+        return any(name in ancestor.scope.names for ancestor in self.lineage)
+
     @property
     def fields(self) -> list[str]:
         return [dotted(inner.target) for inner in self.node.body if type(inner) is ast.AnnAssign]

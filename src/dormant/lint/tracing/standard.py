@@ -14,6 +14,7 @@ from .values import (
     FALSE,
     NEVER_RETURNS,
     NONE,
+    OF_THE_BUILD,
     TRUE,
     UNKNOWN,
     Arguments,
@@ -30,6 +31,7 @@ from .values import (
     Workers,
     compute,
     either,
+    is_of_the_build,
     options,
     texts,
 )
@@ -54,9 +56,21 @@ def _int(site: Site) -> Value:
 
 
 MODELS["builtins.str"] = lambda site: compute(str, site.arguments.get(0))
-MODELS["builtins.bool"] = lambda site: truth(site.arguments.get(0)) or UNKNOWN
 MODELS["platform.system"] = lambda site: Const("Linux")
 MODELS["typing.cast"] = lambda site: site.arguments.get(1)
+
+
+@models("builtins.bool")
+def _bool(site: Site) -> Value:
+    given = site.interpreter.as_a_test(site.arguments.get(0), site.scope, site.line)
+    return truth(given) or UNKNOWN
+
+
+@models("builtins.len")
+def _len(site: Site) -> Value:
+    given = site.arguments.get(0)
+    own = site.interpreter.special(given, "__len__", site.scope, site.line)
+    return own or (OF_THE_BUILD if is_of_the_build(given) else UNKNOWN)
 
 
 @models(*_builtins("list tuple set frozenset sorted"))

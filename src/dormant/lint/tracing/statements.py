@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ..events import AS_MAIN, COMPUTED, IN_CHILD, Event, Kind
 from ..reading.syntax import (
+    COMPOUND,
     Definition,
     caught_by,
     is_type_checking,
@@ -69,8 +70,10 @@ class Statements(Assignments):
         for node in body:
             if only and not (_binds(node, only) or isinstance(node, ast.Raise)):
                 continue
-            handler = handlers.get(type(node))
+            handler, mark = handlers.get(type(node)), len(scope.events)
             flow: Flow | None = handler(node, scope) if handler else None
+            if len(scope.events) > mark and self.follows_main and not isinstance(node, COMPOUND):
+                self._weigh_old_counts(node, mark, scope)
             if (sight := self.sight) and sight.last_path == scope.module.path:
                 is_past = node.lineno <= sight.last_line <= (node.end_lineno or 0)
                 self.sight = OWN_CODE if is_past and not isinstance(node, Definition) else sight
@@ -104,7 +107,7 @@ class Statements(Assignments):
         return Flow.ON
 
     def test_of(self, node: ast.If, scope: Scope) -> Value:
-        return FALSE if is_type_checking(node.test) else self.evaluate(node.test, scope)
+        return FALSE if is_type_checking(node.test) else self.tested(node.test, scope)
 
     def _on_If(self, node: ast.If, scope: Scope) -> Flow:
         test = self.test_of(node, scope)
@@ -197,30 +200,34 @@ class Statements(Assignments):
         iterable = self.evaluate(node.iter, scope)
         runs = isinstance(iterable, Items) and iterable.is_complete
         if isinstance(iterable, Items) and runs and any(map(_holds_code, iterable.values)):
-            for step in iterable.values:
-                self.assign(node.target, step, scope)
-                self._loop(node, scope, runs)
-        elif (item := self.item_of(iterable, scope, node.lineno)) is not None:
-            self.assign(node.target, item, scope)
-            self._loop(node, scope, runs)
+            steps = iterable.values
+        else:
+            item = self.item_of(iterable, scope, node.lineno)
+            steps = () if item is None else (item,)
+        for step in steps:
+            self.assign(node.target, step, scope)
+            if self._loop(node, scope, runs):
+                return
         self._arms(node, [node.orelse, []], scope)
 
     _on_AsyncFor = _on_For
 
     def _on_While(self, node: ast.While, scope: Scope) -> None:
         known = self.condition(node.test, scope)
-        if not self.is_false(known or UNKNOWN):
-            self._loop(node, scope, known == TRUE)
-        self._arms(node, [node.orelse, []], scope)
+        if self.is_false(known or UNKNOWN) or not self._loop(node, scope, known == TRUE):
+            self._arms(node, [node.orelse, []], scope)
 
-    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, scope: Scope, runs: bool) -> None:
-        """One pass stands for all, so what the loop changes is unknown from its start."""
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, scope: Scope, runs: bool) -> bool:
+        """One pass stands for all, so what the loop changes is unknown from its start.
+
+        Returns whether it is sure to be left by `break` or `return`.
+        """
         for inner in nested_statements(node.body):
             for name in scope.names.keys() & names_bound_by(inner):
                 scope.names[name] = either([scope.names[name], UNKNOWN])
         before, standing = dict(scope.names), scope.standing
         mark, returned = len(scope.events), len(scope.returns)
-        if self.run(node.body, scope) is Flow.ON and self.follows_main:
+        if (flow := self.run(node.body, scope)) is Flow.ON and self.follows_main:
             one_pass = scope.events[mark:]
             if any(environment.chooses_devices(e) and e.value == COMPUTED for e in one_pass):
                 scope.events += one_pass  # the next one chooses other devices
@@ -229,6 +236,8 @@ class Statements(Assignments):
             scope.doubt(mark, test_at(node, scope))
         if len(scope.returns) > returned:
             scope.standing += ((test_at(node, scope), 0),)
+        inside = map(type, nested_statements(node.body))
+        return runs and flow is Flow.LEFT and ast.Continue not in inside
 
     @abstractmethod
     def absence(self, module: str, scope: Scope) -> str:
