@@ -4,9 +4,9 @@ import re
 import shutil
 
 import pytest
-from support import ROOT, free_port, marked_places
+from support import ROOT, free_port, marked_places, quickly
 
-from dormant.rules import ONLY_IN_SOURCE, PORTABILITY, RULES
+from dormant.rules import ONLY_IN_A_RUN, ONLY_IN_SOURCE, PORTABILITY, RULES
 
 EXAMPLES = ROOT / "examples"
 COMMANDS = dict(
@@ -15,7 +15,7 @@ COMMANDS = dict(
 
 
 @pytest.mark.parametrize("version", ["broken", "repaired"])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", quickly(RULES.keys() - ONLY_IN_A_RUN, list(RULES)))
 def test_example(project, rule, version):
     shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)
     command, *arguments = COMMANDS[rule].replace("broken", version).split()
@@ -30,7 +30,8 @@ def test_example(project, rule, version):
 
 @pytest.mark.parametrize("version", ["broken", "repaired"])
 @pytest.mark.parametrize(
-    "rule", sorted(RULES.keys() - ONLY_IN_SOURCE - {"stray-context", "cuda-only-api"})
+    "rule",
+    sorted(RULES.keys() - ONLY_IN_SOURCE - ONLY_IN_A_RUN - {"stray-context", "cuda-only-api"}),
 )
 def test_check_finds_what_a_run_does(project, rule, version):
     shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)

@@ -69,6 +69,12 @@ def _is_handled(failure: Failure, line: Frame) -> bool:
     return any(handlers.carry_on_at(f) for f in (*above, *below) if not f.is_standard_library)
 
 
+def is_caught_anywhere(failure: Failure) -> bool:
+    """Whether any code but the standard library's is ready for it, a test runner's too."""
+    handlers = _Handlers(failure)
+    return any(handlers.carry_on_at(f) for f in failure.own_frames if not f.is_standard_library)
+
+
 def has_a_fallback(run: Run, failure: Failure) -> bool:
     return not failure.is_fatal and _is_handled(failure, Blame(run).line(failure))
 

@@ -7,12 +7,13 @@ CATCH_ALL = frozenset({"", "BaseException", "Exception"})  # "" stands for a bar
 
 NOT_INITIALIZED = 3  # also the error of the driver and the runtime after a bad fork
 NO_DEVICE = 100
+INVALID_DEVICE = 101
 CUDA_ERRORS = {
     1: "invalid argument",
     2: "out of memory",
     NOT_INITIALIZED: "initialization error",
     NO_DEVICE: "no CUDA-capable device is detected",
-    101: "invalid device ordinal",
+    INVALID_DEVICE: "invalid device ordinal",
     201: "invalid device context",
     801: "operation not supported",
 }

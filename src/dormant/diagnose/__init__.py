@@ -7,16 +7,18 @@ from ..analysis.naming import error_text
 from ..model.events import Failure, Gap
 from ..model.findings import Report
 from ..model.run import Run
-from ..rules import RULES
+from ..rules import ONLY_IN_A_RUN, RULES
 from .gaps import describe_outcome, find_gaps
 from .imports import explain_import
 
 
-def _last_failure(run: Run) -> Iterator[str]:
+def _last_failure(run: Run, report: Report) -> Iterator[str]:
     """Sentences on the last device call that failed, and on what had started the driver."""
     blame = Blame(run)
     if failure := max(run.events(Failure), key=lambda event: event.time, default=None):
         where = str(blame.line(failure))
+        if any(f.rule in ONLY_IN_A_RUN and str(f.frame) == where for f in report.findings):
+            return
         yield f"A device call had failed at {where}, with {error_text(failure)}."
         start = run.process_of(failure).driver_start(failure.backend)
         if start and str(blame.line(start)) != where:
@@ -46,7 +48,7 @@ def diagnose(run: Run, is_submodule: bool = False) -> Report:
         explain_import(run, report, is_submodule)
     elif run.outcome and (run.outcome.status or run.outcome.stopped):
         ending = describe_outcome(run.program, run.outcome)
-        causes = list(_last_refusal(run) if run.outcome.status else ()) or _last_failure(run)
+        causes = list(_last_refusal(run) if run.outcome.status else ()) or _last_failure(run, report)
         report.problems.append(f"{ending}. {' '.join(causes)}".removesuffix(". "))
     report.extend(find_gaps(run))
     return report

@@ -17,7 +17,9 @@ from ..model.events import (
     Event,
     Failure,
     ImportEnd,
+    Mismatch,
     PackageImport,
+    Race,
     VariableWrite,
 )
 from ..model.findings import Finding
@@ -44,7 +46,7 @@ def _steps(blame: Blame, finding: Finding, victim: Process) -> list[Event]:
         and finding.stack == tuple(frame for frame in event.stack if not frame.is_importlib)
     ]
     # One line makes many calls. These are the ones that the rules are about.
-    harms = VariableWrite, Failure
+    harms = VariableWrite, Failure, Race, Mismatch
     wanted = (ContextCreated,) if finding.rule == STRAY_CONTEXT.name else harms
     alike.sort(key=lambda event: (not isinstance(event, wanted), not _initialises(event)))
     if not alike:
@@ -133,6 +135,11 @@ class Lanes:
                 return ("failure", "import fails", error) if error else ("note", "import done", "")
             case Failure():
                 return "failure", f"{_name(event)} fails", error_text(event)
+            case Race(name=name, earlier_name=earlier):
+                return "failure", f"{name} races with {earlier}", ""
+            case Mismatch(positions=positions):
+                ranks = (f"rank {each.rank}: {each.action or 'ended'}" for each in positions)
+                return "failure", "collective cannot finish", "; ".join(ranks)
             case DeviceCall() if before != after:
                 return "query" if after == "queried" else "start", _name(event), ""
             case DeviceCall() if event in self.steps:

@@ -20,6 +20,7 @@ class Rule:
     check: Callable[[Run], Iterable[Finding]] | None = None  # None if only source can show it
     limits: Callable[[Run], Iterable[str]] | None = None  # what it could not see in a run
     is_portability: bool = False  # the setting `cuda-only` turns it off in `dormant check`
+    needs_a_run: bool = False  # source cannot show it
     is_opt_in: bool = False  # it is reported only if it is selected by name
 
     def as_markdown(self) -> str:

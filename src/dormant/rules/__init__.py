@@ -2,6 +2,7 @@
 
 from ..errors import unknown
 from ..model.rule import Rule
+from .collective_mismatch import COLLECTIVE_MISMATCH
 from .cuda_only_api import CUDA_ONLY_API
 from .cuda_only_test import CUDA_ONLY_TEST
 from .cuda_or_cpu import CUDA_OR_CPU
@@ -11,9 +12,13 @@ from .hardcoded_device import HARDCODED_DEVICE
 from .import_init import IMPORT_INIT
 from .import_needs_device import IMPORT_NEEDS_DEVICE
 from .late_visibility import LATE_VISIBILITY
+from .mixed_devices import MIXED_DEVICES
+from .no_such_device import NO_SUCH_DEVICE
 from .stale_count import STALE_COUNT
 from .stray_context import STRAY_CONTEXT
+from .stream_race import STREAM_RACE
 from .unmapped_load import UNMAPPED_LOAD
+from .unsupported_on_device import UNSUPPORTED_ON_DEVICE
 
 RULES = {
     rule.name: rule
@@ -24,6 +29,11 @@ RULES = {
         STALE_COUNT,
         FORK_AFTER_INIT,
         STRAY_CONTEXT,
+        COLLECTIVE_MISMATCH,
+        STREAM_RACE,
+        MIXED_DEVICES,
+        UNSUPPORTED_ON_DEVICE,
+        NO_SUCH_DEVICE,
         HARDCODED_DEVICE,
         HARDCODED_BACKEND,
         CUDA_ONLY_API,
@@ -34,6 +44,7 @@ RULES = {
 }
 BY_DEFAULT = [rule.name for rule in RULES.values() if not rule.is_opt_in]
 ONLY_IN_SOURCE = frozenset(rule.name for rule in RULES.values() if rule.check is None)
+ONLY_IN_A_RUN = frozenset(rule.name for rule in RULES.values() if rule.needs_a_run)
 PORTABILITY = frozenset(rule.name for rule in RULES.values() if rule.is_portability)
 
 

@@ -1,0 +1,88 @@
+"""The rule stream-race."""
+
+from collections.abc import Iterator
+
+from ..analysis.blame import Blame
+from ..model.events import Race
+from ..model.findings import Finding, Related
+from ..model.rule import Rule
+from ..model.run import Run
+
+ON_THE_HOST = ("host", "array")
+
+
+def _words(race: Race) -> tuple[str, str]:
+    """Return the message and the help."""
+    does = "overwrites" if race.writes else "reads"
+    doing = "writing" if race.earlier_writes else "reading"
+    if race.kind in ON_THE_HOST:
+        copy = "filling" if race.earlier_writes else "uploading"
+        use = "NumPy is given" if race.kind == "array" else f"the host {does}"
+        return (
+            f"{use} a pinned tensor that a non_blocking copy may still be {copy}",
+            "Record an event after the copy and call its synchronize() before this line, or drop "
+            "non_blocking=True.",
+        )
+    if race.was_freed:
+        return (
+            f"this line is given the memory of a freed tensor, which another stream may still be "
+            f"{doing}",
+            "Call tensor.record_stream(stream) for each other stream that uses a tensor, or have "
+            "the streams wait for each other before its memory is freed or reused.",
+        )
+    if race.earlier_kind == "collective":
+        return (
+            f"this line {does} a tensor that {race.earlier_name} may still be {doing}",
+            "Call wait() on the Work that it returned, on this stream, before this line.",
+        )
+    return (
+        f"this line {does} a tensor that another stream may still be {doing}",
+        "Before this line, have its stream wait for the other: stream.wait_stream(other), or "
+        "stream.wait_event() of an event that is recorded after the other's work.",
+    )
+
+
+def check(run: Run) -> Iterator[Finding]:
+    for race in run.events(Race):
+        message, help = _words(race)
+        earlier = f"{race.earlier_name} {'writes' if race.earlier_writes else 'reads'} it here"
+        yield Blame(run).finding(
+            STREAM_RACE.name,
+            race,
+            message=message,
+            breaks="On hardware the two run at the same time, so the values are sometimes wrong, "
+            "with no error. The simulation runs them in turn, so its own are right.",
+            help=help,
+            related=[Related(stack[-1], earlier) for stack in race.others if stack],
+            # When the array is read cannot be seen, and it may be after a wait.
+            severity="warning" if race.kind == "array" else "error",
+        )
+
+
+STREAM_RACE = Rule(
+    name="stream-race",
+    summary="Memory is used while another stream, a copy or a collective may still be using it.",
+    why="""\
+A GPU runs behind the host, and its streams run beside each other. Only a wait orders them. Without
+one, a kernel reads a tensor that is half written, or the host reads a `non_blocking` copy before it
+has arrived. It passes most of the time, and more often on an idle GPU.
+
+dormant follows every wait, those of autograd and of the allocator included, and reports two uses
+of the same bytes that none of them orders. Only a simulated machine shows this.""",
+    fine=(
+        "Two reads, and streams that use different parts of one tensor.",
+        "Uses that are ordered through the host, by `synchronize()`, `.item()` or a blocking copy.",
+        "Indexing on two streams, where the indices decide whether the same elements are used.",
+    ),
+    broken="""\
+with torch.cuda.stream(mover):
+    weight.copy_(stored, non_blocking=True)
+result = weight @ weight""",
+    repaired="""\
+with torch.cuda.stream(mover):
+    weight.copy_(stored, non_blocking=True)
+torch.cuda.current_stream().wait_stream(mover)
+result = weight @ weight""",
+    check=check,
+    needs_a_run=True,
+)
