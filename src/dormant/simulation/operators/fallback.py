@@ -1,6 +1,5 @@
 """Runs one of torch's operators on the CPU, for tensors on a simulated device."""
 
-import re
 from typing import Any
 
 import torch
@@ -8,11 +7,11 @@ import torch
 from ... import torch_compat
 from .. import launches
 from ..errors import mixed_devices
-from ..gaps import refusal
 from ..ordering import clocks, races
 from ..protocol import Backend
 from . import host
 from .host import tensors_in
+from .precision import Computation
 from .randomness import next_draw
 
 # The arguments that hardware too takes from the CPU. So it does any tensor of no dimensions.
@@ -23,26 +22,11 @@ MAY_BE_ON_THE_CPU = {
     "_ctc_loss_backward": {"input_lengths", "target_lengths"},
     "bernoulli_": {"p"},
 }
-# CUDA's kernels for these add up in float32, where the CPU's may round at every step. So do those
-# of every backward operator.
-ACCUMULATE = {"cumsum", "cumprod", "prod", "trace", "dot", "vdot", "addmv", "_embedding_bag"}
-ACCUMULATE |= {"nll_loss_forward", "nll_loss2d_forward", "_adaptive_avg_pool2d", "avg_pool2d"}
-ACCUMULATE |= {"grid_sampler_2d", "grid_sampler_3d"}
-IN_FLOAT32_ALREADY = {"_scaled_dot_product_flash_attention_for_cpu_backward"}
-NOT_RESIZABLE = "not resizable"
-NO_HALF_KERNEL = re.compile(r"(not implemented|support).*\b(Half|BFloat16|ComplexHalf)\b")
-WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
 # The host reads a result of these, and so waits for the stream. torch's tags name the rest.
 NEED_A_RESULT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 MASKS = (torch.bool, torch.uint8)
 # With one of these arguments an operator uses only some elements of its first.
 INDICES = {"index", "indices", "mask"}
-
-
-def _widened(given: dict[str, Any]) -> dict[str, Any]:
-    """Return the half-precision tensors among the arguments, in single precision."""
-    halves = {k: v for k, v in given.items() if getattr(v, "dtype", None) in WIDER}
-    return {name: half.to(WIDER[half.dtype]) for name, half in halves.items()}
 
 
 class Operator:
@@ -64,13 +48,8 @@ class Operator:
         self.partial = set(partial if self.is_torchs else self.names)
         self.needs_a_result = bool(NEED_A_RESULT.intersection(self.op.tags))
         self.from_the_cpu = MAY_BE_ON_THE_CPU.get(packet, set())
-        is_exact = torch.Tag.pointwise in self.op.tags or packet in IN_FLOAT32_ALREADY
-        self.accumulates = packet in ACCUMULATE or ("backward" in packet and not is_exact)
         self.draws = "generator" in self.names
-        # A number that stands for a tensor, as in `x % 2`, comes here as the number. Only a few
-        # operators take it back in that form.
-        takes_numbers = torch_compat.takes_numbers_as_tensors(packet)
-        self.tensors = [a.name for a in arguments if str(a.type) == "Tensor" and not takes_numbers]
+        self._compute = Computation(self.op, packet, self.written)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = dict(zip(self.names, args, strict=False), **kwargs)
@@ -133,20 +112,6 @@ class Operator:
         ]
         return host.place(tuple(parts) if type(result) is tuple else parts[0], device)
 
-    def _compute(self, given: dict[str, Any], device: Any) -> Any:
-        self._wrap_numbers(given)
-        if "device" in given:
-            given["device"] = host.CPU
-        try:
-            result = self._run(given, device, may_grow=False)
-            return self._rounded_once(result, given) if self.accumulates else result
-        except RuntimeError as error:
-            if not self.written and NO_HALF_KERNEL.search(str(error)):
-                return self._run_widened(given, device)
-            if not self.written or NOT_RESIZABLE not in str(error):
-                raise
-        return self._run(given, device, may_grow=True)
-
     def _device_of(self, tensors: list[tuple[str, Any]]) -> Any:
         """Return None if the operator makes a tensor from nothing."""
         first = on_the_cpu = None
@@ -161,37 +126,3 @@ class Operator:
         if first is not None and on_the_cpu is not None:
             raise mixed_devices(first, on_the_cpu)
         return None if first is None else first.device
-
-    def _wrap_numbers(self, given: dict[str, Any]) -> None:
-        for name in self.tensors:
-            if isinstance(number := given.get(name), (int, float, complex)):
-                operands = [t for key in self.tensors for t in tensors_in(given.get(key))]
-                operands = [t for t in operands if t.dtype is not torch.bool] or operands
-                dtype = torch.result_type(operands[0], number) if operands else None
-                given[name] = torch.tensor(number, device=host.CPU, dtype=dtype)
-
-    def _rounded_once(self, result: Any, given: dict[str, Any]) -> Any:
-        """Work a half-precision result out again in float32. The first gives only its types."""
-        if self.written or self.draws or not (widened := _widened(given)):
-            return result
-        widened |= {k: WIDER[v] for k, v in given.items() if type(v) is torch.dtype and v in WIDER}
-        exact = self._run(given | widened, host.CPU, may_grow=False)
-        for rough, part in zip(tensors_in(result), tensors_in(exact), strict=True):
-            if rough.dtype in WIDER and rough.layout is torch.strided:
-                host.view(rough).copy_(part)
-        return result
-
-    def _run_widened(self, given: dict[str, Any], device: Any) -> Any:
-        """Run in single precision and round, where the CPU lacks a half-precision kernel."""
-        if not (widened := _widened(given)):
-            raise refusal(f"the operator {self.op} in half precision")
-        real = given[next(iter(widened))].dtype.to_real()
-        narrower = {torch.float32: real, torch.cfloat: torch.chalf}
-        result = self._run(given | widened, device, may_grow=False)
-        parts = [part.to(narrower.get(part.dtype, part.dtype)) for part in tensors_in(result)]
-        return tuple(parts) if isinstance(result, tuple) else parts[0]
-
-    def _run(self, given: dict[str, Any], device: Any, may_grow: bool) -> Any:
-        views = host.Views(may_grow)
-        result = self.op(**{k: views.of(value, k in self.written) for k, value in given.items()})
-        return host.place(views.finish(result), device)
