@@ -9,6 +9,8 @@ pytestmark = pytest.mark.field
 
 PACKAGES = "mcore-bridge==1.6.5", "megatron-core==0.16.1", "transformers==5.8.1"
 PACKAGES += "datasets==5.2.0", "pillow"  # mcore-bridge imports these without requiring them
+# Under transfer_to_npu, torch's own broadcast reads a capability that an NPU does not have.
+ENVIRON = {"HF_HUB_OFFLINE": 1, "TORCH_NPU_DEVICE_CAPABILITY": "8.0"}
 PROGRAM = ROOT / "tests/field/programs/mcore_round_trip.py"
 
 
@@ -18,7 +20,7 @@ PROGRAM = ROOT / "tests/field/programs/mcore_round_trip.py"
 )
 def test_weights_come_back_bit_for_bit(project, machine, kind, backend, split):
     command = torchrun(PROGRAM, *split, python=python_beside(*PACKAGES))
-    result = project.run(*command, machine=machine, env={"HF_HUB_OFFLINE": 1})
+    result = project.run(*command, machine=machine, env=ENVIRON)
     assert result.problems == "", result.stderr
     assert sorted(re.findall(r"\d+ weights came back .*", result.stdout)) == [
         f"27 weights came back from {kind}:{rank} over {backend}" for rank in range(2)

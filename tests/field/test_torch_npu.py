@@ -85,6 +85,18 @@ def test_every_public_name_works_or_says_that_the_simulation_lacks_it(project, n
     )
 
 
+def test_the_wheel_has_the_checks_that_the_simulation_imitates(wheel):
+    library = (wheel / "lib/libtorch_npu.so").read_bytes()
+    for words in (
+        b"do not support double dtype now, dtype cast replace with float",
+        b"should not be float64",  # sort
+        b"upsample_binlinear_2d not support torch.fp64",
+        b": Unsupported data type ",  # HCCL's reductions
+        b"Cannot use ReduceOp.",
+    ):
+        assert library.count(words), words
+
+
 def test_transfer_to_npu_changes_what_the_wheels_does(project, wheel, names):
     tree = ast.parse((wheel / "contrib/transfer_to_npu.py").read_text())
     lists = {

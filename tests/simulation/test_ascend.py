@@ -89,7 +89,9 @@ TRANSFER = """
     with torch.device("cuda"):
         model = torch.nn.LazyLinear(2).cuda().to("cuda:1")
     for context in (torch.autocast("cuda"), torch.cuda.amp.autocast()):
-        with context, torch.cuda.stream(torch.cuda.Stream()):
+        side = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with context, torch.cuda.stream(side):
             assert torch.is_autocast_enabled() and model(x).dtype is torch.float16
     torch.save(x.cpu(), "x.pt")
     assert place(torch.load("x.pt", map_location="cuda:0")) == "npu:0"
@@ -104,11 +106,44 @@ TRANSFER = """
         torch.asarray([1], device="cuda")
 """
 
+FLOAT64 = """
+    import warnings, torch, torch.distributed as dist
+
+    x = torch.ones(2, 2, device="npu", requires_grad=True)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        narrowed = [x.double(), x.to(torch.float64), x.to(dtype=float), x.type(torch.float64)]
+        narrowed += [torch.nn.Linear(1, 1).npu().to(torch.float64).weight]
+    assert {y.dtype for y in narrowed} == {torch.float32} and narrowed[0] is not x
+    assert len(said) >= 5 and said[0].filename == __file__
+    narrowed[0].sum().backward()
+
+    d = torch.ones(2, 2, dtype=torch.float64).npu()
+    kept = [d.double(), d.cos() * x, x.to("npu", torch.float64), x.to(d), x.cpu().double()]
+    assert {y.dtype for y in kept} == {torch.float64}
+    x.repeat_interleave(2, dim=0).sum().backward()
+    assert x.grad.tolist() == [[3, 3], [3, 3]]
+
+    dist.init_process_group("hccl", store=dist.HashStore(), rank=0, world_size=1)
+    dist.broadcast(d, 0), dist.all_reduce(d.float()), dist.all_reduce(d.bool())
+    in_thread(lambda: d.repeat_interleave(2, dim=0))  # reported: unsupported-on-device
+    in_thread(lambda: d @ d)  # reported: unsupported-on-device
+    in_thread(lambda: d.sort())  # reported: unsupported-on-device
+    in_thread(lambda: dist.all_reduce(d))  # reported: unsupported-on-device
+    flags = d.int()
+    in_thread(lambda: dist.all_reduce(flags, dist.ReduceOp.BOR))  # reported: unsupported-on-device
+    try:
+        d @ d
+    except RuntimeError:
+        print((d.cpu() @ d.cpu()).sum().item())
+"""
+
 
 def test_the_package(project):
-    programs = {"ordinary": ORDINARY, "lacking": LACKING, "transfer": TRANSFER}
+    programs = {"ordinary": ORDINARY, "lacking": LACKING, "transfer": TRANSFER, "wide": FLOAT64}
     result, printed = check_each(project, "import torch._dynamo", programs, machine="2xascend")
     assert printed["ordinary"] == "1\n"
+    assert printed["wide"] == "8.0\n"
     assert printed["transfer"] == "hccl hccl\n"
     assert printed["lacking"].splitlines() == [
         "torch_npu.contrib.module.ROIAlign",

@@ -123,6 +123,8 @@ def difference(expected, actual, by_value):
 
 
 def judge(op):
+    if DEVICE.type == "npu" and op.name in ("double", "to"):
+        return None  # an NPU's cast to float64 gives float32
     verdict = None
     for dtype in (dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")):
         torch.manual_seed(0)

@@ -13,7 +13,7 @@ from ....torch_compat import bindings
 from ...collectives.communicator import Communicator
 from ...python_device.package import StandIn, lacking
 from ...python_device.privateuse1 import PrivateUse1
-from . import amp, settings
+from . import amp, limits, settings
 
 FUNCTIONS = ("get_device_capability", "get_soc_version", "utilization", "current_blas_handle")
 SOC_VERSION = 221  # the package's number for a 910B2
@@ -54,6 +54,17 @@ class Npu(PrivateUse1):
         self.package.module("distributed").is_available = torch.distributed.is_available
         self.package.module("_C._distributed_c10d").ProcessGroupHCCL = Communicator
         bindings.set_checkpoint_device(self.kind)
+        limits.narrow_casts()
+
+    def add_kernels(self) -> None:
+        super().add_kernels()
+        limits.check_composites()
+
+    def check_operator(self, name: str, arguments: dict[str, Any]) -> None:
+        limits.check_operator(name, arguments)
+
+    def check_collective(self, name: str, dtype: Any, reduction: str | None) -> None:
+        limits.check_collective(name, dtype, reduction)
 
     def get_device_properties(self, device: Any = None) -> Any:
         common = vars(super().get_device_properties(device))
