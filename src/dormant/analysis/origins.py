@@ -17,11 +17,9 @@ from ..model.frames import Frame
 from ..source import last_name
 from .stacks import is_framework
 
-SPELLINGS = {
-    "device": re.compile(r"cuda(:.*)?"),
-    "load": re.compile(r"cuda(:.*)?"),
-    "backend": re.compile(r"(.*:)?nccl(,.*)?", re.IGNORECASE),
-}
+BARE_CUDA = re.compile("cuda")
+ANY_CUDA = re.compile("cuda(:.*)?")
+NCCL = re.compile("(.*:)?nccl(,.*)?", re.IGNORECASE)
 # Calls that hand on what they are given.
 PASS_THROUGH = ("device", "str", "format", "get", "getenv", "getattr", "pop", "Backend", "field")
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -173,10 +171,12 @@ class _Search:
 
 def origins(redirect: Redirect, folder: str) -> list[Frame]:
     """The lines that may have written what was redirected. `folder` is where the command ran."""
-    if redirect.kind not in SPELLINGS:
+    if redirect.kind not in ("device", "load", "backend"):
         return []
+    # A device that has no index did not come from a string that gives one.
+    cuda = ANY_CUDA if ":" in redirect.asked else BARE_CUDA
     frames = [f for f in redirect.own_frames if not f.is_standard_library and not is_framework(f)]
-    search = _Search(frames, folder, SPELLINGS[redirect.kind])
+    search = _Search(frames, folder, NCCL if redirect.kind == "backend" else cuda)
     for frame in reversed(frames):  # the nearest line that explains it
         if found := list(dict.fromkeys(search.passed_at(frame))):
             return found
