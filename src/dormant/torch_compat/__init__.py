@@ -125,6 +125,11 @@ def trace_past(wrapper: object, function: object) -> None:
     vars(wrapper)["_torchdynamo_inline"] = function
 
 
+def refuses_causal_attention_with_a_mask() -> bool:
+    """Return whether every kernel does. In earlier releases only the unfused one did."""
+    return release() >= (2, 14)
+
+
 def cpu_supports(dtype: object) -> bool:
     """Return whether oneDNN has fast kernels for float16 or bfloat16 on this CPU."""
     torch = sys.modules["torch"]
@@ -148,6 +153,8 @@ broadcast_coalesced = Name("_C._broadcast_coalesced")
 get_cudnn_enabled = Name("_C._get_cudnn_enabled")
 set_cudnn_enabled = Name("_C._set_cudnn_enabled")
 set_cudnn_attention = Name("_C._set_sdp_use_cudnn")
+get_cudnn_attention = Name("_C._get_cudnn_sdp_enabled")
+set_math_attention = Name("_C._set_sdp_use_math")
 flattens_rnn_weights = Name("_use_cudnn_rnn_flatten_weight")
 _set_settings = Name("_C._accelerator_setAllocatorSettings")
 _set_cuda_settings = Name("cuda.memory._set_allocator_settings")

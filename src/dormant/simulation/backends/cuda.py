@@ -13,7 +13,7 @@ from ...intercept.wrap import disguise
 from .. import collectives, graphs, launches
 from ..cudart import machine
 from ..gaps import NotSimulatedError, record_gap
-from ..operators import extensions, registry
+from ..operators import attention, extensions, registry
 from ..ordering import races
 from ..ordering.native import WaitLog
 from ..protocol import Backend
@@ -121,8 +121,7 @@ def _switch_off_cudnn() -> None:
     torch_compat.set_cudnn_enabled(False)
     torch_compat.replace_cudnn_flag(lambda: setting["on"], lambda value: setting.update(on=value))
     torch_compat.flattens_rnn_weights.replace(lambda: False)
-    if torch_compat.set_cudnn_attention.is_expected():
-        torch_compat.set_cudnn_attention(False)
+    attention.hold_back_cudnn()
 
 
 def _do_without_nccl_in_data_parallel() -> None:

@@ -3,15 +3,84 @@
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend
 
 from ... import torch_compat
 from ...torch_compat import cpu_attention, flash_attention
-from ..errors import mixed_devices
+from ..errors import mixed_devices, unsupported
 from ..gaps import refusal
 from . import host
 from .substitutes import COMPOSITES, KERNELS, Tensor, stands_for
 
 NOT_CAUSAL, TOP_LEFT, BOTTOM_RIGHT = range(3)  # where the diagonal of a causal mask is anchored
+MASK_WITH_CAUSAL = (
+    "_scaled_dot_product_attention: Explicit attn_mask should not be set when is_causal=True"
+)
+NO_BACKEND = (
+    "No viable backend for scaled_dot_product_attention was found. This is likely due to turning "
+    "off both the math kernel and the fused kernels."
+)
+
+
+def hold_back_cudnn() -> None:
+    """Keep torch from choosing cuDNN's kernel while it may fall back on the unfused one.
+
+    The program still reads back its own setting, and once it has switched the unfused kernel off
+    torch has the choices that it has on hardware.
+    """
+    if not torch_compat.set_cudnn_attention.is_expected():
+        return
+    set_cudnn, set_math = torch_compat.set_cudnn_attention, torch_compat.set_math_attention
+    really_set_cudnn, really_set_math = set_cudnn.get(), set_math.get()
+    is_wanted = torch_compat.get_cudnn_attention.get()()
+
+    def want(value: bool) -> None:
+        nonlocal is_wanted
+        is_wanted = value
+        really_set_cudnn(value and not torch.backends.cuda.math_sdp_enabled())
+
+    def allow_math(value: bool) -> None:
+        really_set_math(value)
+        want(is_wanted)
+
+    want(is_wanted)
+    set_cudnn.replace(want)
+    set_math.replace(allow_math)
+    torch_compat.get_cudnn_attention.replace(lambda: is_wanted)
+
+
+def _gpus_choice(query: Tensor, *args: Any, **options: Any) -> int:
+    """Return the kernel that torch's own checks pick for the GPU, or raise if they find none."""
+    try:
+        with torch_compat.without_torch_function():
+            name = "aten::_fused_sdp_choice"
+            choice: int = torch_compat.run_kernel(name, "CUDA", query, *args, **options)
+    except RuntimeError as error:
+        if "No available kernel" not in str(error):
+            raise
+        raise unsupported(
+            str(error),
+            f"No allowed kernel takes this {query.dtype} call on the "
+            f"{torch.cuda.get_device_name()}, and torch's warnings say why. Also allow "
+            "SDPBackend.EFFICIENT_ATTENTION, or SDPBackend.MATH, which takes every call.",
+        ) from None
+    if choice == SDPBackend.ERROR.value:
+        raise unsupported(NO_BACKEND, "Allow at least one SDPBackend.")
+    return choice
+
+
+def _check_kernels(
+    tensors: tuple[Tensor, ...], dropout_p: float, is_causal: bool, **options: Any
+) -> None:
+    """Raise if a GPU has no kernel for the call. The tensors are query, key, value and mask."""
+    has_both = is_causal and tensors[3] is not None
+    is_refused = has_both and torch_compat.refuses_causal_attention_with_a_mask()
+    can_fail = has_both or not torch.backends.cuda.math_sdp_enabled()
+    if can_fail and not is_refused and not torch.version.hip:  # this build's checks are NVIDIA's
+        choice = _gpus_choice(*tensors, dropout_p, is_causal, **options)
+        is_refused = has_both and choice == SDPBackend.MATH.value
+    if is_refused:
+        raise unsupported(MASK_WITH_CAUSAL, "Put the causal part in the mask, and drop is_causal.")
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -23,7 +92,7 @@ def _cpu_would_fuse(*tensors: Tensor, **options: Any) -> bool:
         return False
     views = [t if t is None else host.view(t).requires_grad_(t.requires_grad) for t in tensors]
     choice = torch_compat.choose_attention(*views, **options)
-    return bool(choice == torch.nn.attention.SDPBackend.FLASH_ATTENTION.value)
+    return bool(choice == SDPBackend.FLASH_ATTENTION.value)
 
 
 def _additive(mask: Tensor, dtype: Any) -> Tensor:
@@ -47,7 +116,12 @@ def _attention(
             raise mixed_devices(query, other)
     if not query.dtype == key.dtype == value.dtype:
         raise RuntimeError("Expected query, key, and value to have the same dtype")
+    if query.is_cuda:
+        _check_kernels((query, key, value, mask), dropout_p, is_causal, **options)
     mask, scale = _additive(mask, query.dtype), options.get("scale")
+    if is_causal and mask is not None:  # the CPU's kernels may not take both
+        allowed = query.new_ones(query.size(-2), key.size(-2), dtype=torch.bool).tril()
+        mask, is_causal = mask + _additive(allowed, mask.dtype), False
     if not dropout_p and query.dim() == 4 and torch.backends.cuda.flash_sdp_enabled():
         if not all(map(_is_plain, (query, key, value, mask))):
             if mask is None:  # subclasses such as DTensor know this operator
