@@ -1,6 +1,8 @@
 """Calls the CPU's kernel for an operator, in the precision in which an accelerator computes."""
 
+import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,21 +12,54 @@ from ..gaps import refusal
 from . import host
 from .host import tensors_in
 
-# CUDA's kernels for these add up in float32, where the CPU's may round at every step. So do those
-# of every backward operator.
-ACCUMULATE = {"cumsum", "cumprod", "prod", "trace", "dot", "vdot", "addmv", "_embedding_bag"}
-ACCUMULATE |= {"nll_loss_forward", "nll_loss2d_forward", "_adaptive_avg_pool2d", "avg_pool2d"}
-ACCUMULATE |= {"grid_sampler_2d", "grid_sampler_3d"}
+WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
+# CUDA's kernels for these work in float32, where the CPU's may round at every step. So do those
+# of every backward operator. A name covers its `out=` and in-place forms.
+ACCUMULATE = {
+    *("cumsum", "cumprod", "prod", "trace", "dot", "vdot", "addmv", "_embedding_bag"),
+    *("nll_loss_forward", "nll_loss2d_forward", "_adaptive_avg_pool2d", "avg_pool2d"),
+    *("grid_sampler_2d", "grid_sampler_3d", "native_layer_norm"),
+}
 IN_FLOAT32_ALREADY = {"_scaled_dot_product_flash_attention_for_cpu_backward"}
+# The CPU's kernels for these round once, but are some thirty times slower if it lacks the dtype.
+PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "_convolution"}
+# CUDA keeps the mean and the deviation in float32, as results and then as arguments.
+RETURN_STATISTICS = {"native_layer_norm"}
+TAKE_STATISTICS = {"native_layer_norm_backward": ("mean", "rstd")}
+# CUDA has kernels for integers, and the CPU does not.
+COUNT_IN_FLOAT64 = {"histc"}
 NOT_RESIZABLE = "not resizable"
 NO_HALF_KERNEL = re.compile(r"(not implemented|support).*\b(Half|BFloat16|ComplexHalf)\b")
-WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
 
 
-def _widened(given: dict[str, Any]) -> dict[str, Any]:
-    """Return the half-precision tensors among the arguments, in single precision."""
-    halves = {k: v for k, v in given.items() if getattr(v, "dtype", None) in WIDER}
-    return {name: half.to(WIDER[half.dtype]) for name, half in halves.items()}
+@functools.cache
+def _is_slow(dtype: Any) -> bool:
+    return not torch_compat.cpu_supports(dtype)
+
+
+def _parts(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _widened(value: Any, copies: dict[int, Any]) -> Any:
+    """Return an argument in single precision. `copies` gains each tensor's, by its `id`."""
+    if isinstance(value, list):
+        return [_widened(item, copies) for item in value]
+    if isinstance(value, torch.dtype):
+        return WIDER.get(value, value)
+    if not isinstance(value, torch.Tensor) or value.dtype not in WIDER:
+        return value
+    if id(value) not in copies:
+        copies[id(value)] = value.to(WIDER[value.dtype])
+    return copies[id(value)]
+
+
+def _narrowed(value: Any, half: Any) -> Any:
+    if isinstance(value, list):
+        return [_narrowed(item, half) for item in value]
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.to({torch.float32: half, torch.cfloat: torch.chalf}.get(value.dtype, value.dtype))
 
 
 class Computation:
@@ -32,28 +67,40 @@ class Computation:
 
     def __init__(self, op: Any, packet: str, written: set[str]) -> None:
         self.op, self.written = op, written
-        arguments = torch_compat.schema_of(op).arguments
-        self.draws = any(argument.name == "generator" for argument in arguments)
-        is_exact = torch.Tag.pointwise in self.op.tags or packet in IN_FLOAT32_ALREADY
-        self.accumulates = packet in ACCUMULATE or ("backward" in packet and not is_exact)
+        # Nothing says which dtypes another library's kernel returns, or when it starts to write.
+        is_torchs = op.namespace == "aten"
+        name = packet.removesuffix("_") if is_torchs else ""
+        is_exact = torch.Tag.pointwise in op.tags or name in IN_FLOAT32_ALREADY
+        self.accumulates = name in ACCUMULATE or ("backward" in name and not is_exact)
+        self.is_product = name in PRODUCTS
+        self.counts = name in COUNT_IN_FLOAT64
+        self.may_run_again = is_torchs or not written
+        self.returns_statistics = name in RETURN_STATISTICS
+        self.statistics = TAKE_STATISTICS.get(name, ())
         # A number that stands for a tensor, as in `x % 2`, comes here as the number. Only a few
         # operators take it back in that form.
         takes_numbers = torch_compat.takes_numbers_as_tensors(packet)
+        arguments = torch_compat.schema_of(op).arguments
         self.tensors = [a.name for a in arguments if str(a.type) == "Tensor" and not takes_numbers]
 
     def __call__(self, given: dict[str, Any], device: Any) -> Any:
         self._wrap_numbers(given)
         if "device" in given:
             given["device"] = host.CPU
+        kernel = self._kernel_for(given) if self.accumulates or self.is_product else self.op
+        if self.counts and not given["self"].is_floating_point():
+            kernel = self._on_integers
         try:
-            result = self._run(given, device, may_grow=False)
-            return self._rounded_once(result, given) if self.accumulates else result
+            return self._run(kernel, given, device)
         except RuntimeError as error:
-            if not self.written and NO_HALF_KERNEL.search(str(error)):
-                return self._run_widened(given, device)
-            if not self.written or NOT_RESIZABLE not in str(error):
+            if not self.may_run_again or not NO_HALF_KERNEL.search(str(error)):
                 raise
-        return self._run(given, device, may_grow=True)
+            halves = self._precisions(given).intersection(WIDER)
+            if len(halves) > 1:  # the complaint is that they differ
+                raise
+            if not halves:
+                raise refusal(f"the operator {self.op} in half precision") from error
+        return self._run(functools.partial(self._in_float32, *halves), given, device)
 
     def _wrap_numbers(self, given: dict[str, Any]) -> None:
         for name in self.tensors:
@@ -63,28 +110,61 @@ class Computation:
                 dtype = torch.result_type(operands[0], number) if operands else None
                 given[name] = torch.tensor(number, device=host.CPU, dtype=dtype)
 
-    def _rounded_once(self, result: Any, given: dict[str, Any]) -> Any:
-        """Work a half-precision result out again in float32. The first gives only its types."""
-        if self.written or self.draws or not (widened := _widened(given)):
-            return result
-        widened |= {k: WIDER[v] for k, v in given.items() if type(v) is torch.dtype and v in WIDER}
-        exact = self._run(given | widened, host.CPU, may_grow=False)
-        for rough, part in zip(tensors_in(result), tensors_in(exact), strict=True):
-            if rough.dtype in WIDER and rough.layout is torch.strided:
-                host.view(rough).copy_(part)
-        return result
+    def _precisions(self, given: dict[str, Any]) -> set[Any]:
+        """Return the floating-point dtypes in a call. A complex one counts as its parts'."""
+        values = [value for name, value in given.items() if name not in self.statistics]
+        dtypes = {tensor.dtype for tensor in tensors_in(values)}
+        dtypes.update(value for value in values if isinstance(value, torch.dtype))
+        return {dtype.to_real() for dtype in dtypes if dtype.is_floating_point or dtype.is_complex}
 
-    def _run_widened(self, given: dict[str, Any], device: Any) -> Any:
-        """Run in single precision and round, where the CPU lacks a half-precision kernel."""
-        if not (widened := _widened(given)):
-            raise refusal(f"the operator {self.op} in half precision")
-        real = given[next(iter(widened))].dtype.to_real()
-        narrower = {torch.float32: real, torch.cfloat: torch.chalf}
-        result = self._run(given | widened, device, may_grow=False)
-        parts = [part.to(narrower.get(part.dtype, part.dtype)) for part in tensors_in(result)]
+    def _kernel_for(self, given: dict[str, Any]) -> Callable[..., Any]:
+        precisions = self._precisions(given)
+        kernel: Callable[..., Any] = self.op
+        if precisions.isdisjoint(WIDER):
+            return kernel
+        if len(precisions) > 1:
+            return self._in_mixed_precision if self.accumulates and not self.written else kernel
+        if self.accumulates or _is_slow(*precisions):
+            return functools.partial(self._in_float32, *precisions)
+        return kernel
+
+    def _run(self, kernel: Callable[..., Any], given: dict[str, Any], device: Any) -> Any:
+        for may_grow in (False, True):
+            views = host.Views(may_grow)
+            try:
+                result = kernel(**{k: views.of(v, k in self.written) for k, v in given.items()})
+                break
+            except RuntimeError as error:
+                if may_grow or not self.written or NOT_RESIZABLE not in str(error):
+                    raise
+        return host.place(views.finish(result), device)
+
+    def _in_float32(self, half: Any, /, **given: Any) -> Any:
+        """Run on copies in single precision, and round each result and output to `half`."""
+        copies: dict[int, Any] = {}
+        result = self.op(**{name: _widened(value, copies) for name, value in given.items()})
+        outputs = {}
+        for output in tensors_in([given.get(name) for name in self.written]):
+            exact = copies.get(id(output), output)
+            if exact is not output:
+                (output if output.shape == exact.shape else output.resize_as_(exact)).copy_(exact)
+            outputs[id(exact)] = output
+        parts = list(_parts(result))
+        for position, part in enumerate(parts[:1] if self.returns_statistics else parts):
+            parts[position] = outputs[id(part)] if id(part) in outputs else _narrowed(part, half)
         return tuple(parts) if isinstance(result, tuple) else parts[0]
 
-    def _run(self, given: dict[str, Any], device: Any, may_grow: bool) -> Any:
-        views = host.Views(may_grow)
-        result = self.op(**{k: views.of(value, k in self.written) for k, value in given.items()})
-        return host.place(views.finish(result), device)
+    def _on_integers(self, /, out: Any = None, **given: Any) -> Any:
+        integers = given.pop("self")
+        counts = self.op.overloadpacket(integers.double(), **given).to(integers.dtype)
+        return counts if out is None else out.resize_as_(counts).copy_(counts)
+
+    def _in_mixed_precision(self, /, **given: Any) -> Any:
+        """Run twice: only the kernel itself knows whether it takes the mix, and what it returns."""
+        result = self.op(**given)
+        if any(part.dtype in WIDER for part in tensors_in(result)):
+            exact = self.op(**{name: _widened(value, {}) for name, value in given.items()})
+            for rough, part in zip(tensors_in(result), tensors_in(exact), strict=True):
+                if rough.dtype in WIDER and rough.layout is torch.strided:
+                    rough.copy_(part)
+        return result

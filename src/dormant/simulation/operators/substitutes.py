@@ -1,12 +1,9 @@
 """What only an accelerator has a kernel for, written in terms of operators that the CPU has."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
-
-from ... import torch_compat
 
 Tensor = Any
 Kernel = Callable[..., Any]
@@ -34,30 +31,6 @@ def _softmax_backward(
     kernel: Kernel, grad: Tensor, output: Tensor, dim: int, input_dtype: Any
 ) -> Tensor:
     return kernel(grad, output, dim, grad.dtype).to(input_dtype)
-
-
-@stands_for(ADAPTERS, "histc")
-def _histogram(kernel: Kernel, input: Tensor, *args: Any) -> Tensor:
-    """Convert integers, which the CPU's kernel does not take."""
-    return kernel(input if input.is_floating_point() else input.double(), *args).to(input.dtype)
-
-
-@functools.cache
-def _is_slow(dtype: Any) -> bool:
-    """Return whether this CPU lacks the dtype. Its products are then some thirty times slower."""
-    return dtype in (torch.float16, torch.bfloat16) and not torch_compat.cpu_supports(dtype)
-
-
-@stands_for(ADAPTERS, "mm", "addmm", "bmm", "baddbmm", "_convolution", "convolution_backward")
-def _product(kernel: Kernel, *args: Any, **options: Any) -> Any:
-    """Sum in single precision and round at the end, as an accelerator does."""
-    dtype, *other_dtypes = {arg.dtype for arg in args if isinstance(arg, torch.Tensor)}
-    if other_dtypes or not _is_slow(dtype):
-        return kernel(*args, **options)
-    result = kernel(*(a.float() if isinstance(a, torch.Tensor) else a for a in args), **options)
-    if isinstance(result, tuple):
-        return tuple(part if part is None else part.to(dtype) for part in result)
-    return result.to(dtype)
 
 
 @stands_for(KERNELS, "native_dropout")
