@@ -113,8 +113,8 @@ def main(arguments: argparse.Namespace) -> int:
         status = supervise(watch, command, arguments.timeout, detector)
         run = read_run(watch.path)
         report = report_on([run], options)
-        if arguments.record:
-            watch.prune_copies(_copies_needed(run, report))
+        if arguments.record:  # at the end, since --fix reads the copies
+            stack.callback(watch.prune_copies, _copies_needed(run, report))
         verdict = options.deliver(report, sys.stderr)
         if arguments.fix:
             from .run_fixes import fix  # only this needs the linter

@@ -23,13 +23,14 @@ from .options import announce
 RULES = HARDCODED_DEVICE.name, HARDCODED_BACKEND.name, CUDA_ONLY_API.name
 
 
-def _evidence(run: Run, findings: Sequence[Finding]) -> dict[Frame, set[Frame]]:
-    """For the line of each finding that was redirected, the lines where a fix could mend it."""
+def _evidence(run: Run, findings: Sequence[Finding]) -> dict[tuple[Frame, str], set[Frame]]:
+    """For each reported line and kind of redirect, the lines where a fix could mend it."""
     reported = {finding.frame for finding in findings if finding.rule in RULES}
-    evidence: dict[Frame, set[Frame]] = {}
+    evidence: dict[tuple[Frame, str], set[Frame]] = {}
     for redirect in {(r.kind, r.stack): r for r in run.events(Redirect)}.values():
         if (line := Blame(run).line(redirect)) in reported:
-            evidence.setdefault(line, {line}).update(origins(redirect, run.folder))
+            cures = evidence.setdefault((line, redirect.kind), {line})
+            cures.update(origins(redirect, run.folder))
     return evidence
 
 
@@ -85,15 +86,19 @@ def fix(run: Run, findings: Sequence[Finding], root: str) -> None:
         _make_fixes(lines)
     kept = {key: new for path in before for key, new in _kept_lines(path, before[path]).items()}
     changed = lines - kept.keys()
+    unmended = {finding.frame for finding in findings if finding.rule in RULES}
+    unmended -= {line for line, _ in evidence}  # what remains failed, and was not redirected
+    for (line, _), cures in evidence.items():
+        if not any(spans[cure] & changed for cure in cures):
+            unmended.add(line)
     left = sorted(
         (frame.path, kept.get((os.path.realpath(frame.path), frame.line), frame.line))
-        for frame in {finding.frame for finding in findings if finding.rule in RULES}
-        if not any(spans[cure] & changed for cure in evidence.get(frame, ()))
+        for frame in unmended
     )
     if left:
         announce(f"there is no fix for {plural(len(left), 'line')}:")
-        for path, line in left:
-            announce(f"  {shorten(path)}:{line}")
+        for path, number in left:
+            announce(f"  {shorten(path)}:{number}")
     if changed:
         announce(
             "the report is of the code as it ran. Run again without --keep-going for a verdict."
