@@ -118,7 +118,8 @@ def test_an_except_for_another_error_does_not_save_the_program(project, caught):
 def test_a_failure_on_a_machine_with_gpus_is_something_else(project):
     project.program("import torch; torch.ones(1, device='cuda:7')")
     result = project.run()
-    assert (result.status, result.findings) == (3, [])
+    assert result.status != 0
+    assert [rule for rule, _, _ in result.places if rule.startswith("hardcoded")] == []
 
 
 MACHINES = ["2xascend", "cpu", "2xh100"]

@@ -99,6 +99,7 @@ TRANSFER = """
     assert torch.jit.script(place) is place
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     print(dist.get_backend(), dist.get_backend(dist.new_group(backend="nccl")))
+    dist.destroy_process_group(dist.new_group(backend="gloo"))
 
     # What the real module leaves alone.
     assert torch.device("cuda").type != x.device.type

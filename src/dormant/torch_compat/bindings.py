@@ -66,7 +66,6 @@ lazy_init_of = member("_lazy_init")
 lazy_call_of = member("_lazy_call")
 
 new_group = Name("distributed.distributed_c10d._new_group_with_tag")
-group_backend = Name("distributed.ProcessGroup._get_backend")
 _available_device_type = Name("_utils._get_available_device_type")
 _device_context = Name("utils._device.DeviceContext")
 _all_schemas = Name("_C._jit_get_all_schemas")

@@ -88,6 +88,11 @@ class Name:
             self._function = self.get()
         return self._function(*args, **kwargs)
 
+    def wrap(self, wrapper_for: "Callable[[Any], object]") -> None:
+        """Put a wrapper in its place for the program. Calling this name still gets the original."""
+        self._function = self._function or self.get()
+        self.replace(wrapper_for(self.get()))
+
     def replace(self, value: object) -> None:
         """Set it. Raises UnsupportedTorchError if it has gone, as torch would then never read it.
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ....torch_compat import bindings
+from ....torch_compat import bindings, get_group_backend
 from ...collectives.communicator import Communicator
 from ...python_device.package import StandIn
 from ...python_device.wrappers import Handler, wrap, wrapped
@@ -156,8 +156,8 @@ def _replace_nccl() -> None:
 
     wrap(dist, "init_process_group", _on_the_npu)
     wrap(dist, "init_process_group", _with_hccl)
-    for name, handler in ((bindings.new_group, _with_hccl), (bindings.group_backend, _on_the_npu)):
-        name.replace(wrapped(name.get(), handler))
+    bindings.new_group.wrap(lambda original: wrapped(original, _with_hccl))
+    get_group_backend.wrap(lambda original: wrapped(original, _on_the_npu))
     wrap(device_mesh, "init_device_mesh", _on_the_npu)
     parallel = torch.nn.parallel.DistributedDataParallel, fsdp.FullyShardedDataParallel
     for kind in (device_mesh.DeviceMesh, *parallel):
