@@ -1,6 +1,7 @@
 """`tune run`, unedited, with its own recipes and configurations shrunk from the command line."""
 
 import re
+from pathlib import Path
 
 import pytest
 from support import ROOT, free_port, python_beside
@@ -26,7 +27,7 @@ def tune(project):
     done = project.execute(python, ROOT / "tests/field/programs/tiny_llama.py")
     assert done.returncode == 0, done.stderr
 
-    def run(machine, *arguments):
+    def run(machine, *arguments, flags=(), hardcoded=()):
         """Return the loss at each step."""
         command = (
             python.with_name("tune"),
@@ -35,10 +36,11 @@ def tune(project):
             *TINY.split(),
             f"output_dir={machine}",
         )
-        result = project.run(*command, machine=machine)
+        result = project.run(*command, machine=machine, flags=flags)
         assert result.problems == "", result.stderr
         # This torchao asks about the GPU as it is imported, which is the bug that dormant is for.
-        assert all(rule == "import-init" for rule, _, _ in result.places), result.places
+        others = [(r, Path(path).name) for r, path, _ in result.places if r != "import-init"]
+        assert others == list(hardcoded), result.places
         assert list(project.folder.glob(f"{machine}/epoch_0/adapter_model.*"))
         [log] = project.folder.glob(f"{machine}/logs/*.txt")
         return [float(loss) for loss in re.findall(r"loss:(\S+)", log.read_text())]
@@ -60,9 +62,15 @@ def test_one_device(tune, kind):
     assert_learns_as_on_the_cpu(losses, tune("cpu", *recipe, "device=cpu"))
 
 
-def test_two_ranks(tune):
+@pytest.mark.parametrize("machine", ["2xh100", "2xascend"])
+def test_two_ranks(tune, machine):
     launch = "--nproc_per_node", 2, "--rdzv_endpoint", f"127.0.0.1:{free_port()}"
     recipe = "lora_finetune_distributed", "--config", "llama2/7B_lora", "batch_size=1"
-    losses = tune("2xh100", *launch, *recipe)
+    if machine == "2xh100":
+        losses = tune(machine, *launch, *recipe)
+    else:  # the recipe names NCCL, whatever the device
+        hardcoded = [("hardcoded-backend", "lora_finetune_distributed.py")]
+        options = {"flags": ["--keep-going"], "hardcoded": hardcoded}
+        losses = tune(machine, *launch, *recipe, "device=npu", **options)
     alone = "lora_finetune_single_device", "--config", "llama2/7B_lora_single_device", "device=cpu"
     assert_learns_as_on_the_cpu(losses, tune("cpu", *alone))
