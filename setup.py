@@ -70,6 +70,7 @@ def build_libraries(folder, scratch):
         *sorted(SIMULATION.glob("nvml*.c")),
         *(refusals(scratch, "nvml", "refuse_in_nvml"), *shared),
     )
+    link(simulated / "libdormant-host-name.so", SIMULATION / "host_name.c")
     link(simulated / "bin" / "nvidia-smi", SIMULATION / "nvidia_smi.c", kind="-pie")
     driver = link(
         simulated / "libcuda.so.1",

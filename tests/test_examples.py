@@ -20,7 +20,8 @@ def test_example(project, rule, version):
     shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)
     command, *arguments = COMMANDS[rule].replace("broken", version).split()
     if "torchrun" in arguments:  # keep its rendezvous on loopback
-        arguments[2:2] = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+        at = arguments.index("torchrun") + 1
+        arguments[at:at] = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     flags = ["--no-cache"] if command == "check" else ["--machine", "2xh100"]
     result = project.judge(command, *flags, *arguments)
     assert result.places == marked_places(project.folder), result

@@ -3,6 +3,7 @@
 examples:
   dormant run -- python train.py
   dormant run --machine 4xh100 -- torchrun --nproc-per-node 4 train.py
+  dormant run --machine 4xh100 --nodes 2 -- torchrun --nproc-per-node 4 train.py
   dormant run --machine 2xascend --keep-going --fix -- python train.py
 """
 
@@ -17,6 +18,7 @@ from pathlib import Path
 from .. import source
 from ..diagnose import diagnose
 from ..errors import DormantError
+from ..launch import nodes
 from ..launch.supervise import supervise
 from ..launch.watch import Watch
 from ..model.events import ContextCreated, DeviceCall
@@ -36,10 +38,23 @@ from .report import report_on
 JUDGING_SHARE = 0.2  # of one core, the most that --fail-fast takes however long the recording gets
 
 
+def _node_count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= nodes.MOST:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {nodes.MOST}")
+    return int(text)
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND..."
     add_command(parser)
     add_machine_options(parser)
+    parser.add_argument(
+        "--nodes",
+        metavar="N",
+        type=_node_count,
+        default=1,
+        help="run the command on each of N simulated nodes, as one job",
+    )
     parser.add_argument("--record", metavar="DIR", type=Path, help="keep the recording here")
     parser.add_argument("--timeout", metavar="SECONDS", type=seconds, help="then stop the command")
     errors = parser.add_mutually_exclusive_group()
@@ -98,6 +113,8 @@ def main(arguments: argparse.Namespace) -> int:
         raise DormantError("--write-baseline accepts every finding, which leaves --fix nothing")
     options = Options(arguments)
     machine = options.machine()
+    if arguments.nodes > 1:
+        nodes.check(machine, command)
     with contextlib.ExitStack() as stack:
         folder = arguments.record or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="dormant-", ignore_cleanup_errors=True)
@@ -110,7 +127,8 @@ def main(arguments: argparse.Namespace) -> int:
             keep_going=arguments.keep_going,
         )
         detector = _error_detector(watch, options) if arguments.fail_fast else None
-        status = supervise(watch, command, arguments.timeout, detector)
+        job = nodes.environments(watch.environ, arguments.nodes) if arguments.nodes > 1 else ()
+        status = supervise(watch, command, arguments.timeout, detector, job)
         run = read_run(watch.path)
         report = report_on([run], options)
         if arguments.record:  # at the end, since --fix reads the copies

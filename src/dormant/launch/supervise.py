@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..errors import DormantError
@@ -20,10 +20,12 @@ LINGER_SECONDS = 2.0  # helpers such as multiprocessing's resource tracker outli
 FORWARDED = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 SENT_BY_TERMINAL = ("SIGINT", "SIGQUIT")
 
+Command = subprocess.Popen[bytes]
 
-def start(watch: Watch, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+
+def start(watch: Watch, command: Sequence[str], **options: Any) -> Command:
     try:
-        return subprocess.Popen(command, env=watch.environ, **options)
+        return subprocess.Popen(command, **{"env": watch.environ, **options})
     except OSError as error:
         watch.discard()
         cause = "command not found" if isinstance(error, FileNotFoundError) else error.strerror
@@ -39,17 +41,22 @@ def _wait_until(done: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-def stop(watch: Watch, process: "subprocess.Popen[bytes]", grace: float = GRACE_SECONDS) -> None:
-    """End the command and every recorded process below it."""
+def _have_ended(commands: Sequence[Command]) -> bool:
+    return None not in [command.poll() for command in commands]
+
+
+def stop(watch: Watch, *commands: Command, grace: float = GRACE_SECONDS) -> None:
+    """End the commands and every recorded process below them."""
     for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
-        for pid in watch.living():
-            if pid != process.pid:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, number)
-        process.send_signal(number)
-        if _wait_until(lambda: process.poll() is not None and not watch.living(), grace):
+        for pid in set(watch.living()) - {command.pid for command in commands}:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+        for command in commands:
+            command.send_signal(number)
+        if _wait_until(lambda: _have_ended(commands) and not watch.living(), grace):
             break
-    process.wait()
+    for command in commands:
+        command.wait()
 
 
 def _in_foreground() -> bool:
@@ -111,8 +118,15 @@ def _let_stragglers_end(watch: Watch) -> set[int]:
     return left
 
 
-def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
-    return _wait_until(lambda: process.poll() is not None, POLL_SECONDS)
+def _forward(number: int, commands: Sequence[Command]) -> None:
+    # The terminal has already sent these to the commands themselves.
+    if not (signal.Signals(number).name in SENT_BY_TERMINAL and _in_foreground()):
+        for command in commands:
+            command.send_signal(number)
+
+
+def _first_failure(commands: Sequence[Command]) -> int:
+    return next(filter(None, (command.returncode for command in commands)), 0)
 
 
 def supervise(
@@ -120,25 +134,29 @@ def supervise(
     command: Sequence[str],
     timeout: float | None = None,
     found_an_error: Callable[[], bool] | None = None,
+    nodes: Sequence[Mapping[str, str]] = (),
 ) -> int:
-    """Run and record `command`. Returns its status, negative if a signal ended it."""
+    """Run and record `command`, once in each environment of `nodes` if there are any.
+
+    Returns the status of the first to fail, negative if a signal ended it.
+    """
     received: list[int] = []
     stopped = None
     with _collecting_signals(received), _listening_for_losses(watch):
-        process = start(watch, command, close_fds=False)
-        began = time.monotonic()
-        while not _has_ended(process):
+        commands = [start(watch, command, close_fds=False, env=e) for e in nodes or [watch.environ]]
+        began, status = time.monotonic(), 0
+        while not _wait_until(lambda: _have_ended(commands), POLL_SECONDS):
             while received:
-                number = received.pop(0)
-                # The terminal has already sent these to the command itself.
-                if not (signal.Signals(number).name in SENT_BY_TERMINAL and _in_foreground()):
-                    process.send_signal(number)
-            if timeout is not None and time.monotonic() - began > timeout:
+                _forward(received.pop(0), commands)
+            if status := _first_failure(commands):  # the other nodes would wait for it for minutes
+                _wait_until(lambda: _have_ended(commands), GRACE_SECONDS)
+            elif timeout is not None and time.monotonic() - began > timeout:
                 stopped = "timeout"
             elif found_an_error and found_an_error():
                 stopped = "fail-fast"
-            if stopped:
-                stop(watch, process)
+            if stopped or status:
+                stop(watch, *commands)
+        status = status or _first_failure(commands)
         detail = f"{timeout:g} s" if stopped == "timeout" else ""
-        watch.finish(process.returncode, stopped, detail, _let_stragglers_end(watch))
-    return process.returncode
+        watch.finish(status, stopped, detail, _let_stragglers_end(watch))
+    return status
