@@ -1,4 +1,4 @@
-"""Judges the packages in ecosystem.txt, and prints the table in docs/ecosystem.md.
+"""Judges the packages in ecosystem.txt, and prints the verdicts for docs/ecosystem.md.
 
     python benchmarks/ecosystem.py [MODULE...]
 

@@ -1,4 +1,8 @@
-"""Reduces a run to the few events in each process that a picture should show."""
+"""Reduces a run to the few events in each process that a picture should show.
+
+Processes that a finding touches are kept first, with their ancestors. The runs of one job are drawn
+together. For `imports` with several modules, only the first import that shows each finding is.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -2,6 +2,9 @@
 
 A decorator is traced once, with a stand-in, so what it stores is not known then. Few imports ever
 call what a registry holds. For those that do, the statements that fill it are run again.
+
+Those are the decorators, calls and `__init_subclass__` methods in the registry's own module, the
+module at hand and those that this one imports. A dependency's registries are not followed.
 """
 
 import ast
