@@ -18,8 +18,8 @@ jobs:
   check:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: pip install "git+$DORMANT_GIT_URL"
@@ -29,8 +29,8 @@ jobs:
   imports:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       # Editable, so that findings point at the checkout.
@@ -39,7 +39,18 @@ jobs:
       - if: failure()
         run: dormant imports mypackage --recursive --format html --output dormant.html
       - if: failure()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: dormant
           path: dormant.html
+
+  # Runs the tests that need a GPU, on a simulated one.
+  gpu-tests:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - run: pip install --editable . pytest "git+$DORMANT_GIT_URL"
+      - run: pytest --dormant-machine 2xh100 -rs
