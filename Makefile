@@ -18,7 +18,7 @@ test-field: .venv/built
 test-hardware: .venv/built
 	$(BIN)/pytest tests/simulation/test_scenarios.py --hardware
 
-lint: .venv/built
+lint: .venv/built docs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -31,7 +31,7 @@ ecosystem: .venv/built
 	$(BIN)/python benchmarks/ecosystem.py
 
 docs: .venv/built
-	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --strict
 
 .venv/built: pyproject.toml setup.py $(NATIVE)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

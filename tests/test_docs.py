@@ -1,20 +1,30 @@
 import re
-import runpy
 
 from support import ROOT, python_path, release
 
 from dormant.hardware.vendors import BUILT_IN
+from dormant.record.parser import KINDS
+from dormant.rules import RULES
+from dormant.simulation.machines import CHIPS, PROFILES
 
 
-def test_generated_pages_are_up_to_date():
-    for name, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
-        assert (ROOT / "docs" / name).read_text() == text, "run `make docs`"
+def test_the_readme_leads_to_every_page():
+    """`make lint` checks the links themselves, as it builds the site."""
+    linked = re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text())
+    assert set(linked) == {page.name for page in ROOT.glob("docs/*.md")}
 
 
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def test_every_rule_that_fails_a_run_has_its_symptom():
+    page = (ROOT / "docs/errors.md").read_text()
+    # The first shows only through other rules, and the rest fail nothing.
+    quiet = {"import-init", "cuda-only-test", "cuda-or-cpu"}
+    assert {rule for rule in RULES if f"`{rule}`" not in page} <= quiet
+
+
+def test_every_event_and_machine_is_documented():
+    for name, table in ("formats", KINDS), ("machines", PROFILES | CHIPS):
+        page = (ROOT / f"docs/{name}.md").read_text()
+        assert [key for key in table if f"`{key}`" not in page] == []
 
 
 def test_the_readme_shows_real_output(project):

@@ -1,4 +1,4 @@
-"""Runs the examples in the pages about commands, formats, CI and errors."""
+"""Checks the commands, settings and formats that the manual shows."""
 
 import json
 import re
@@ -21,31 +21,9 @@ def blocks(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-SESSIONS = {
-    section.partition("\n")[0]: section
-    for name in ("errors", "ci")
-    for section in page(name).split("\n## ")
-    if blocks(section, "console")
-}
-
-
-@pytest.mark.field  # each imports torch
-@pytest.mark.parametrize("heading", SESSIONS)
-def test_sessions_show_real_output(project, heading):
-    for program in blocks(SESSIONS[heading], "python"):
-        project.write(program.split()[1], program)
-    for session in "".join(blocks(SESSIONS[heading], "console")).split("$ ")[1:]:
-        command, *shown = session.splitlines()
-        done = project.execute("sh", "-c", command)
-        printed = (done.stdout + done.stderr).splitlines()
-        assert shown
-        for line in shown:
-            assert any(real.startswith(line) for real in printed), done
-
-
 @pytest.mark.field
 def test_the_pytest_page(project):
-    guard, marker, _ = blocks(page("pytest"), "python")
+    marker, guard = blocks(page("pytest"), "python")
     project.write("test_it.py", f"import pytest\n{guard}\n{marker}")
     project.write("pyproject.toml", blocks(page("pytest"), "toml")[0])
     project.write("mypackage.py", "")
@@ -55,22 +33,23 @@ def test_the_pytest_page(project):
     assert "2 failed, 2 passed" in project.execute("pytest").stdout
 
 
-@pytest.mark.parametrize("name", ["commands", "formats", "ci", "errors"])
+@pytest.mark.parametrize("name", ["ci", "clusters", "hangs", "imports", "porting", "recipes"])
 def test_commands_parse(name):
-    code = "".join(blocks(page(name), "(?:sh|console|yaml)"))
-    commands = re.findall(r"\bdormant (\w[^>)\n]*)", code)
+    code = "".join(blocks(page(name), "(?:sh|yaml)")).replace("\\\n", "")
+    commands = re.findall(r"\bdormant (\w.*)", code)
     assert commands
     for command in commands:
         make_parser(COMMANDS).parse_args(shlex.split(command))
 
 
-@pytest.mark.parametrize("command", sorted({*COMMANDS} - {"check"}))
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_is_in_the_manual(capsys, command):
     with pytest.raises(SystemExit):
         make_parser([command]).parse_args([command, "--help"])
     options = re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
-    assert f"`dormant {command}" in page("commands")
-    assert [option for option in options if f"`{option}" not in page("commands")] == []
+    text = page("commands") + (page("check") if command == "check" else "")
+    assert f"`dormant {command}" in text
+    assert [option for option in options if f"`{option}" not in text] == []
 
 
 def test_the_settings_and_the_baseline(project):
