@@ -42,8 +42,8 @@ def follow(project, text):
             assert done.returncode == ("error[" in done.stdout), f"$ {command}\n{done.stdout}"
 
 
-def test_the_steps_before_training(project):
-    follow(project, PAGE[: PAGE.index("## Run the training")])
+def test_curing_the_import(project):
+    follow(project, PAGE[PAGE.index("## Cure the import") : PAGE.index("## Run the training")])
 
 
 @pytest.mark.field  # it starts torchrun five times
