@@ -48,7 +48,9 @@ def diagnose(run: Run, is_submodule: bool = False) -> Report:
         explain_import(run, report, is_submodule)
     elif run.outcome and (run.outcome.status or run.outcome.stopped):
         ending = describe_outcome(run.program, run.outcome)
-        causes = list(_last_refusal(run) if run.outcome.status else ()) or _last_failure(run, report)
+        causes = list(_last_refusal(run) if run.outcome.status else ()) or _last_failure(
+            run, report
+        )
         report.problems.append(f"{ending}. {' '.join(causes)}".removesuffix(". "))
     report.extend(find_gaps(run))
     return report

@@ -15,7 +15,7 @@ LIMITS = {
     "fallback": "the package {name} was told to keep torch's operators, and load no native kernels",
     "python-level": "{name}, so CUDA was simulated at the Python level. What compiled extensions "
     "do was not seen, and tensors meant for a GPU stayed on the CPU: they mix freely, ignore "
-    "autocast and count as no GPU memory",
+    "autocast and count as no GPU memory. Streams and collectives were not checked",
     "function": "the simulated machine does not model {name}, which failed at {place}",
     "sensor": "a GPU's load, power, temperature or clock was read at {place}, and a simulated GPU "
     "always reads as idle",
@@ -138,14 +138,17 @@ def find_gaps(run: Run) -> Report:
     told = set()
     for gap in run.events(Gap):
         kind = gap.kind
-        if kind == "fallback" and run.target:
-            continue  # it bears only on models that run
+        if kind == "switch" or (kind == "fallback" and run.target):
+            continue  # a fallback bears only on models that run
         if (kind, gap.name) not in told:  # once, however many ranks there are
             told.add((kind, gap.name))
             texts = report.limits if kind in LIMITS else report.problems
             template = LIMITS.get(kind) or PROBLEMS.get(kind, "{process} was not fully watched")
             place, process = Blame(run).line(gap), run.process_of(gap)
             texts.append(template.format(name=gap.name, place=str(place), process=process))
+    switches = dict.fromkeys(gap.name for gap in run.events(Gap) if gap.kind == "switch")
+    if switches and not run.target:
+        report.limits.append(f"for the simulated machine, dormant set {'; '.join(switches)}")
     report.extend(_isolated_python(run))
     report.extend(_survivors(run))
     return report

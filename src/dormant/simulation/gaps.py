@@ -13,7 +13,7 @@ class NotSimulatedError(RuntimeError):
 
 
 def record(event: str, **fields: object) -> None:
-    """Write an event with the caller's stack or the one given, if this process is being recorded."""
+    """Write an event with the caller's stack or the one given, if this process is recorded."""
     if prefix := os.environ.get("DORMANT_RECORD"):
         Journal(prefix).write(event, **{"stack": stack_from(sys._getframe(1)), **fields})
 
@@ -30,4 +30,14 @@ def record_gap(kind: str, name: str = "", aloud: str = "") -> None:
 def refusal(what: str, advice: str = "") -> NotSimulatedError:
     """Record a gap, and return the error to raise. `what` is such as "the Triton kernel fill"."""
     record_gap("function", what)
-    return NotSimulatedError(f"dormant's simulated machine cannot run {what}. {advice}".rstrip(". "))
+    return NotSimulatedError(
+        f"dormant's simulated machine cannot run {what}. {advice}".rstrip(". ")
+    )
+
+
+def set_switches(switches: dict[str, str]) -> None:
+    """Set a library's variables, but for those that the user has, and have the report say so."""
+    for name, value in switches.items():
+        if name not in os.environ:
+            os.environ[name] = value
+            record_gap("switch", f"{name}={value}")

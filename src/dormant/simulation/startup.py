@@ -35,6 +35,10 @@ LIBRARIES = {
     "triton.language.extra.cuda.libdevice": "triton.answer_libdevice",
     "triton.runtime.autotuner": "triton.pick_the_first_configuration",
     "triton.compiler.compiler": "triton.refuse_compiled_kernels",
+    "vllm.envs": "vllm.use_fallbacks",
+    "vllm.config.vllm": "vllm.configure",
+    "vllm.v1.worker.gpu.model_runner": "vllm.profile_one_request",
+    "vllm.v1.sample.ops.topk_topp_triton": "vllm.sample_with_torch",
 }
 
 # Packages that swap torch's operators for downloaded native kernels, which could not run here, and
@@ -85,6 +89,6 @@ def start() -> None:
     imports.add("torch", lambda torch: _load("compiler.install")())
     for name, variable in KERNEL_SWITCHES.items():
         if os.environ.setdefault(variable, "1") == "1":
-            imports.add(name, lambda module: record_gap("fallback", module.__name__))
+            imports.add(name, lambda module, name=variable: record_gap("switch", f"{name}=1"))  # type: ignore[misc]
     for name, path in LIBRARIES.items():
         imports.add(name, _library_adapter(path))

@@ -1,5 +1,6 @@
 """Triton asks the simulated driver itself. Its kernels run in its own interpreter."""
 
+import dataclasses
 import functools
 import sys
 import threading
@@ -84,6 +85,9 @@ def _interpreter() -> Any:
     # The device's memory is the host's already, and a copy would miss pointers that tensors hold.
     interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (list(args), kwargs)
     interpreter.GridExecutor._restore_args_dev = lambda self, *args: None
+    builder = interpreter.interpreter_builder
+    # It only prepares an assertion that is then left out, at a fifth of the time.
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     return interpreter
 
 
@@ -100,17 +104,28 @@ def _refuse_cpu_tensors(arguments: tuple[Any, ...]) -> None:
             )
 
 
+def _in_this_launch(function: Callable[..., Any]) -> Any:
+    """Return a function that a kernel calls. The interpreter would swap the language each time."""
+    if function not in _thread.scopes:
+        _thread.scopes[function] = _interpreter()._patch_lang(function)
+    return _interpreted(function).rewrite()
+
+
 def _interpret(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
     knobs = sys.modules["triton.knobs"].runtime
     with _launch, knobs.scope():
         knobs.interpret = _thread.is_in_a_kernel = True
+        _thread.scopes = {}
         try:
+            _in_this_launch(kernel.fn)
             return _interpreted(kernel.fn).run(*args, grid=grid, warmup=False, **kwargs)
         except _interpreter().InterpreterError as error:
             what = f"the Triton kernel {kernel.fn.__name__}"
             raise refusal(f"{what}, on which Triton's interpreter fails") from error
         finally:
             _thread.is_in_a_kernel = False
+            for scope in reversed(_thread.scopes.values()):
+                scope.restore()
 
 
 def _enqueue(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -142,7 +157,7 @@ def interpret_kernels(jit: Any) -> None:
 
     def call_from_a_kernel(function: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_in_a_kernel():
-            return _interpreted(function.fn)(*args, **kwargs)
+            return _in_this_launch(function.fn)(*args, **kwargs)
         return call(function, *args, **kwargs)
 
     jit.JITFunction.run = disguise(launch, run)

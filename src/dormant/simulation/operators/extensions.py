@@ -16,6 +16,9 @@ from .registry import EXPLICIT, Kernel
 
 TORCHS_OWN = ("aten::", "c10d::")
 
+# What libraries/ has for operators that ship with no CPU kernel.
+CPU_KERNELS: dict[str, Kernel] = {}
+
 _compiled: set[str] = set()  # those whose kernel is only wrapped, until they have another
 
 
@@ -62,6 +65,8 @@ def _cover(name: str, backend: Backend) -> None:
         return
     if name not in _compiled and torch_compat.has_python_kernel(name, key):
         return
+    if name in CPU_KERNELS and not has_kernel(name, "CPU"):
+        registry.register({name: CPU_KERNELS[name]}, "CPU")
     if kernel := _substitute(name, backend):
         registry.register({name: kernel}, key)
     elif name not in _compiled and hasattr(torch.library, "get_kernel"):
@@ -84,7 +89,12 @@ def watch_registrations(backend: Backend) -> None:
             is_marker = fn is torch.library.fallthrough_kernel
             fn = fn if is_marker else _unless_substituted(name, fn, backend)
         impl(library, op_name, fn, dispatch_key, **how)
-        if is_plain and key == "CPU" and torch_compat.has_operator(name):
+        if (
+            is_plain
+            and key == "CPU"
+            and not registry.is_ours(library)
+            and torch_compat.has_operator(name)
+        ):
             _cover(name, backend)
 
     torch.library.Library.impl = disguise(register, impl)

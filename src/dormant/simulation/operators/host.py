@@ -1,5 +1,7 @@
 """A simulated device's memory is host memory, so the CPU can work on it in place."""
 
+import mmap
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 from ... import torch_compat
 
 CPU = torch.device("cpu")
+MAP_NORESERVE = 0x4000
 
 
 def tensors_in(value: object) -> Iterator[Any]:
@@ -62,15 +65,23 @@ def place(result: Any, device: Any) -> Any:
     return placed
 
 
+def zeroed_memory(size: int) -> Any:
+    """Return bytes that cost nothing until they are written. The host may have fewer."""
+    if not size or sys.platform != "linux":
+        return torch.zeros(size, dtype=torch.uint8, device=CPU)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
+    return torch.frombuffer(mmap.mmap(-1, size, flags), dtype=torch.uint8)
+
+
 def stand_in(value: Any, fill: int) -> Any:
     """Return the value with a filled CPU tensor of the same layout for each of the device's."""
     if isinstance(value, list):
         return [stand_in(item, fill) for item in value]
     if not isinstance(value, torch.Tensor) or value.is_cpu:
         return value
-    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=CPU).fill_(
-        fill
-    )
+    size = value.new_empty_strided(value.shape, value.stride(), device="meta").untyped_storage()
+    memory = zeroed_memory(max(size.nbytes(), value.itemsize)).view(value.dtype)
+    return (memory.fill_(fill) if fill else memory).as_strided(value.shape, value.stride())
 
 
 def _write_back(tensor: Any, written: Any) -> None:

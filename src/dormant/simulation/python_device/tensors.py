@@ -5,8 +5,6 @@ out and back under another label is a tensor on that device.
 """
 
 import ctypes
-import mmap
-import sys
 import weakref
 from typing import Any
 
@@ -19,7 +17,6 @@ from .runtime import Runtime
 KEY = "PrivateUse1"
 EXTENSION_DEVICE = 12  # DLPack's kDLExtDev
 LARGE = 1 << 30
-MAP_NORESERVE = 0x4000
 VIEWS = (*registry.VIEWS, "set_.source_Storage", "set_.source_Tensor", "is_set_to")
 
 aten = torch.ops.aten
@@ -33,10 +30,12 @@ class _DLTensorHead(ctypes.Structure):
 
 
 def _host_memory(size: int) -> Any:
-    if size < LARGE or sys.platform != "linux":
-        return torch.empty(size, dtype=torch.uint8, device=host.CPU)
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE  # the host may have less
-    return torch.frombuffer(mmap.mmap(-1, size, flags), dtype=torch.uint8)
+    is_small = size < LARGE
+    return (
+        torch.empty(size, dtype=torch.uint8, device=host.CPU)
+        if is_small
+        else host.zeroed_memory(size)
+    )
 
 
 def _allocate(runtime: Runtime, device: Any, size: int) -> Any:
