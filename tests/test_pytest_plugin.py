@@ -156,3 +156,25 @@ def test_an_unknown_machine_is_a_usage_error(suite):
     result = suite.runpytest_subprocess("--dormant-machine", "h1000")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*unknown machine 'h1000'*"])
+
+
+def test_a_test_that_needs_what_is_not_simulated_is_skipped(suite):
+    suite.makepyfile("""
+        from cuda_api import *
+
+        def unmodelled():
+            runtime.cudaGetErrorString.restype = ctypes.c_char_p
+            return RuntimeError(runtime.cudaGetErrorString(runtime.cudaMallocArray()).decode())
+
+        def test_needs_it():
+            raise ValueError("wrapped") from unmodelled()
+
+        def test_has_a_bug_in_its_fallback():
+            try:
+                raise unmodelled()
+            except RuntimeError:
+                assert 1 + 1 == 3
+    """)
+    result = suite.runpytest_subprocess("--dormant-machine", "t4", "-rs")
+    result.assert_outcomes(skipped=1, failed=1)
+    result.stdout.fnmatch_lines(["SKIPPED*py:7: dormant's simulated*not model cudaMallocArray"])

@@ -57,6 +57,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     description = "run this test in a process of its own, on that machine"
     config.addinivalue_line("markers", f"{MARKER}(machine='2xh100'): {description}")
+    if IS_SUPPORTED and "DORMANT_MACHINE" in os.environ:
+        from .gaps import SkipGaps
+
+        config.pluginmanager.register(SkipGaps())
 
 
 @pytest.hookimpl(tryfirst=True)  # before -k and the like choose among the items

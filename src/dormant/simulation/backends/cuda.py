@@ -53,7 +53,7 @@ class Cuda:
         torch_compat.cuda_current_device()
         if machine().kernel_results():
             raise NotSimulatedError(
-                "a CUDA kernel was launched that dormant's simulated machine cannot run, so the "
+                "dormant's simulated machine cannot run a CUDA kernel that was launched, so the "
                 "device's memory does not hold its results. stderr and the report name it."
             )
 
