@@ -130,6 +130,8 @@ def main(arguments: argparse.Namespace) -> int:
         job = nodes.environments(watch.environ, arguments.nodes) if arguments.nodes > 1 else ()
         status = supervise(watch, command, arguments.timeout, detector, job)
         run = read_run(watch.path)
+        if not machine.is_real and run.outcome and not run.outcome.survivors:
+            watch.remove_shared_memory()
         report = report_on([run], options)
         if arguments.record:  # at the end, since --fix reads the copies
             stack.callback(watch.prune_copies, _copies_needed(run, report))

@@ -87,6 +87,7 @@ class Watch:
         keep_going: bool = False,
     ) -> None:
         self.folder = folder.resolve()
+        self._began = time.time()
         self.name = f"{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(4).hex()}"
         self.path = self.folder / f"{self.name}.run.jsonl"
         self.prefix = str(self.folder / self.name)
@@ -130,10 +131,20 @@ class Watch:
         files = self.folder.glob(f"{self.name}.*.*.*.jsonl")
         return {file.name: file.stat().st_size for file in files}
 
+    def _identities(self) -> Iterator[Iterator[int]]:
+        return (map(int, name.split(".")[-3:-1]) for name in self.sizes())
+
     def living(self) -> list[int]:
         """The recorded processes that are still running."""
-        identities = (map(int, name.split(".")[-3:-1]) for name in self.sizes())
-        return [pid for pid, ticks in identities if ticks and start_ticks(pid) == ticks]
+        return [pid for pid, ticks in self._identities() if ticks and start_ticks(pid) == ticks]
+
+    def remove_shared_memory(self) -> None:
+        """Once all have ended. torch leaves a file there if a shared tensor's owner is killed."""
+        ended = {str(pid) for pid, _ in self._identities() if not start_ticks(pid)}
+        for file in Path("/dev/shm").glob("torch_*_*"):
+            with contextlib.suppress(OSError):
+                if file.name.split("_")[1] in ended and file.stat().st_ctime >= self._began:
+                    file.unlink()
 
     def heirs(self) -> Iterator[int]:
         """The running processes that have this run's environment, whether recorded yet or not."""
