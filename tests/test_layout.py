@@ -19,18 +19,21 @@ FILES = {
 PRIVATE = re.compile(r"_[A-Za-z]\w*")
 NOT_TORCHS = {"_getframe", "_identity", "_replace", "_dormant_driver"}
 NOT_TORCHS |= {"_exit", "_current_frames", "_register_atexit", "_bootstrap", "_Fork", "_USE_PSUTIL"}
-NOT_TORCHS |= {"_init_args_hst", "_restore_args_dev", "_init_handles"}  # Triton's
+NOT_TORCHS |= {"_init_args_hst", "_restore_args_dev", "_init_handles", "_patch_lang"}  # Triton's
+NOT_TORCHS |= {"_dummy_sampler_run"}  # vLLM's
 
 
 def private_names(source):
-    """The private names that some source uses on an object, and does not define on `self`."""
+    """The private names that some source uses on an object, and its own classes do not define."""
     nodes = list(ast.walk(ast.parse(source)))
-    own = {n.name for n in nodes if isinstance(n, ast.FunctionDef)}
-    own |= {n.attr for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store}
+    members = [member for n in nodes if isinstance(n, ast.ClassDef) for member in n.body]
+    own = {member.name for member in members if isinstance(member, ast.FunctionDef)}
+    stored = [n for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store]
+    own |= {n.attr for n in stored if ast.unparse(n.value) == "self"}
     names = []
     for node in nodes:
         if isinstance(node, ast.Attribute):
-            if ast.unparse(node.value) != "self" or node.attr not in own:
+            if node.attr not in own:
                 names.append(node.attr)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             paths = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]

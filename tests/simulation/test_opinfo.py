@@ -2,29 +2,47 @@
 
 import json
 import sys
+from collections import Counter
 
 import pytest
 from support import ROOT, python_path, release
 
 PROGRAMS = ROOT / "tests/simulation/programs"
-MACHINES = ["2xh100", "2xascend"]
+# The operators that raise. torch has no CUDA kernel for the first row.
+RAISES = {
+    "2xh100": {"histogram", "histogramdd", "sparse.mm.reduce"},
+    "2xascend": set(),
+}
+
+
+def sweep(project, program, *arguments):
+    env = {**python_path(release("expecttest==0.3.0")), "OMP_NUM_THREADS": 1}  # tensors are tiny
+    done = project.execute(sys.executable, PROGRAMS / program, *arguments, env=env, timeout=2400)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 @pytest.mark.parametrize(
     ("machine", "samples", "step"),
     [
         ("2xh100", 2, 10),
-        *(pytest.param(machine, 12, 1, marks=pytest.mark.field) for machine in MACHINES),
+        *(pytest.param(machine, 12, 1, marks=pytest.mark.field) for machine in RAISES),
     ],
 )
 def test_torchs_operator_database(project, machine, samples, step):
-    command = sys.executable, PROGRAMS / "opinfo_sweep.py", machine, samples, step
-    env = {**python_path(release("expecttest==0.3.0")), "OMP_NUM_THREADS": 1}  # tensors are tiny
-    done = project.execute(*command, env=env, timeout=1800)
-    assert done.returncode == 0, done.stderr
-    verdicts = [json.loads(line) for line in done.stdout.splitlines()]
+    verdicts = sweep(project, "opinfo_sweep.py", machine, samples, step)
     others = [verdict for verdict in verdicts if verdict[1] != "agrees"]
     print(f"{len(verdicts) - len(others)} of {len(verdicts)} agree. The others: {others}")
     assert len(verdicts) > 600 / step
     assert {verdict for _, verdict, _ in others} <= {"raises"}
-    assert len(others) <= 0.05 * len(verdicts)
+    assert {name for name, _, _ in others} <= RAISES[machine]
+
+
+@pytest.mark.field
+@pytest.mark.parametrize("mode", ["dtypes", "determinism"])
+def test_it_refuses_what_torchs_cuda_kernels_do(project, mode):
+    *verdicts, pairs = sweep(project, "cuda_refusals.py", mode)
+    counts = Counter(verdict for verdict, *_ in verdicts)
+    print(counts, pairs, *(row for row in verdicts if row[0] != "refused"), sep="\n")
+    assert counts["refused"] > 10
+    assert not [row for row in verdicts if row[0] in ("missed", "cries wolf")]

@@ -73,7 +73,7 @@ def test_entry_points_by_name_follow_the_version(project):
 
 
 def test_a_run_that_dies_of_a_gap_says_so_first(project):
-    project.program("raise SystemExit(runtime.cudaGraphLaunch(0, 0) != 0)")
+    project.program("raise SystemExit(runtime.cudaMallocArray() != 0)")
     first = project.run().report["problems"][0]["message"]
     assert "The simulation may be the cause" in first
-    assert "cannot run cudaGraphLaunch, at main.py:2" in first
+    assert "cannot run cudaMallocArray, at main.py:2" in first

@@ -11,7 +11,8 @@ from .fallbacks import has_a_fallback, is_caught_anywhere
 
 def _is_recovered_from(run: Run, failure: Failure) -> bool:
     if run.outcome and run.outcome.status == 0 and not failure.is_fatal:
-        return is_caught_anywhere(failure)  # unless it ended only a thread or a child
+        # A status that a C function returned raises nothing. An error may have ended only a child.
+        return not failure.message or is_caught_anywhere(failure)
     return has_a_fallback(run, failure)
 
 

@@ -54,7 +54,7 @@ def check(run: Run) -> Iterator[Finding]:
             "with no error. The simulation runs them in turn, so its own are right.",
             help=help,
             related=[Related(stack[-1], earlier) for stack in race.others if stack],
-            # When the array is read cannot be seen, and it may be after a wait.
+            # The array went before any wait, but perhaps nothing had read it.
             severity="warning" if race.kind == "array" else "error",
         )
 
@@ -72,6 +72,7 @@ of the same bytes that none of them orders. Only a simulated machine shows this.
     fine=(
         "Two reads, and streams that use different parts of one tensor.",
         "Uses that are ordered through the host, by `synchronize()`, `.item()` or a blocking copy.",
+        "A NumPy array that is taken early, and is still there when the host has waited.",
         "Indexing on two streams, where the indices decide whether the same elements are used.",
     ),
     broken="""\

@@ -9,6 +9,8 @@ from .ordering import clocks
 from .ordering.races import Step
 from .protocol import Backend
 
+__tracebackhide__ = True  # for pytest
+
 backends: dict[str, Backend] = {}  # by device type, once torch has initialised it
 # Each is given a stream, and finishes what that has waited for but the simulation has put off.
 before_kernel: list[Callable[[clocks.Stream], None]] = []

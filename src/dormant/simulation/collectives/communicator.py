@@ -55,7 +55,7 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
 
     Options, NCCLConfig = Options, NCCLConfig
     supports_coalescing = True
-    backend: Any  # of the device, once torch has initialised it
+    backend: Any = None  # of the device, once it has started. None if tensors stay on the CPU
     kind = "cuda"
 
     def __init__(self, store: Any, rank: int, size: int, options: Any = None) -> None:
@@ -74,9 +74,10 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
 
     def eager_connect_single_device(self, device: Any) -> None:
         torch.empty(1, device=device)
-        transfer = self.transfer(Exchange("init_process_group"), device.index)
-        transfer.start(launches.current_stream(self.backend, device.index))
-        transfer.finish()
+        if self.backend:
+            transfer = self.transfer(Exchange("init_process_group"), device.index)
+            transfer.start(launches.current_stream(self.backend, device.index))
+            transfer.finish()
 
     def device_for_barrier(self, named: list[int], bound: Any) -> int:
         known = [*named, getattr(bound, "index", None), self.last_device]

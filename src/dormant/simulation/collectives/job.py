@@ -5,7 +5,6 @@ import json
 import os
 import socket
 import threading
-from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -20,10 +19,7 @@ _world_name = [""]  # tells its groups from those of a world that has been destr
 
 @functools.cache
 def network() -> Network:
-    own = Network(waiting.answer_notice)
-    # It runs in multiprocessing's children too, which skip `atexit`.
-    threading._register_atexit(waiting.say_goodbye, own)  # type: ignore[attr-defined]
-    return own
+    return Network(waiting.answer_notice)
 
 
 def _after_fork() -> None:
@@ -58,13 +54,13 @@ class Group:
     ) -> None:
         self.rank, self.size, self.timeout = rank, size, timeout
         self.ranks = ranks or list(range(size))
-        self.posted: Counter[tuple[str, int]] = Counter()  # of each kind, to each member
-        self.is_connected = False
         if name and ranks and all(each in _world for each in ranks):
             self.members = [_world[each] for each in ranks]
             self.name = f"{_world_name[0]} {name} {ranks}"
             return
         self.members, self.name = self._meet(store)
+        # It runs in multiprocessing's children too, which skip `atexit`.
+        threading._register_atexit(waiting.say_goodbye, network(), self.ranks[rank])  # type: ignore[attr-defined]
         if name and not ranks:
             _world.clear()
             _world_name[0] = self.name

@@ -83,7 +83,6 @@ class Transfer:
             for tensor in {id(tensor): tensor for tensor in tensors.values()}.values():
                 races.use(self.step, tensor, writes)
         waiting.posting_threads.add(threading.get_ident())
-        waiting.last_position.update(self.position())
         self._send()
         unfinished.append(self)
 
@@ -105,7 +104,7 @@ class Transfer:
             "call": [exchange.name, exchange.root, exchange.reduction],
             "shape": list(exchange.shape),
             "place": self.place,
-            "position": dict(waiting.last_position),
+            "position": self.position(),
         }
         views: dict[int, Any] = {}
         for rank, tensor in exchange.inputs.items():

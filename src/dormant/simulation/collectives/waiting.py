@@ -42,7 +42,6 @@ class HostWait(NamedTuple):
 posting_threads: set[int] = set()
 host_waits: dict[int, HostWait] = {}
 host_calls: Counter[str] = Counter()  # to other backends, by lane
-last_position: Position = {}
 
 _waits: dict[int, Wait] = {}
 
@@ -88,9 +87,9 @@ def answer_notice(network: Network, subject: str) -> None:
         network.notify_all("blocked", state)
 
 
-def say_goodbye(network: Network) -> None:
+def say_goodbye(network: Network, rank: int) -> None:
     """Tell the others that an end which follows is the program's own doing."""
-    network.notify_all("goodbye", position(last_position.get("rank", 0), "", ()))
+    network.notify_all("goodbye", position(rank, "", ()))
 
 
 def _deadlocked(states: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from .host import tensors_in
 from .precision import Computation
 from .randomness import next_draw
 
+__tracebackhide__ = True  # for pytest: on hardware the error comes from C++
+
 # The arguments that hardware too takes from the CPU. So it does any tensor of no dimensions.
 MAY_BE_ON_THE_CPU = {
     "index": {"indices"},
@@ -40,7 +42,8 @@ class Operator:
         written = [a for a in arguments if a.alias_info and a.alias_info.is_write]
         self.written = {argument.name for argument in written}
         self.is_in_place = len(schema.returns) < 2 and all(r.alias_info for r in schema.returns)
-        self.is_in_place &= not any(argument.kwarg_only for argument in written)
+        self.has_outputs = any(argument.kwarg_only for argument in written)
+        self.is_in_place &= not self.has_outputs
         self.returns = bool(schema.returns)
         self.is_torchs = name.startswith("aten::")
         # Nothing says how much of each tensor another library's kernel uses.
@@ -73,6 +76,7 @@ class Operator:
             generator = given.get("generator") or backend.default_generator(device.index)
             given["generator"] = next_draw(generator, device.type)
         result = self._compute(given, device)
+        backend.catch_up()  # the allocator asks whether a stream has finished before it reuses
         for name, tensor in tensors:
             if not tensor.is_cpu:
                 races.use(step, tensor, name in self.written, name in self.partial)
@@ -97,6 +101,9 @@ class Operator:
             given["generator"] = torch_compat.generator_base()
         for fill in (0, 1):  # zero is always an index, but is no divisor
             stand_ins = {name: host.stand_in(value, fill) for name, value in given.items()}
+            for name in self.written.intersection(given) if self.has_outputs else ():
+                if isinstance(output := stand_ins[name], torch.Tensor):
+                    stand_ins[name] = output.clone()  # which may grow
             try:
                 result = self._compute(dict(stand_ins), host.CPU)
                 break

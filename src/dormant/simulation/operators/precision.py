@@ -12,6 +12,8 @@ from ..gaps import refusal
 from . import host
 from .host import tensors_in
 
+__tracebackhide__ = True  # for pytest
+
 WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.chalf: torch.cfloat}
 # CUDA's kernels for these work in float32, where the CPU's may round at every step. So do those
 # of every backward operator. A name covers its `out=` and in-place forms.

@@ -15,6 +15,8 @@ from ..protocol import Backend
 from . import attention, copies, substitutes  # noqa: F401  (attention adds to the substitutes)
 from .fallback import Operator
 
+__tracebackhide__ = True  # for pytest
+
 Kernel = Callable[..., Any]
 
 EXPLICIT, IMPLICIT = "CompositeExplicitAutograd", "CompositeImplicitAutograd"

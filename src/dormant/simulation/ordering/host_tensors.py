@@ -3,6 +3,7 @@
 For that time the tensor's class is a subclass, so no other operation on the CPU pays anything.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -86,8 +87,26 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for part in results:
             if any(_shares_storage(part, tensor) for tensor in watched):
                 watch(part, catch_up)
-        _note_uses(name, args, kwargs, watched, results)
+        if name == "numpy":
+            _note_array(watched[0], result, catch_up)
+        else:
+            _note_uses(name, args, kwargs, watched, results)
     return result
+
+
+def _note_array(tensor: Any, array: Any, catch_up: Callable[[], None]) -> None:
+    """When an array is read cannot be seen. If it goes before any wait, it never was in time."""
+
+    def report_unless_awaited(copy: races.Step, fields: dict[str, Any]) -> None:
+        catch_up()
+        if not clocks.HOST.is_after(copy.stream, copy.time):
+            races.report(copy, fields)
+
+    def when_it_goes(copy: races.Step, fields: dict[str, Any]) -> None:
+        weakref.finalize(array, report_unless_awaited, copy, fields)
+
+    step = races.Step(clocks.HOST, 0, "numpy", current_line(), "array")
+    races.use(step, tensor, writes=False, on_race=when_it_goes)
 
 
 def _note_uses(
@@ -97,8 +116,7 @@ def _note_uses(
         return
     is_in_place = name in WRITES or (name.endswith("_") and not name.endswith("__"))
     written = list(tensors_in(args[0] if is_in_place and args else kwargs.get("out")))
-    kind = "array" if name == "numpy" else "host"
-    step = races.Step(clocks.HOST, 0, name.strip("_"), current_line(), kind)
+    step = races.Step(clocks.HOST, 0, name.strip("_"), current_line(), "host")
     for tensor in watched:
         is_partial = name in BY_INDEX or name.startswith(("index_", "scatter", "masked_", "put"))
         if any(tensor is target for target in written):
@@ -106,7 +124,7 @@ def _note_uses(
                 tensor, is_partial = part, False
             races.use(step, tensor, writes=True, is_partial=is_partial)
         elif (
-            name in (*READS, *SHOW_THE_CLASS, "numpy")
+            name in (*READS, *SHOW_THE_CLASS)
             or written
             or any(not _shares_storage(part, tensor) for part in results)
         ):

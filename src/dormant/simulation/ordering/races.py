@@ -1,6 +1,7 @@
 """Remembers which streams have used each storage, and records two uses that nothing orders."""
 
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +29,9 @@ class Use(NamedTuple):
     step: Step
     is_partial: bool  # of some elements, which depend on the data
     owner: int  # which of the storages that have had this address
+
+
+OnRace = Callable[[Step, dict[str, Any]], None]
 
 
 class History:
@@ -68,8 +72,17 @@ def is_in_use(tensor: Any) -> bool:
     )
 
 
-def use(step: Step, tensor: Any, writes: bool, is_partial: bool = False) -> None:
-    """Note that a step uses a tensor, and record each earlier use that it races with."""
+def report(earlier: Step, fields: dict[str, Any]) -> None:
+    """Record a race, once for each stack and earlier line."""
+    if (pair := (fields["stack"], earlier.line)) not in _recorded:
+        _recorded.add(pair)
+        record("race", **fields)
+
+
+def use(
+    step: Step, tensor: Any, writes: bool, is_partial: bool = False, on_race: OnRace = report
+) -> None:
+    """Note that a step uses a tensor, and call `on_race` for each use that it races with."""
     if tensor.layout is not torch.strided or tensor.is_nested or not tensor.numel():
         return
     storage = tensor.untyped_storage()
@@ -83,7 +96,8 @@ def use(step: Step, tensor: Any, writes: bool, is_partial: bool = False) -> None
     own = Use(step, is_partial, history.owner)
     uses = history.uses.get(step.stream)
     if len(history.uses) > (uses is not None):
-        _compare(history, key, own, tensor)
+        for other, wrote in _unordered(history, key, own):
+            on_race(other.step, _describe(own, writes, other, wrote, tensor))
     if step.stream is clocks.HOST:
         return
     if uses is None:
@@ -93,7 +107,8 @@ def use(step: Step, tensor: Any, writes: bool, is_partial: bool = False) -> None
     uses[key] = own
 
 
-def _compare(history: History, key: tuple[Any, ...], own: Use, tensor: Any) -> None:
+def _unordered(history: History, key: tuple[Any, ...], own: Use) -> Iterator[tuple[Use, bool]]:
+    """Yield each conflicting use, with whether it wrote. Forget those that have ended."""
     for stream, uses in list(history.uses.items()):
         for other_key, other in list(uses.items()) if stream is not own.step.stream else ():
             # The backend keeps a collective's tensors until it ends, so their memory is not reused.
@@ -105,7 +120,7 @@ def _compare(history: History, key: tuple[Any, ...], own: Use, tensor: Any) -> N
                 and not own.step.stream.is_after(stream, other.step.time)
                 and _share_bytes(own, Region(*key[1:]), other, Region(*other_key[1:]))
             ):
-                _record(own, key[0], other, other_key[0], tensor)
+                yield other, other_key[0]
         if not uses and stream is not own.step.stream:
             history.uses.pop(stream, None)
 
@@ -117,19 +132,16 @@ def _share_bytes(one: Use, region: Region, other: Use, others: Region) -> bool:
     return region.covers(others) if other.is_partial else region.overlaps(others)
 
 
-def _record(later: Use, writes: bool, earlier: Use, wrote: bool, tensor: Any) -> None:
-    if (pair := (later.step.line, earlier.step.line)) not in _recorded:
-        _recorded.add(pair)
-        record(
-            "race",
-            name=later.step.name,
-            kind=later.step.kind,
-            writes=writes,
-            earlier_name=earlier.step.name,
-            earlier_kind=earlier.step.kind,
-            earlier_writes=wrote,
-            was_freed=earlier.owner != later.owner,
-            device=str(tensor.device),
-            stack=current_stack(),
-            others=[stack_of(earlier.step.line)],
-        )
+def _describe(later: Use, writes: bool, earlier: Use, wrote: bool, tensor: Any) -> dict[str, Any]:
+    return {
+        "name": later.step.name,
+        "kind": later.step.kind,
+        "writes": writes,
+        "earlier_name": earlier.step.name,
+        "earlier_kind": earlier.step.kind,
+        "earlier_writes": wrote,
+        "was_freed": earlier.owner != later.owner,
+        "device": str(tensor.device),
+        "stack": current_stack(),
+        "others": [stack_of(earlier.step.line)],
+    }

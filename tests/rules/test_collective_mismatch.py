@@ -1,0 +1,263 @@
+"""Each job's ranks are forked after one import of torch."""
+
+import textwrap
+
+import pytest
+from shared_import import check_each
+
+RANKS = """
+import multiprocessing, os
+import torch, torch.distributed as dist
+import dormant
+
+KIND = dormant.accelerator_type()
+
+
+def job(function, size=2, may_fail=False):
+    def work(rank):
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+        torch.get_device_module(KIND).set_device(rank)
+        store = f"file://{os.getcwd()}/store-{os.getppid()}"
+        dist.init_process_group(dormant.distributed_backend(), store, world_size=size, rank=rank)
+        function(rank, torch.ones(4, device=KIND))
+
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=work, args=(r,)) for r in range(size)]
+    [rank.start() for rank in ranks]
+    [rank.join() for rank in ranks]
+    assert may_fail or not any(rank.exitcode for rank in ranks)
+"""
+BUGS = {
+    "other_collective": """
+        if rank == 0:
+            dist.all_reduce(x)  # reported: collective-mismatch
+        dist.broadcast(x, 0)
+    """,
+    "size": "dist.all_reduce(x[: rank + 1])  # reported: collective-mismatch",
+    "dtype": "dist.all_reduce(x.int() if rank else x)  # reported: collective-mismatch",
+    "root": "dist.broadcast(x, rank)  # reported: collective-mismatch",
+    "returns": """
+        if rank == 0:
+            dist.barrier()  # reported: collective-mismatch
+    """,
+    "raises": """
+        assert rank == 0
+        dist.all_reduce(x)  # reported: collective-mismatch
+    """,
+    "both_send_first": """
+        dist.send(x, 1 - rank)  # reported: collective-mismatch
+        dist.recv(x, 1 - rank)
+    """,
+}
+MORE_BUGS = {
+    "transposed": """
+        dist.all_reduce(x.new_ones(2 + rank, 3 - rank))  # reported: collective-mismatch
+    """,
+    "reduction": """
+        reduction = dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM
+        dist.all_reduce(x, reduction)  # reported: collective-mismatch
+    """,
+    "uneven_gather_into_even_buffers": """
+        own = x[: rank + 1]
+        dist.all_gather([own.clone(), own.clone()], own)  # reported: collective-mismatch
+    """,
+    "both_isend_first": """
+        peer, y = 1 - rank, x.clone()
+        works = [dist.isend(x, peer), dist.irecv(y, peer)]  # reported: collective-mismatch
+        [work.wait() for work in works]
+    """,
+    "tags_are_ignored": """
+        parts = [(x, 1), (x[:2].clone(), 2)]
+        for part, tag in parts[:: -1 if rank else 1]:
+            (dist.send, dist.recv)[rank](part, 1 - rank, tag=tag)  # reported: collective-mismatch
+    """,
+    "groups_in_another_order": """
+        groups = dist.new_group(), dist.new_group()
+        dist.all_reduce(x, group=groups[rank])  # reported: collective-mismatch
+        dist.all_reduce(x, group=groups[1 - rank])
+    """,
+    "group_that_one_rank_never_makes": """
+        if rank == 0:
+            dist.all_reduce(x, group=dist.new_group([0, 1]))  # reported: collective-mismatch
+        dist.barrier()
+    """,
+    "waits_in_gloo": """
+        on_cpu = dist.new_group(backend="gloo")
+        if rank == 0:
+            dist.all_reduce(x)  # reported: collective-mismatch
+        dist.barrier(on_cpu)
+    """,
+    "ddp_with_fewer_batches": """
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1).to(KIND))
+        for _ in range(4 - rank):
+            model(x).sum().backward()  # reported: collective-mismatch
+        dist.destroy_process_group()
+    """,
+    "fsdp_forward_on_one_rank": """
+        from torch.distributed.fsdp import fully_shard
+        model = fully_shard(torch.nn.Linear(4, 2).to(KIND))
+        if rank == 0:
+            model(x)  # reported: collective-mismatch
+        dist.barrier()
+    """,
+    "result_before_wait": """
+        work = dist.all_reduce(x, async_op=True)
+        x.sum()  # reported: stream-race
+        work.wait()
+    """,
+    "any_source": "dist.recv(x)  # reported: unsupported-on-device",
+    "death_of_another_kind": """
+        if rank == 1:
+            x + x.cpu()  # reported: mixed-devices
+        dist.all_reduce(x)
+    """,
+}
+CORRECT = {
+    "slow_rank": """
+        import time
+        time.sleep(1.5 * rank)
+        dist.all_reduce(x)
+        assert x.tolist() == [2] * 4
+    """,
+    "async_returns_at_once": """
+        y = x.clone()
+        if rank == 0:
+            work = dist.all_reduce(x, async_op=True)
+            assert not work.is_completed()
+            dist.send(y, 1)
+        else:
+            dist.recv(y, 0)
+            work = dist.all_reduce(x, async_op=True)
+        work.wait()
+        assert x.tolist() == [2] * 4 and work.is_completed()
+    """,
+    "chained_and_awaited_by_the_device": """
+        for _ in range(3):
+            dist.all_reduce(x, async_op=True)
+        torch.accelerator.synchronize()
+        assert x.tolist() == [8] * 4
+        dist.broadcast(x.view(2, 2) if rank else x, 0)
+        dist.destroy_process_group()
+    """,
+}
+MORE_CORRECT = {
+    "ddp_join": """
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1).to(KIND))
+        with model.join():
+            for _ in range(3 - rank):
+                model(x).sum().backward()
+    """,
+    "slow_in_gloo": """
+        import time
+        on_cpu = dist.new_group(backend="gloo")
+        time.sleep(1.5 * rank)
+        dist.barrier(on_cpu)
+        time.sleep(1.5 * (1 - rank))
+        dist.all_reduce(x)
+        dist.all_reduce(x, group=on_cpu)
+        assert x.tolist() == [4] * 4
+    """,
+    "another_thread_will_come": """
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        other, y = dist.new_group(), x.clone()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(dist.all_reduce, y, group=other).result()
+            if rank == 0:
+                pool.submit(lambda: (time.sleep(1.5), dist.all_reduce(y, group=other)))
+            else:
+                dist.all_reduce(y, group=other)
+            dist.all_reduce(x)
+    """,
+    "batch_with_itself": """
+        got = [torch.zeros_like(x) for _ in range(2)]
+        sends = [dist.P2POp(dist.isend, x * (rank + 1), to) for to in range(2)]
+        receives = [dist.P2POp(dist.irecv, got[source], source) for source in range(2)]
+        [work.wait() for work in dist.batch_isend_irecv(receives + sends)]
+        assert [part[0].item() for part in got] == [1, 2]
+    """,
+    "float8_and_functional": """
+        from torch.distributed import _functional_collectives as functional
+        whole = torch.empty(8, dtype=torch.float8_e4m3fn, device=KIND)
+        dist.all_gather_into_tensor(whole, (x * rank).to(whole.dtype))
+        assert whole.float().sum() == 4
+        assert (functional.all_reduce(x, "sum", dist.group.WORLD) + 0).tolist() == [2] * 4
+    """,
+    "a_second_world": """
+        dist.all_reduce(x)
+        dist.destroy_process_group()
+        store = f"file://{os.getcwd()}/second"
+        dist.init_process_group(dormant.distributed_backend(), store, world_size=2, rank=rank)
+        dist.all_reduce(x, group=dist.new_group([0, 1]))
+        assert x.tolist() == [4] * 4
+    """,
+}
+
+
+def programs(bodies, **options):
+    arguments = ", ".join(f"{key}={value}" for key, value in options.items())
+    return {
+        name: "from ranks import *\ndef work(rank, x):\n"
+        + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+        + f"\njob(work, {arguments})\n"
+        for name, body in bodies.items()
+    }
+
+
+def check(project, all_programs, machine="4xh100"):
+    project.write("ranks.py", RANKS)
+    flags = ["--timeout", "400"]
+    result, _ = check_each(project, "import ranks", all_programs, machine=machine, flags=flags)
+    return {finding["path"].removesuffix(".py"): finding for finding in result.findings}
+
+
+def notes(finding):
+    return [(note["line"], note["message"]) for note in finding["related"]]
+
+
+def test_the_commonest(project):
+    findings = check(project, programs(BUGS, may_fail=True) | programs(CORRECT))
+    assert notes(findings["other_collective"]) == [
+        (5, "rank 0: all_reduce(float32[4], SUM)"),
+        (6, "rank 1: broadcast(float32[4], root 0)"),
+    ]
+    assert (4, "rank 1: raised AssertionError") in notes(findings["raises"])
+    assert "rank 1: reached the end of its program" in findings["returns"]["message"]
+    assert "batch_isend_irecv" in findings["both_send_first"]["help"]
+
+
+@pytest.mark.field
+@pytest.mark.parametrize("machine", ["4xh100", "4xascend"])
+def test_the_rest(project, machine):
+    correct = dict(MORE_CORRECT)
+    if "ascend" in machine:
+        del correct["float8_and_functional"]
+    check(project, programs(MORE_BUGS, may_fail=True) | programs(correct), machine)
+
+
+@pytest.mark.field
+def test_the_odd_rank_of_four_is_blamed(project):
+    bodies = {
+        "odd": """
+            if rank != 2:
+                dist.all_reduce(x)
+            else:
+                dist.barrier()  # reported: collective-mismatch
+        """,
+        "ring": "dist.send(x, (rank + 1) % 4)  # reported: collective-mismatch",
+    }
+    findings = check(project, programs(bodies, size=4, may_fail=True))
+    assert notes(findings["odd"])[0] == (5, "ranks 0, 1, 3: all_reduce(float32[4], SUM)")
+
+
+@pytest.mark.field
+def test_a_graph_replays_its_collective(project):
+    body = """
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            dist.all_reduce(x)
+            dist.all_reduce(x, async_op=True).wait()
+            y = x + 1
+        graph.replay(), graph.replay()
+        assert y.tolist() == [17] * 4
+    """
+    assert check(project, programs({"graph": body})) == {}

@@ -1,0 +1,104 @@
+"""mixed-devices and no-such-device, and when an error counts as recovered from."""
+
+import pytest
+from shared_import import run_each
+from support import marked_places
+
+RUNNER = """
+import multiprocessing, torch
+
+def dies(function):
+    worker = multiprocessing.get_context("fork").Process(target=function)
+    worker.start()
+    worker.join()
+    assert worker.exitcode
+"""
+PROGRAMS = {
+    "plain_attribute": """
+        from runner import *
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = [torch.nn.Linear(2, 2)]
+            def forward(self, x):
+                return self.layers[0](x)  # reported: mixed-devices
+        dies(lambda: Net().cuda()(torch.ones(1, 2).cuda()))
+    """,
+    "bare_cuda": """
+        from runner import *
+        def main():
+            weight = torch.ones(2, device="cuda:1")
+            padding = torch.zeros(2).cuda()
+            torch.cat([weight, padding])  # reported: mixed-devices
+        dies(main)
+    """,
+    "to_numpy": """
+        from runner import *
+        dies(lambda: torch.ones(2).cuda().numpy())  # reported: mixed-devices
+    """,
+    "thread": """
+        import torch
+        in_thread(lambda: torch.ones(2).cuda() + torch.ones(2))  # reported: mixed-devices
+    """,
+    "logs_and_exits": """
+        from runner import *
+        def main():
+            try:
+                torch.ones(2).cuda() + torch.ones(2)  # reported: mixed-devices
+            except RuntimeError:
+                sys.exit(1)
+        dies(main)
+    """,
+    "past_the_last": """
+        from runner import *
+        dies(lambda: torch.ones(2, device="cuda:2"))  # reported: no-such-device
+        dies(lambda: torch.cuda.get_device_name(5))  # reported: no-such-device
+    """,
+    "physical_index": """
+        from runner import *
+        os.environ[VARIABLE] = "1"
+        dies(lambda: torch.cuda.set_device(1))  # reported: no-such-device
+    """,
+    "what_hardware_takes": """
+        import torch
+        x = torch.ones(2).cuda()
+        x[torch.tensor([0])] * torch.tensor(2.0), x.numpy(force=True)
+    """,
+    "recovers": """
+        import contextlib, torch
+        x, y = torch.ones(2).cuda(), torch.ones(2)
+        try:
+            x + y
+        except RuntimeError:
+            x + y.cuda()
+        for index in range(4):
+            with contextlib.suppress(RuntimeError):
+                torch.ones(1, device=f"cuda:{index}")
+    """,
+}
+
+
+def test_deaths(project):
+    project.write("runner.py", RUNNER)
+    result, _ = run_each(project, "import runner", PROGRAMS, flags=["--ignore", "stray-context"])
+    assert result.places == marked_places(project.folder), result
+    findings = {finding["path"].removesuffix(".py"): finding for finding in result.findings}
+    assert "`Net.layers` is a plain attribute" in findings["plain_attribute"]["help"]
+    assert findings["bare_cuda"]["message"] == "`weight` is on cuda:1, but `padding` is on cuda:0"
+    assert [note["line"] for note in findings["bare_cuda"]["related"]] == [4, 5]
+    assert ".cuda() has no index" in findings["bare_cuda"]["help"]
+    assert ".cpu().numpy()" in findings["to_numpy"]["help"]
+    assert "numbered again from 0" in findings["physical_index"]["help"]
+
+
+@pytest.mark.field
+@pytest.mark.parametrize(("marker", "status"), [("", 1), ("@pytest.mark.xfail", 0)])
+def test_under_a_test_runner(project, marker, status):
+    source = f"""
+        import pytest, torch
+        {marker}
+        def test_sum():
+            torch.ones(2).cuda() + torch.ones(2)
+    """
+    project.write("test_it.py", source)
+    assert project.run("pytest", "test_it.py").status == status

@@ -1,0 +1,179 @@
+"""Each bug has its repair, and correct look-alikes stand beside them."""
+
+import pytest
+from shared_import import check_each
+
+START = """
+        import torch, dormant
+        KIND = dormant.accelerator_type()
+        gpu = torch.get_device_module(KIND)
+        x = torch.ones(8, 8, device=KIND)
+        main, side = gpu.current_stream(), gpu.Stream()
+        gpu.synchronize()
+"""
+ON_ANY_DEVICE = {
+    "read_before_the_write": """
+        with gpu.stream(side):
+            x.add_(1)
+        x.sum()  # reported: stream-race
+    """,
+    "side_stream_starts_too_soon": """
+        y = x * 2
+        with gpu.stream(side):
+            y.sum()  # reported: stream-race
+    """,
+    "write_during_the_read": """
+        with gpu.stream(side):
+            x.sum()
+        x.zero_()  # reported: stream-race
+    """,
+    "event_before_the_work": """
+        with gpu.stream(side):
+            event = side.record_event()
+            x.add_(1)
+        main.wait_event(event)
+        x.sum()  # reported: stream-race
+    """,
+    "a_row_and_a_column": """
+        with gpu.stream(side):
+            x[:, 0] = 2
+        x[3].sum()  # reported: stream-race
+    """,
+    "lookup_in_a_table_that_is_being_filled": """
+        rows = torch.tensor([1], device=KIND)
+        with gpu.stream(side):
+            x.fill_(2)
+        torch.nn.functional.embedding(rows, x)  # reported: stream-race
+    """,
+    "each_kind_of_wait": """
+        def through_a_third():
+            third = gpu.Stream()
+            third.wait_stream(side)
+            main.wait_stream(third)
+        def by_reading():
+            with gpu.stream(side):
+                x.sum().item()
+        def by_copying():
+            with gpu.stream(side):
+                x.cpu()
+        waits = [
+            lambda: main.wait_stream(side), lambda: side.record_event().wait(), side.synchronize,
+            lambda: side.record_event().synchronize(), side.query, gpu.synchronize,
+            torch.accelerator.synchronize, through_a_third, by_reading, by_copying,
+        ]
+        for wait in waits:
+            side.wait_stream(main)
+            with gpu.stream(side):
+                x.add_(1)
+            wait()
+            x.add_(1)
+    """,
+    "two_reads_and_separate_parts": """
+        rows = [torch.tensor([n], device=KIND) for n in range(2)]
+        y, z = torch.zeros_like(x), torch.zeros_like(x)
+        side.wait_stream(main)
+        for number, stream in enumerate((main, side)):
+            with gpu.stream(stream):
+                x.sum()
+                y[:, number::2] += 1
+                z[rows[number]] = 1
+    """,
+    "another_device": """
+        y = x.mul(2).to(f"{KIND}:1")
+        y.add_(1)
+        x.copy_(y).sum()
+    """,
+    "upload_is_overwritten": """
+        staging = torch.zeros(8, 8).pin_memory()
+        x.copy_(staging, non_blocking=True)
+        staging.sum(), staging.shape
+        staging[0] = 1  # reported: stream-race
+    """,
+    "uploads_from_separate_rows": """
+        staging = torch.zeros(8, 8).pin_memory()
+        for row in range(8):
+            staging[row] = row
+            x[row].copy_(staging[row], non_blocking=True)
+        main.synchronize()
+        assert type(staging) is torch.Tensor
+        staging.zero_()
+    """,
+    "ordinary_memory_is_copied_at_once": """
+        plain = torch.zeros(8, 8)
+        x.copy_(plain, non_blocking=True)
+        plain.add_(1).copy_(x, non_blocking=True).sum()
+    """,
+}
+ON_CUDA = {
+    "download_is_read": """
+        on_host = x.to("cpu", non_blocking=True)
+        row = on_host[0].view(2, 4)
+        row.shape, len(row), torch.zeros_like(row), row.cuda(non_blocking=True)
+        row.tolist()  # reported: stream-race
+        repr(on_host)  # reported: stream-race
+        assert repr(on_host).startswith("tensor(")
+    """,
+    "array_is_read_and_gone": """
+        x.to("cpu", non_blocking=True).numpy().sum()  # reported: stream-race
+    """,
+    "array_is_taken_early_and_read_late": """
+        array = x.to("cpu", non_blocking=True).numpy()
+        torch.cuda.current_stream().record_event().synchronize()
+        assert array.sum() == 64
+    """,
+    "freed_memory_is_reused": """
+        for is_recorded in (True, False):
+            y = x * 2
+            side.wait_stream(main)
+            with gpu.stream(side):
+                y.sum()
+            if is_recorded:
+                y.record_stream(side)
+                del y
+                x * 3
+            else:
+                del y
+                x * 3  # reported: stream-race
+    """,
+    "autograd_orders_its_own_streams": """
+        weight = x.clone().requires_grad_()
+        side.wait_stream(main)
+        with gpu.stream(side):
+            hidden = weight.tanh()
+        main.wait_stream(side)
+        hidden.sum().backward()
+        weight.grad.sum()
+    """,
+    "data_parallel": """
+        model = torch.nn.DataParallel(torch.nn.Linear(8, 2).cuda())
+        for batch in (x, x.cpu()):
+            model(batch).sum().backward()
+    """,
+    "replay_on_a_side_stream": """
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = x + 1
+        with gpu.stream(side):
+            graph.replay()
+        y.sum()  # reported: stream-race
+    """,
+}
+
+
+def check(project, programs, machine):
+    programs = {name: START + source for name, source in programs.items()}
+    flags = ["--select", "stream-race"]
+    result, _ = check_each(project, "import torch", programs, machine=machine, flags=flags)
+    return {finding["path"].removesuffix(".py"): finding for finding in result.findings}
+
+
+def test_on_cuda(project):
+    findings = check(project, ON_ANY_DEVICE | ON_CUDA, "2xh100")
+    [earlier] = findings["read_before_the_write"]["related"]
+    assert (earlier["line"], earlier["message"]) == (10, "add_ writes it here")
+    assert "record_stream" in findings["freed_memory_is_reused"]["help"]
+    assert findings["array_is_read_and_gone"]["severity"] == "warning"
+
+
+@pytest.mark.field
+def test_on_ascend(project):
+    check(project, ON_ANY_DEVICE, "2xascend")

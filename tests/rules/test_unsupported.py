@@ -1,0 +1,80 @@
+"""unsupported-on-device, with a look-alike that hardware takes for each refusal."""
+
+import pytest
+from shared_import import run_each
+from support import marked_places
+
+RUNNER = """
+import multiprocessing, torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+def dies(function):
+    worker = multiprocessing.get_context("fork").Process(target=function)
+    worker.start()
+    worker.join()
+    assert worker.exitcode
+
+def square(dtype=torch.float32):
+    return torch.eye(4, device="cuda").to(dtype)
+
+def heads(device, dtype=torch.float16):
+    return [torch.ones(1, 2, 16, 64, device=device, dtype=dtype)] * 3
+"""
+H100, T4 = "cuda:0", "cuda:1"
+REFUSED = {
+    "integer_product": """
+        dies(lambda: square(torch.int64) @ square(torch.int64))  # reported: unsupported-on-device
+    """,
+    "half_linalg": """
+        dies(lambda: torch.linalg.qr(square(torch.half)))  # reported: unsupported-on-device
+    """,
+    "forced_flash": f"""
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            dies(lambda: attention(*heads({T4!r})))  # reported: unsupported-on-device
+            single = torch.float32
+            dies(lambda: attention(*heads({H100!r}, single)))  # reported: unsupported-on-device
+    """,
+    "mask_and_causal": f"""
+        def main():
+            mask = torch.ones(16, 16, dtype=torch.bool, device={H100!r})
+            with sdpa_kernel(SDPBackend.MATH):
+                attention(*heads({H100!r}), mask, is_causal=True)  # reported: unsupported-on-device
+        dies(main)
+    """,
+    "no_deterministic_kernel": """
+        torch.use_deterministic_algorithms(True)
+        dies(lambda: square().histc())  # reported: unsupported-on-device
+    """,
+}
+TAKEN = {
+    "look_alikes": f"""
+        square(torch.float64) @ square(torch.float64), square(torch.int64) * square(torch.int64)
+        torch.linalg.qr(square()), square().histc()
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            attention(*heads({H100!r}), is_causal=True)
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+            attention(*heads({T4!r}))
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        square().histc()
+    """,
+    "recovers": """
+        x = square(torch.int64)
+        try:
+            x @ x
+        except RuntimeError:
+            x.double() @ x.double()
+    """,
+}
+
+
+@pytest.mark.field
+def test_refusals(project):
+    project.write("runner.py", RUNNER)
+    programs = {name: f"        from runner import *{s}" for name, s in (REFUSED | TAKEN).items()}
+    options = {"machine": "h100,t4", "flags": ["--ignore", "stray-context"]}
+    result, _ = run_each(project, "import runner", programs, **options)
+    assert result.places == marked_places(project.folder), result
+    findings = {finding["path"].removesuffix(".py"): finding for finding in result.findings}
+    assert "float64" in findings["integer_product"]["help"]
+    assert "EFFICIENT_ATTENTION" in findings["forced_flash"]["help"]
