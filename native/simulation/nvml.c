@@ -71,6 +71,15 @@ NVML_CALL(nvmlSystemGetNVMLVersion, (char *text, unsigned size),
           give_text(text, size, "13.595.45.04"))
 NVML_CALL(nvmlSystemGetCudaDriverVersion_v2, (int *version), ANSWER(version, DRIVER_CUDA_VERSION))
 
+/* Confidential computing is off, which is zero in each field. The settings have a version first. */
+static int give_zeros(unsigned *fields, int from, int count) {
+    for (int i = from; fields && i < count; i++) fields[i] = 0;
+    return fields ? SUCCESS : NVML_INVALID_ARGUMENT;
+}
+
+NVML_CALL(nvmlSystemGetConfComputeState, (unsigned *state), give_zeros(state, 0, 3))
+NVML_CALL(nvmlSystemGetConfComputeSettings, (unsigned *settings), give_zeros(settings, 1, 5))
+
 /* Finding a GPU */
 
 static int find_by_uuid(const char *uuid, struct gpu **gpu) {

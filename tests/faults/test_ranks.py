@@ -17,8 +17,8 @@ import multiprocessing, time, torch, torch.distributed as dist
 
 def work(rank):
     open(f"pid.{{os.getpid()}}", "w").close()
-    torch.cuda.set_device(rank)  # reported: late-visibility
-    os.environ[VARIABLE] = "1"
+    torch.cuda.set_device(rank)
+    os.environ[VARIABLE] = "1"  # reported: late-visibility
     dist.init_process_group("nccl", f"file://{{os.getcwd()}}/store", world_size=2, rank=rank)
     x = torch.ones(4, device="cuda")
     dist.all_reduce(x)

@@ -121,6 +121,23 @@ ON_CUDA = {
         torch.cuda.current_stream().record_event().synchronize()
         assert array.sum() == 64
     """,
+    "array_is_a_local": """
+        def total():
+            array = x.to("cpu", non_blocking=True).numpy()  # reported: stream-race
+            return array.sum()
+        total()
+    """,
+    "download_is_abandoned": """
+        def start():
+            y = x * 2
+            side.wait_stream(main)
+            with gpu.stream(side):
+                return y, y.to("cpu", non_blocking=True).numpy()
+        for _ in range(3):
+            result = start()
+            del result
+            x * 3
+    """,
     "freed_memory_is_reused": """
         for is_recorded in (True, False):
             y = x * 2

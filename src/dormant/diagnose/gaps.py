@@ -19,6 +19,8 @@ LIMITS = {
     "function": "the simulated machine does not model {name}, which failed at {place}",
     "sensor": "a GPU's load, power, temperature or clock was read at {place}, and a simulated GPU "
     "always reads as idle",
+    "array": "a NumPy array was taken at {place} while a non_blocking copy was filling it, and "
+    "nothing waited for the copy. Whether the array was read was not seen",
     "thread": "the thread {name}, which the import started, was still running after a second",
     "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
     "and errors were not",

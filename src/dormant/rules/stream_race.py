@@ -72,7 +72,9 @@ of the same bytes that none of them orders. Only a simulated machine shows this.
     fine=(
         "Two reads, and streams that use different parts of one tensor.",
         "Uses that are ordered through the host, by `synchronize()`, `.item()` or a blocking copy.",
-        "A NumPy array that is taken early, and is still there when the host has waited.",
+        "A NumPy array that is taken early, unless the function that took it is done with it "
+        "before any wait.",
+        "A download whose result is dropped unread.",
         "Indexing on two streams, where the indices decide whether the same elements are used.",
     ),
     broken="""\

@@ -14,7 +14,7 @@ NOT_THE_PROGRAMS = {"torch", __name__.partition(".")[0], *sys.stdlib_module_name
 _is_programs: dict[object, bool] = {}  # by module
 
 
-def _programs_frame(frame: FrameType | None) -> FrameType | None:
+def programs_frame(frame: FrameType | None) -> FrameType | None:
     while frame:
         module = frame.f_globals.get("__name__")
         if (answer := _is_programs.get(module)) is None:
@@ -39,7 +39,7 @@ def _callers_frame() -> FrameType | None:
 def current_frame() -> FrameType | None:
     """Return this thread's frame or, in one of autograd's, that of the call of `backward`."""
     own = sys._getframe(1)
-    return own if _programs_frame(own) else _callers_frame()
+    return own if programs_frame(own) else _callers_frame()
 
 
 def current_stack() -> tuple[Frame, ...]:
@@ -48,14 +48,14 @@ def current_stack() -> tuple[Frame, ...]:
 
 def current_line() -> Line:
     """Return the innermost line that is not torch's. It is cheap enough for every kernel."""
-    frame = _programs_frame(sys._getframe(1)) or _programs_frame(_callers_frame())
+    frame = programs_frame(sys._getframe(1)) or programs_frame(_callers_frame())
     return frame and (frame.f_code, frame.f_lineno, frame.f_globals.get("__name__", ""))
 
 
 def frames_up_to_the_program() -> list[FrameType]:
     """Return torch's frames, innermost first, and then the one that called it."""
     frames, frame = [], current_frame()
-    last = _programs_frame(frame)
+    last = programs_frame(frame)
     while frame and last and frame is not last.f_back:
         frames.append(frame)
         frame = frame.f_back

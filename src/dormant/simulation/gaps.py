@@ -18,11 +18,11 @@ def record(event: str, **fields: object) -> None:
         Journal(prefix).write(event, **{"stack": stack_from(sys._getframe(1)), **fields})
 
 
-def record_gap(kind: str, name: str = "", aloud: str = "") -> None:
+def record_gap(kind: str, name: str = "", aloud: str = "", **fields: object) -> None:
     """Record a gap once, and print `aloud` on stderr. The report has a text for each kind."""
     if (kind, name) not in _recorded:
         _recorded.add((kind, name))
-        record("gap", kind=kind, name=name)
+        record("gap", kind=kind, name=name, **fields)
         if aloud:
             print(f"dormant: {aloud}", file=sys.stderr)
 

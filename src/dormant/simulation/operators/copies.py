@@ -1,5 +1,6 @@
 """Copies to, from and on a device, with the waits that torch's own make."""
 
+import weakref
 from typing import Any
 
 import torch
@@ -36,6 +37,8 @@ def _launch(backend: Backend, target: Any, source: Any, non_blocking: bool) -> N
         receiver = launches.current_stream(backend, target.get_device())
         launches.current_stream(backend, index).wait(receiver.clock)
     step = launches.enqueue(backend, index, "copy")
+    if is_pinned and target.is_cpu:
+        step = step._replace(target=weakref.ref(target.untyped_storage()))
     storages: dict[int, Any] = {}
     host.view(target, storages).copy_(host.view(source, storages))
     for tensor, writes in ((source, False), (target, True)):

@@ -3,15 +3,19 @@
 For that time the tensor's class is a subclass, so no other operation on the CPU pays anything.
 """
 
+import sys
+import traceback
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import torch_compat
-from ..callers import current_line
+from ..callers import current_line, programs_frame
+from ..gaps import record_gap
 from ..operators.host import tensors_in
 from . import clocks, races
 
@@ -94,13 +98,27 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
+def _calls_underway(frame: FrameType | None) -> list[tuple[int, int]]:
+    return [(id(each), each.f_lasti) for each, _ in traceback.walk_stack(frame)] if frame else []
+
+
 def _note_array(tensor: Any, array: Any, catch_up: Callable[[], None]) -> None:
-    """When an array is read cannot be seen. If it goes before any wait, it never was in time."""
+    """When an array is read cannot be seen, only whether it goes before any wait.
+
+    If it goes with the function that made it, that has read it too soon. One that the function has
+    handed on may well be dropped unread.
+    """
+    maker = programs_frame(sys._getframe(1))
+    call = _calls_underway(maker and maker.f_back)[:1]
 
     def report_unless_awaited(copy: races.Step, fields: dict[str, Any]) -> None:
         catch_up()
-        if not clocks.HOST.is_after(copy.stream, copy.time):
+        if clocks.HOST.is_after(copy.stream, copy.time):
+            return
+        if set(call) <= set(_calls_underway(sys._getframe())):
             races.report(copy, fields)
+        else:
+            record_gap("array", stack=fields["stack"])
 
     def when_it_goes(copy: races.Step, fields: dict[str, Any]) -> None:
         weakref.finalize(array, report_unless_awaited, copy, fields)

@@ -23,6 +23,7 @@ class Step(NamedTuple):
     name: str
     line: Line
     kind: str = "kernel"  # or "collective", "host", or "array" for a view that NumPy is given
+    target: Callable[[], Any] | None = None  # a weak reference to the storage that a download fills
 
 
 class Use(NamedTuple):
@@ -37,19 +38,22 @@ OnRace = Callable[[Step, dict[str, Any]], None]
 class History:
     """The uses of the memory that starts at one address."""
 
-    __slots__ = ("made_at", "owner", "storage", "uses")
+    __slots__ = ("is_cuda", "made_at", "owner", "storage", "uses")
 
     def __init__(self) -> None:
         self.storage: Any = type(None)  # a weak reference, which like this gives None when called
         self.owner = 0
+        self.is_cuda = True  # until it has an owner, only a graph uses it
         self.made_at: Line = None
         self.uses: dict[clocks.Stream, dict[tuple[Any, ...], Use]] = {}
 
-    def pass_to(self, storage: Any, step: Step, keeps_uses: bool) -> None:
+    def pass_to(self, storage: Any, step: Step, is_cuda: bool) -> None:
         self.storage, self.made_at = weakref.ref(storage), step.line
         self.owner += 1
-        if not keeps_uses:
+        # Only torch's own allocator for CUDA hands memory out again without waiting for its users.
+        if not (is_cuda and self.is_cuda):
             self.uses = {}
+        self.is_cuda = is_cuda
 
 
 _histories: dict[int, History] = {}
@@ -73,8 +77,8 @@ def is_in_use(tensor: Any) -> bool:
 
 
 def report(earlier: Step, fields: dict[str, Any]) -> None:
-    """Record a race, once for each stack and earlier line."""
-    if (pair := (fields["stack"], earlier.line)) not in _recorded:
+    """Record a race once. All that reuse one freed tensor's memory have the same cause."""
+    if (pair := (fields["was_freed"] or fields["stack"], earlier.line)) not in _recorded:
         _recorded.add(pair)
         record("race", **fields)
 
@@ -90,8 +94,7 @@ def use(
     if history is None:
         history = _histories.setdefault(address, History())
     if history.storage() is not storage and not hasattr(storage, ALIAS):
-        # Only torch's own allocator for CUDA hands memory out again without waiting for its users.
-        history.pass_to(storage, step, keeps_uses=tensor.is_cuda)
+        history.pass_to(storage, step, tensor.is_cuda)
     key = writes, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.itemsize
     own = Use(step, is_partial, history.owner)
     uses = history.uses.get(step.stream)
@@ -113,7 +116,8 @@ def _unordered(history: History, key: tuple[Any, ...], own: Use) -> Iterator[tup
         for other_key, other in list(uses.items()) if stream is not own.step.stream else ():
             # The backend keeps a collective's tensors until it ends, so their memory is not reused.
             is_kept = other.step.kind == "collective" and other.owner != own.owner
-            if is_kept or clocks.HOST.is_after(stream, other.step.time):
+            is_abandoned = other.step.target and other.step.target() is None  # so it is never read
+            if is_kept or is_abandoned or clocks.HOST.is_after(stream, other.step.time):
                 uses.pop(other_key, None)
             elif (
                 (key[0] or other_key[0])
