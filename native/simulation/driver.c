@@ -159,7 +159,7 @@ ASKS(cuMemHostAlloc, (void **address, size_t size, unsigned flags),
 ASKS(cuStreamCreate, (struct stream **stream, unsigned flags), stream_create(stream, flags, 0))
 ASKS(cuStreamCreateWithPriority, (struct stream **stream, unsigned flags, int priority),
      stream_create(stream, flags, priority))
-ASKS(cuStreamQuery, (void *stream), context_require() ?: stream_synchronize(stream))
+ASKS(cuStreamQuery, (void *stream), context_require() ?: stream_query(stream))
 ASKS(cuStreamSynchronize, (void *stream), context_require() ?: stream_synchronize(stream))
 
 /* Clean-up is not observed: destructors run it in forked children that never wanted the device. */

@@ -11,7 +11,7 @@ enum { RUNTIME_VERSION = RUNTIME_MAJOR == 12 ? 12090 : 13000 };
 static _Thread_local int last_error;
 
 static int remember(int status) {
-    if (status != SUCCESS) last_error = status;
+    if (status != SUCCESS && status != NOT_READY) last_error = status;
     return status;
 }
 
@@ -229,7 +229,7 @@ IN_CONTEXT(cudaStreamCreateWithPriority, (struct stream **stream, unsigned flags
 IN_CONTEXT(cudaDeviceGetStreamPriorityRange, (int *lowest, int *highest),
            get_priority_range(lowest, highest))
 IN_CONTEXT(cudaStreamGetPriority, (void *stream, int *priority), stream_priority(stream, priority))
-IN_CONTEXT(cudaStreamQuery, (void *stream), stream_synchronize(stream))
+IN_CONTEXT(cudaStreamQuery, (void *stream), stream_query(stream))
 IN_CONTEXT(cudaStreamSynchronize, (void *stream), stream_synchronize(stream))
 IN_CONTEXT(cudaStreamWaitEvent, (void *stream, void *event, unsigned flags),
            stream_wait(stream, event))
@@ -277,7 +277,7 @@ IN_CONTEXT(cudaEventCreateWithFlags, (struct event **event, unsigned flags), eve
 IN_CONTEXT(cudaEventRecord, (void *event, void *stream), event_record(event, stream))
 IN_CONTEXT(cudaEventRecordWithFlags, (void *event, void *stream, unsigned flags),
            event_record(event, stream))
-ASKS(cudaEventQuery, (void *event), event_synchronize(event))
+ASKS(cudaEventQuery, (void *event), event_query(event))
 ASKS(cudaEventSynchronize, (void *event), event_synchronize(event))
 ASKS(cudaEventElapsedTime, (float *milliseconds, void *start, void *end),
      event_elapsed(milliseconds, start, end))

@@ -1,5 +1,7 @@
 /* All work is done at once, so a wait is only logged. A graph's kernels are kept in Python, in
- * dormant/simulation/graphs.py; this file knows which streams are being captured. */
+ * dormant/simulation/graphs.py; this file knows which streams are being captured.
+ *
+ * Only torch.cuda._sleep takes time, since tests use it to keep a stream busy. */
 #include "streams.h"
 
 #include <pthread.h>
@@ -30,25 +32,29 @@ struct capture {
 struct stream {
     int priority, device;
     bool is_blocking;
+    int64_t busy_until;
     struct capture *capture;
     size_t steps; /* kernels and waits, while it is captured */
     bool is_loose_end;
 };
 
 struct event {
+    int device;
     bool recorded;
-    struct timespec time;
+    int64_t time;
     struct capture *capture;
     struct stream *stream;
     size_t steps;
 };
 
+static int64_t default_busy_until[MAX_GPUS], device_busy_until[MAX_GPUS];
 static struct capture *underway;
 static _Thread_local enum capture_mode thread_mode;
 
 /* Python polls the first, and sets the second around a launch whose kernels it will run. */
 EXPORT _Atomic int captures_underway;
 EXPORT _Atomic int graph_launches_expected;
+EXPORT _Atomic int has_slept;
 
 static bool is_default(const struct stream *stream) {
     return (uintptr_t)stream <= LAST_DEFAULT_STREAM;
@@ -58,6 +64,33 @@ static bool is_default(const struct stream *stream) {
 EXPORT intptr_t stream_key(const struct stream *stream) {
     if (is_default(stream)) return -1 - context_current_device();
     return stream->is_blocking ? -1 - stream->device : (intptr_t)stream;
+}
+
+static int device_of(const struct stream *stream) {
+    return is_default(stream) ? context_current_device() : stream->device;
+}
+
+/* Times are in nanoseconds. */
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ll + time.tv_nsec;
+}
+
+static int64_t later(int64_t one, int64_t other) { return one > other ? one : other; }
+
+static void sleep_until(int64_t time) {
+    for (int64_t left; (left = time - now()) > 0;)
+        nanosleep(&(struct timespec){left / 1000000000, left % 1000000000}, NULL);
+}
+
+static int64_t *busy_until(struct stream *stream) {
+    return stream_key(stream) < 0 ? &default_busy_until[device_of(stream)] : &stream->busy_until;
+}
+
+static void keep_busy(struct stream *stream, int64_t until) {
+    *busy_until(stream) = later(*busy_until(stream), until);
+    device_busy_until[device_of(stream)] = later(device_busy_until[device_of(stream)], until);
 }
 
 static struct capture *active(struct capture *capture) {
@@ -121,8 +154,18 @@ int stream_priority(const struct stream *stream, int *priority) {
 int stream_synchronize(struct stream *stream) {
     if (capture_of(stream)) return invalidate(stream->capture, CAPTURE_UNSUPPORTED);
     TRY(require_no_capture(false));
+    sleep_until(*busy_until(stream));
     order_log(ORDER_SYNC_STREAM, stream_key(stream), NULL);
     return kernel_results();
+}
+
+int stream_query(struct stream *stream) {
+    return *busy_until(stream) > now() ? NOT_READY : stream_synchronize(stream);
+}
+
+EXPORT void stream_sleep(struct stream *stream, int64_t duration) {
+    has_slept = true;
+    if (!capture_of(stream)) keep_busy(stream, later(*busy_until(stream), now()) + duration);
 }
 
 int stream_wait(struct stream *stream, struct event *event) {
@@ -130,6 +173,7 @@ int stream_wait(struct stream *stream, struct event *event) {
     struct capture *capture = active(event->capture), *own = capture_of(stream);
     if (!capture) {
         if (own && event->recorded) return invalidate(own, CAPTURE_ISOLATION);
+        keep_busy(stream, event->time);
         order_log(ORDER_WAIT, stream_key(stream), event);
         return SUCCESS;
     }
@@ -153,6 +197,7 @@ int stream_require_no_capture(struct stream *stream) {
 int device_synchronize(void) {
     TRY(context_require());
     TRY(require_no_capture(true));
+    sleep_until(device_busy_until[context_current_device()]);
     order_log(ORDER_SYNC_DEVICE, context_current_device(), NULL);
     return kernel_results();
 }
@@ -177,7 +222,9 @@ int event_record(struct event *event, struct stream *stream) {
         event->steps = stream->steps;
         event->recorded = false;
     } else {
-        event->recorded = clock_gettime(CLOCK_MONOTONIC, &event->time) == 0;
+        event->recorded = true;
+        event->device = device_of(stream);
+        event->time = later(*busy_until(stream), now());
         order_log(ORDER_RECORD, stream_key(stream), event);
     }
     return SUCCESS;
@@ -186,14 +233,20 @@ int event_record(struct event *event, struct stream *stream) {
 int event_synchronize(struct event *event) {
     if (!event) return INVALID_HANDLE;
     if (active(event->capture)) return invalidate(event->capture, CAPTURED_EVENT);
+    sleep_until(event->time);
     order_log(ORDER_SYNC_EVENT, 0, event);
     return SUCCESS;
 }
 
+int event_query(struct event *event) {
+    return event && event->time > now() ? NOT_READY : event_synchronize(event);
+}
+
 int event_elapsed(float *milliseconds, const struct event *start, const struct event *end) {
     if (!start || !end || !start->recorded || !end->recorded) return INVALID_HANDLE;
-    return GIVE(milliseconds, (float)((double)(end->time.tv_sec - start->time.tv_sec) * 1e3 +
-                                      (double)(end->time.tv_nsec - start->time.tv_nsec) / 1e6));
+    if (start->device != end->device) return INVALID_HANDLE;
+    if (later(start->time, end->time) > now()) return NOT_READY;
+    return GIVE(milliseconds, (float)((double)(end->time - start->time) / 1e6));
 }
 
 /* Capture */

@@ -29,6 +29,7 @@ EXPORT int stream_create(struct stream **stream, unsigned flags, int priority);
 EXPORT int stream_destroy(struct stream *stream);
 EXPORT int stream_priority(const struct stream *stream, int *priority);
 EXPORT int stream_synchronize(struct stream *stream);
+EXPORT int stream_query(struct stream *stream);
 EXPORT int stream_wait(struct stream *stream, struct event *event);
 /* For work that is done at once in C, which a graph could not replay. */
 EXPORT int stream_require_no_capture(struct stream *stream);
@@ -38,6 +39,7 @@ EXPORT int event_create(struct event **event);
 EXPORT int event_destroy(struct event *event);
 EXPORT int event_record(struct event *event, struct stream *stream);
 EXPORT int event_synchronize(struct event *event);
+EXPORT int event_query(struct event *event);
 EXPORT int event_elapsed(float *milliseconds, const struct event *start, const struct event *end);
 
 EXPORT int capture_begin(struct stream *stream, int mode);

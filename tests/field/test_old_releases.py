@@ -52,14 +52,9 @@ def test_the_oldest_supported_torch_without_native_libraries(project):
     assert "simulated at the Python level" in result.limits
 
 
-def test_cuda_computes_with_torch_2_6(project):
-    assert failed_checks(project, "2.6.0", GPUS, "values") == {}
-
-
-def test_what_the_gloo_of_torch_2_6_lacks_raises(project):
-    failed = failed_checks(project, "2.6.0", GPUS, "ranks")
-    assert set(failed) == {"check_reductions", "check_sharding"}
-    assert all("Cannot use ReduceOp.AVG" in error for error in failed.values())
+@pytest.mark.parametrize("program", ["values", "ranks"])
+def test_cuda_with_torch_2_6(project, program):
+    assert failed_checks(project, "2.6.0", GPUS, program) == {}
 
 
 def test_ascend_names_what_an_older_torch_lacks(project, torch_2_3):

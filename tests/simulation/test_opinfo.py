@@ -13,6 +13,8 @@ RAISES = {
     "2xh100": {"histogram", "histogramdd", "sparse.mm.reduce"},
     "2xascend": set(),
 }
+# Asking the real kernels takes a process for each call, and most of an hour for every operator.
+SOME = r"^(b?mm|dot|histc|cumsum|put|kthvalue|linalg\.(qr|inv)|special\.zeta|.*(avg|max)_pool3d)$"
 
 
 def sweep(project, program, *arguments):
@@ -41,8 +43,8 @@ def test_torchs_operator_database(project, machine, samples, step):
 @pytest.mark.field
 @pytest.mark.parametrize("mode", ["dtypes", "determinism"])
 def test_it_refuses_what_torchs_cuda_kernels_do(project, mode):
-    *verdicts, pairs = sweep(project, "cuda_refusals.py", mode)
+    *verdicts, pairs = sweep(project, "cuda_refusals.py", mode, SOME)
     counts = Counter(verdict for verdict, *_ in verdicts)
     print(counts, pairs, *(row for row in verdicts if row[0] != "refused"), sep="\n")
-    assert counts["refused"] > 10
+    assert counts["refused"] > 3
     assert not [row for row in verdicts if row[0] in ("missed", "cries wolf")]

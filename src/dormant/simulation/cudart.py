@@ -103,3 +103,9 @@ def properties(device: int) -> tuple[int, Properties]:
 def error_text(function: str, status: int) -> bytes:
     """Return a status in words. `function` is cudaGetErrorName or cudaGetErrorString."""
     return bytes(ctypes.CFUNCTYPE(ctypes.c_char_p, c_int)((function, library()))(status))
+
+
+@functools.cache
+def counter(name: str) -> c_int:
+    """Return one of the native machine's variables."""
+    return c_int.in_dll(machine(), name)

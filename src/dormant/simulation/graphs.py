@@ -5,7 +5,6 @@ so a replay uses whatever lies there by then, as on hardware.
 """
 
 import ctypes
-import functools
 from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
@@ -14,10 +13,10 @@ import torch
 
 from .. import torch_compat
 from ..intercept.wrap import disguise
-from .cudart import machine
+from .cudart import counter, machine
 from .operators import host
 from .operators.host import tensors_in
-from .ordering.races import ALIAS
+from .ordering import races
 
 Node = Callable[[], None]
 
@@ -36,7 +35,7 @@ def _alias(value: Any) -> Any:
     if value.is_cpu:  # a number is passed by value, and pinned memory is read at each replay
         return value if value.is_pinned() else value.clone()
     alias = host.view(value, device=value.device)
-    setattr(alias.untyped_storage(), ALIAS, True)
+    setattr(alias.untyped_storage(), races.ALIAS, True)
     return alias
 
 
@@ -73,13 +72,8 @@ class Capture:
         machine().capture_add_node(self._stream)
 
 
-@functools.cache
-def _counter(name: str) -> c_int:
-    return c_int.in_dll(machine(), name)
-
-
 def are_any_captured() -> bool:
-    return _counter("captures_underway").value > 0
+    return counter("captures_underway").value > 0
 
 
 def _capture_id(stream: c_void_p) -> int | None:
@@ -104,18 +98,21 @@ def install() -> None:
     begin, launch = graph_class.capture_begin, graph_class.replay
 
     def capture_begin(graph: Any, *args: Any, **options: Any) -> None:
-        begin(graph, *args, **options)
+        torch.cuda.init()
+        with races.ignored():  # torch resets the generators' state on the device
+            begin(graph, *args, **options)
         stream = torch.cuda.current_stream()
-        for number in list(_nodes) if _counter("captures_underway").value == 1 else ():
+        for number in list(_nodes) if counter("captures_underway").value == 1 else ():
             del _nodes[number]  # only their graphs need them now
         number = _capture_id(c_void_p(stream.cuda_stream)) or 0
         graph.simulated = stream.device, _nodes.setdefault(number, [])
 
     def replay(graph: Any) -> None:
-        expected = _counter("graph_launches_expected")
+        expected = counter("graph_launches_expected")
         expected.value += 1
         try:
-            launch(graph)
+            with races.ignored():
+                launch(graph)
         finally:
             expected.value -= 1
         device, nodes = graph.simulated

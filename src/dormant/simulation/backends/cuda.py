@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from ctypes import c_size_t, c_ssize_t, c_void_p
+from ctypes import c_int64, c_size_t, c_ssize_t, c_void_p
 from typing import Any
 
 import torch
@@ -11,13 +11,15 @@ from ... import torch_compat
 from ...hardware import simulated
 from ...intercept.wrap import disguise
 from .. import collectives, graphs, launches
-from ..cudart import machine
+from ..cudart import counter, machine
 from ..gaps import NotSimulatedError, record_gap
 from ..operators import attention, extensions, registry
 from ..ordering import races
 from ..ordering.native import WaitLog
 from ..protocol import Backend
 from . import cuda_limits
+
+CYCLES_PER_NANOSECOND = 2
 
 
 def create() -> Backend:
@@ -65,7 +67,8 @@ class Cuda:
         return machine().stream_key(c_void_p(handle)) if handle else -1 - index
 
     def before_host_wait(self, index: int) -> None:
-        if graphs.are_any_captured() or torch_compat.cuda_sync_debug_mode():
+        may_be_busy = counter("has_slept").value
+        if may_be_busy or graphs.are_any_captured() or torch_compat.cuda_sync_debug_mode():
             torch.cuda.current_stream(index).synchronize()
 
     def _add_kernels(self) -> None:
@@ -78,7 +81,7 @@ class Cuda:
         _do_without_nccl_in_data_parallel()
         self._catch_up_after_waits()
         torch_compat.fuse_scripts_on_gpu(False)  # TorchScript would compile kernels once it is warm
-        torch_compat.cuda_sleep.replace(lambda cycles: None)
+        torch_compat.cuda_sleep.replace(_sleep)
         collectives.install(self)
 
     def _catch_up_after_waits(self) -> None:
@@ -115,6 +118,11 @@ class Cuda:
         return zero_
 
 
+def _sleep(cycles: int) -> None:
+    stream = c_void_p(torch.cuda.current_stream().cuda_stream)
+    machine().stream_sleep(stream, c_int64(cycles // CYCLES_PER_NANOSECOND))
+
+
 def _switch_off_cudnn() -> None:
     """Switch it off in C++, and let the program still read back its own setting."""
     setting = {"on": torch_compat.get_cudnn_enabled()}
@@ -125,11 +133,14 @@ def _switch_off_cudnn() -> None:
 
 
 def _do_without_nccl_in_data_parallel() -> None:
+    def copy(tensor: Any, device: int) -> Any:
+        return tensor if tensor.get_device() == device else tensor.detach().to(device)
+
     def broadcast(tensors: list[Any], devices: list[int], buffer_size: int = 0) -> list[list[Any]]:
-        return [[tensor.detach().to(device) for tensor in tensors] for device in devices]
+        return [[copy(tensor, device) for tensor in tensors] for device in devices]
 
     torch_compat.broadcast_coalesced.replace(broadcast)
-    torch_compat.broadcast.replace(lambda tensor, devices: [tensor.detach().to(d) for d in devices])
+    torch_compat.broadcast.replace(lambda tensor, devices: [copy(tensor, d) for d in devices])
     torch.cuda.nccl.is_available = lambda tensors: False
 
 

@@ -138,6 +138,12 @@ def _merged_statistics(
     return mean, (squares / total + eps).rsqrt()
 
 
+@stands_for(KERNELS, "batch_norm_gather_stats")
+def _merged_equal_statistics(input: Tensor, means: Tensor, *others: Any) -> Any:
+    counts = means.new_full([len(means)], others[-1])
+    return _merged_statistics(input, means, *others[:-1], counts)
+
+
 @stands_for(KERNELS, "batch_norm_elemt")
 def _normalise(
     input: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, invstd: Tensor, eps: float

@@ -1,5 +1,7 @@
 """Remembers which streams have used each storage, and records two uses that nothing orders."""
 
+import contextlib
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -57,7 +59,18 @@ class History:
 
 
 _histories: dict[int, History] = {}
+_ignored: set[int] = set()  # threads
 _recorded: set[tuple[object, ...]] = set()
+
+
+@contextlib.contextmanager
+def ignored() -> Iterator[None]:
+    """Note none of this thread's uses."""
+    _ignored.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _ignored.discard(threading.get_ident())
 
 
 def history_of(tensor: Any) -> History | None:
@@ -88,6 +101,8 @@ def use(
 ) -> None:
     """Note that a step uses a tensor, and call `on_race` for each use that it races with."""
     if tensor.layout is not torch.strided or tensor.is_nested or not tensor.numel():
+        return
+    if _ignored and threading.get_ident() in _ignored:
         return
     storage = tensor.untyped_storage()
     history = _histories.get(address := storage.data_ptr())
