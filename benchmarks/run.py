@@ -1,8 +1,9 @@
 """Prints each figure as a ratio to its peer. The two take turns, and the medians are compared.
 
-python benchmarks/run.py [start] [imports] [training] [recording] [check]
+python benchmarks/run.py [start] [imports] [training] [collectives] [recording] [check]
 """
 
+import json
 import os
 import runpy
 import statistics
@@ -15,13 +16,14 @@ from dormant.simulation.machines import parse_machine
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
-from support import DORMANT, TRANSFORMERS, python_beside  # noqa: E402
+from support import DORMANT, TRANSFORMERS, python_beside, torchrun  # noqa: E402
 
 PYTHON = sys.executable
 MACHINE = ["--machine", "2xh100"]
 RUN = [*DORMANT, "run", *MACHINE, "--"]
 FIRST_QUESTION = [PYTHON, "-c", "import torch; torch.cuda.is_available()"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 FOUR_GPUS = dict(os.environ)
 parse_machine("4xh100").install(FOUR_GPUS)
 
@@ -32,10 +34,13 @@ def seconds(command, env=None):
     return time.perf_counter() - began
 
 
+def show(label, ours, theirs, unit="s"):
+    print(f"{ours / theirs:5.3g}x  {label}  ({ours:.3g} {unit} against {theirs:.3g} {unit})")
+
+
 def compare(label, ours, peer, rounds, measure=seconds):
     pairs = [(measure(ours), measure(peer)) for _ in range(rounds + 1)][1:]  # one to warm up
-    our_time, peer_time = map(statistics.median, zip(*pairs, strict=True))
-    print(f"{our_time / peer_time:5.3g}x  {label}  ({our_time:.3g} s against {peer_time:.3g} s)")
+    show(label, *map(statistics.median, zip(*pairs, strict=True)))
 
 
 def seconds_per_call(statement):
@@ -68,18 +73,28 @@ def _training_step():
         return [float(figure) for figure in output.split()]
 
     peer = measure(None)
-    for machine in ("1xh100", "1xascend"):
+    for machine in ("1xh100", "1xmi300x", "1xascend"):
         for ours, theirs, unit in zip(measure(machine), peer, ("s", "GiB"), strict=True):
-            label = f"a distilgpt2 step on {machine}, to the CPU"
-            print(
-                f"{ours / theirs:5.3g}x  {label}  ({ours:.3g} {unit} against {theirs:.3g} {unit})"
-            )
+            show(f"a distilgpt2 step on {machine}, to the CPU", ours, theirs, unit)
+
+
+def _collectives():
+    job = torchrun(HERE / "all_reduce.py")
+
+    def measure(*command):
+        output = subprocess.run([*map(str, command)], check=True, capture_output=True).stdout
+        return json.loads(output)
+
+    theirs = measure(*job, "gloo")
+    for size, ours in measure(*RUN, *job, "nccl").items():
+        show(f"an all_reduce of {size} floats, to gloo's", ours, theirs[size])
 
 
 PARTS = {
     "start": _start_up,
     "imports": lambda: runpy.run_path(f"{HERE}/imports.py", run_name="__main__"),
     "training": _training_step,
+    "collectives": _collectives,
     "recording": lambda: runpy.run_path(f"{HERE}/recording.py", run_name="__main__"),
     "check": lambda: runpy.run_path(f"{HERE}/check.py", run_name="__main__"),
 }

@@ -1,0 +1,29 @@
+"""Prints the seconds that an all_reduce takes at each size, as JSON. Run it under torchrun."""
+
+import json
+import os
+import statistics
+import sys
+import timeit
+
+import torch
+import torch.distributed as dist
+
+CALLS = {1: 500, 1 << 16: 200, 1 << 23: 5}  # by the number of floats
+
+backend, rank = sys.argv[1], int(os.environ["RANK"])
+device = torch.device("cuda", rank) if backend == "nccl" else torch.device("cpu")
+torch.get_device_module(device).set_device(device)
+dist.init_process_group(backend)
+
+
+def seconds_per_call(size, calls):
+    tensor = torch.zeros(size, device=device)
+    rounds = timeit.repeat(lambda: dist.all_reduce(tensor), number=calls, repeat=7)
+    return statistics.median(rounds) / calls
+
+
+times = {size: seconds_per_call(size, calls) for size, calls in CALLS.items()}
+dist.destroy_process_group()
+if rank == 0:
+    print(json.dumps(times))
