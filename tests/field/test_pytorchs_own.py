@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import tarfile
 import urllib.request
 from pathlib import Path
@@ -47,6 +48,7 @@ def test_only_the_known_ones_fail(project, tests):
     python = python_with("torch==2.6.0", "numpy")
     env = python_path(release(*TOOLS, deps=True), folder) | {"OMP_NUM_THREADS": 1}
     command = python, "-m", "pytest", "-v", "--tb=short", f"--junitxml={project.folder}/junit.xml"
+    command += "-c", os.devnull, "-p", "no:cacheprovider", "--rootdir", folder
     reasons = dict(line.split(": ", 1) for line in KNOWN.read_text().splitlines())
     left_out = [name for name, reason in reasons.items() if reason.startswith("not run")]
     # Upstream, each test of the primary context has a process to itself.

@@ -28,6 +28,7 @@ REFUSED = {
     """,
     "half_linalg": """
         dies(lambda: torch.linalg.qr(square(torch.half)))  # reported: unsupported-on-device
+        dies(lambda: torch.linalg.inv(square(torch.half)))  # reported: unsupported-on-device
     """,
     "forced_flash": f"""
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):

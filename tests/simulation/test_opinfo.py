@@ -8,13 +8,18 @@ import pytest
 from support import ROOT, python_path, release
 
 PROGRAMS = ROOT / "tests/simulation/programs"
-# The operators that raise. torch has no CUDA kernel for the first row.
+# Those that raise. torch has no CUDA kernel for the first, and Ascend has no sparse tensors.
 RAISES = {
-    "2xh100": {"histogram", "histogramdd", "sparse.mm.reduce"},
-    "2xascend": set(),
+    "2xh100": {"sparse.mm.reduce"},
+    "2xascend": {"sparse.mm.reduce", "sparse.sampled_addmm", "to_sparse"},
 }
-# Asking the real kernels takes a process for each call, and most of an hour for every operator.
-SOME = r"^(b?mm|dot|histc|cumsum|put|kthvalue|linalg\.(qr|inv)|special\.zeta|.*(avg|max)_pool3d)$"
+# The real kernels refuse these only for some of their options, and the simulation does not.
+DIFFERENT = {
+    ("missed", "_embedding_bag_backward", "torch.bfloat16"),
+    ("missed", "scatter", "torch.complex32"),
+    ("missed", "scatter", "torch.int64"),
+    ("missed", "cumprod", "torch.complex32"),
+}
 
 
 def sweep(project, program, *arguments):
@@ -43,8 +48,8 @@ def test_torchs_operator_database(project, machine, samples, step):
 @pytest.mark.field
 @pytest.mark.parametrize("mode", ["dtypes", "determinism"])
 def test_it_refuses_what_torchs_cuda_kernels_do(project, mode):
-    *verdicts, pairs = sweep(project, "cuda_refusals.py", mode, SOME)
+    *verdicts, pairs = sweep(project, "cuda_refusals.py", mode)
     counts = Counter(verdict for verdict, *_ in verdicts)
     print(counts, pairs, *(row for row in verdicts if row[0] != "refused"), sep="\n")
     assert counts["refused"] > 3
-    assert not [row for row in verdicts if row[0] in ("missed", "cries wolf")]
+    assert {tuple(row[:3]) for row in verdicts if row[0] in ("missed", "cries wolf")} <= DIFFERENT

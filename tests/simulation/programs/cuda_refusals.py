@@ -57,7 +57,9 @@ def note_call(operator, args, kwargs):
     try:
         result = real_kernels.launch(operator, args, kwargs)
     except Exception as error:
-        if hasattr(error, "is_a_limit") or "deterministic impl" in str(error):
+        if hasattr(error, "is_a_limit") or re.search(
+            "deterministic impl|Low precision", str(error)
+        ):
             calls.append((operator, args, kwargs, f"{type(error).__name__}: {error}"))
         raise
     calls.append((operator, args, kwargs, ""))

@@ -87,6 +87,8 @@ def either(exact, rough, actual):
 
 
 def judge(op):
+    if DEVICE.type == "npu" and op.name in ("double", "to"):
+        return None  # an NPU's cast to float64 gives float32
     verdict = None
     for dtype in (dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")):
         if DEVICE.type == "cuda" and not op.supports_dtype(dtype, "cuda"):

@@ -7,7 +7,9 @@ that much of it runs on the simulated driver.
 import ctypes
 import os
 import re
+import select
 import signal
+import time
 
 import torch
 
@@ -42,16 +44,16 @@ def _try(operator, args, kwargs, pipe):
     return launch(operator, args, kwargs)
 
 
-def refusal(operator, args, kwargs):
+def refusal(operator, args, kwargs, tries=3):
     """Return the real kernel's error, or "" if it gets as far as a launch.
 
     It runs in a copy of the process that no fork handler knows of, since it may crash on memory
     that its launches never wrote.
     """
     reading, writing = os.pipe()
+    time.sleep(0.002)  # for autograd's threads to stop asking for the GIL
     if not (pid := ctypes.PyDLL(None)._Fork()):
         try:
-            signal.alarm(10)
             signal.setitimer(signal.ITIMER_PROF, 0.4)  # any longer, and it is compiling a kernel
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             Cuda.check_operator = lambda *args: None
@@ -63,6 +65,10 @@ def refusal(operator, args, kwargs):
             os._exit(0)
     os.close(writing)
     with open(reading) as pipe:
+        if not select.select([pipe], [], [], 5)[0]:  # it waits for a thread that it does not have
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+            return refusal(operator, args, kwargs, tries - 1) if tries else ""
         error = pipe.read()
     os.waitpid(pid, 0)
     return error

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ... import torch_compat
+from ..errors import unsupported
 from ..gaps import refusal
 from . import host
 from .host import tensors_in
@@ -31,6 +32,7 @@ TAKE_STATISTICS = {"native_layer_norm_backward": ("mean", "rstd")}
 # CUDA has kernels for integers, and the CPU does not.
 COUNT_IN_FLOAT64 = {"histc"}
 NOT_RESIZABLE = "not resizable"
+NOT_ON_ANY_DEVICE = "Low precision dtypes not supported"  # a check that all kernels share
 NO_HALF_KERNEL = re.compile(r"(not implemented|support).*\b(Half|BFloat16|ComplexHalf)\b")
 
 
@@ -61,7 +63,9 @@ def _narrowed(value: Any, half: Any) -> Any:
         return [_narrowed(item, half) for item in value]
     if not isinstance(value, torch.Tensor):
         return value
-    return value.to({torch.float32: half, torch.cfloat: torch.chalf}.get(value.dtype, value.dtype))
+    if value.dtype is torch.cfloat and half is torch.float16:
+        return value.to(torch.chalf)
+    return value.to(half) if value.dtype is torch.float32 else value
 
 
 class Computation:
@@ -95,6 +99,8 @@ class Computation:
         try:
             return self._run(kernel, given, device)
         except RuntimeError as error:
+            if NOT_ON_ANY_DEVICE in str(error):
+                raise unsupported(str(error), "Convert with .float() first.") from None
             if not self.may_run_again or not NO_HALF_KERNEL.search(str(error)):
                 raise
             halves = self._precisions(given).intersection(WIDER)

@@ -42,12 +42,6 @@ def _named_alike(operators: str, prefix: str = "") -> dict[str, str]:
     return {prefix + name: f"{name}_cuda" for name in operators.split()}
 
 
-def _low_precision(functions: dict[str, str]) -> Iterator[Missing]:
-    for operator, function in functions.items():
-        message = f"linalg.{function}: Low precision dtypes not supported. Got {{}}"
-        yield Missing(operator, HALVES + CHALF, message, RuntimeError)
-
-
 PRODUCTS = {
     **dict.fromkeys(("mm", "addmm", "addbmm"), "addmm_cuda"),
     **dict.fromkeys(("bmm", "baddbmm"), "baddbmm_cuda"),
@@ -74,7 +68,15 @@ LINEAR_ALGEBRA = {
     "linalg_cholesky_ex": "cholesky_cusolver",
     "linalg_householder_product": "orgqr_cuda",
     "linalg_ldl_factor_ex": "ldl_factor_looped_cusolver",
-    "linalg_solve_triangular": "triangular_solve_cuda",
+    "linalg_ldl_solve": "ldl_solve_looped_cusolver",
+    "linalg_lu_solve": "lu_solve_cublas",
+    "_linalg_det": "lu_factor_cublas",
+    "_linalg_eigh": "linalg_eigh_cuda",
+    "geqrf": "geqrf_cuda",
+    "ormqr": "orgmr_cuda",
+    **dict.fromkeys(("linalg_eig", "_linalg_eigvals"), "linalg_eig_cuda"),
+    **dict.fromkeys(("linalg_solve_triangular", "triangular_solve"), "triangular_solve_cuda"),
+    **dict.fromkeys(("_cholesky_solve_helper", "cholesky_inverse"), "triangular_solve_cuda"),
     **dict.fromkeys(("linalg_lu_factor_ex", "linalg_lu", "_linalg_solve_ex"), "lu_factor_cusolver"),
 }
 SPECIAL_FUNCTIONS = _named_alike(
@@ -88,11 +90,9 @@ SPECIAL_FUNCTIONS = _named_alike(
 )
 SCATTER = "cuda_scatter_gather_base_kernel_func"
 NO_COMPLEX_HALF = {
-    **_named_alike(
-        "addr addcmul addcdiv cumsum cumprod mean log1p log10 log2 exp2 expm1 sinc silu"
-    ),
+    **_named_alike("addr addcmul addcdiv cumsum mean log1p log10 log2 exp2 expm1 sinc silu"),
     **_named_alike("reciprocal logical_not logical_and logical_or logical_xor put take"),
-    **_named_alike("replication_pad1d replication_pad2d"),
+    **_named_alike("replication_pad1d replication_pad2d replication_pad3d unfold_backward"),
     **{
         "reflection_pad1d": "reflection_pad1d_out",
         "reflection_pad2d": "reflection_pad2d_out_template",
@@ -100,6 +100,7 @@ NO_COMPLEX_HALF = {
     **{"linalg_cross": "cross_cuda", "_logcumsumexp": "logcumsumexp_cuda", "vdot": "vdot"},
     **{"all": "and_cuda", "any": "or_cuda", "nan_to_num": "nan_to_num"},
     **{"scatter_add": SCATTER, "scatter_reduce": SCATTER},
+    **{"im2col": "im2col_out_cuda", "reflection_pad3d": "reflection_pad3d_out_cuda"},
 }
 
 MISSING = (
@@ -107,14 +108,14 @@ MISSING = (
     *_in(INTEGERS, {**WINDOWS, "vdot": "dot"}),
     *_in(BYTE, RESAMPLING),
     *_in(HALVES + CHALF, LINEAR_ALGEBRA),
-    *_low_precision({"linalg_matrix_sqrth": "matrix_sqrth"}),
     *_in(HALVES, SPECIAL_FUNCTIONS | _named_alike("igamma igammac")),
     *_in(HALVES, {"_cdist_forward": "cdist_cuda", "_pdist_forward": "pdist_cuda"}),
     *_in(HALVES, {"_ctc_loss": "ctc_loss_cuda"}),
-    *_in((torch.bfloat16,), {"histc": "histc"}),
+    *_in((torch.bfloat16, *BOOL, *COMPLEX), {"histc": "histc"}),
     Missing("histc", (torch.float16,), "HalfTensor is not supported", RuntimeError),
     *_in(CHALF, NO_COMPLEX_HALF),
     *_in(BOOL + COMPLEX, {"index_reduce": "index_reduce"}),
+    *_in(BOOL, {"scatter_reduce": SCATTER}),
     *_in(INTEGERS + COMPLEX, {"native_dropout_backward": "masked_scale"}),
 )
 
