@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 from shared_import import check_each
+from support import torchrun
 
 RANKS = """
 import multiprocessing, os
@@ -248,6 +249,20 @@ def test_the_odd_rank_of_four_is_blamed(project):
     }
     findings = check(project, programs(bodies, size=4, may_fail=True))
     assert notes(findings["odd"])[0] == (5, "ranks 0, 1, 3: all_reduce(float32[4], SUM)")
+
+
+@pytest.mark.field
+def test_connecting_eagerly_leaves_the_choice_of_device_to_a_mesh(project):
+    source = """
+        import torch, torch.distributed as dist
+        own = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl", device_id=own)
+        dist.init_device_mesh("cuda", [2])
+        dist.all_reduce(x := torch.ones(1, device="cuda"))
+        assert (x.device, x.item()) == (own, 2)
+        dist.destroy_process_group()
+    """
+    project.check(source, *torchrun("main.py"))
 
 
 @pytest.mark.field

@@ -194,3 +194,21 @@ def test_on_cuda(project):
 @pytest.mark.field
 def test_on_ascend(project):
     check(project, ON_ANY_DEVICE, "2xascend")
+
+
+@pytest.mark.field
+def test_a_dependencys_work_that_has_most_likely_ended_is_a_warning(project):
+    fill = "def fill(x, side):\n    with side:\n        x.fill_(2)\n"
+    project.write("site-packages/library.py", fill)
+    project.write("own.py", fill)
+    body = """
+        sys.path.append(os.path.abspath("site-packages"))
+        from {} import fill
+        fill(x, side)
+        {}
+        x.sum()  # reported: stream-race
+    """
+    wait = "main.synchronize()"
+    cases = {"late": ("library", wait), "at_once": ("library", ""), "mine": ("own", wait)}
+    findings = check(project, {name: body.format(*how) for name, how in cases.items()}, "2xh100")
+    assert [findings[name]["severity"] for name in cases] == ["warning", "error", "error"]

@@ -101,6 +101,7 @@ class Race(Event):
     earlier_kind: str
     earlier_writes: bool
     was_freed: bool  # the earlier use was of another tensor, whose memory this one was given
+    host_waited: bool = False  # between the two, though for something else
     device: str
     others: tuple[Stack, ...]  # the earlier use's line
 

@@ -9,6 +9,14 @@ from ..model.rule import Rule
 from ..model.run import Run
 
 ON_THE_HOST = ("host", "array")
+BREAKS = (
+    "On hardware the two run at the same time, so the values are sometimes wrong, with no error. "
+    "The simulation runs them in turn, so its own are right."
+)
+UNLIKELY = (
+    " The earlier work is a dependency's, and the host has waited for other work since, so it has "
+    "most likely ended."
+)
 
 
 def _words(race: Race) -> tuple[str, str]:
@@ -46,16 +54,16 @@ def check(run: Run) -> Iterator[Finding]:
     for race in run.events(Race):
         message, help = _words(race)
         earlier = f"{race.earlier_name} {'writes' if race.earlier_writes else 'reads'} it here"
+        is_unlikely = race.host_waited and all(s and s[-1].is_installed for s in race.others)
         yield Blame(run).finding(
             STREAM_RACE.name,
             race,
             message=message,
-            breaks="On hardware the two run at the same time, so the values are sometimes wrong, "
-            "with no error. The simulation runs them in turn, so its own are right.",
+            breaks=BREAKS + UNLIKELY * is_unlikely,
             help=help,
             related=[Related(stack[-1], earlier) for stack in race.others if stack],
             # The array went before any wait, but perhaps nothing had read it.
-            severity="warning" if race.kind == "array" else "error",
+            severity="warning" if race.kind == "array" or is_unlikely else "error",
         )
 
 
@@ -68,7 +76,8 @@ one, a kernel reads a tensor that is half written, or the host reads a `non_bloc
 has arrived. It passes most of the time, and more often on an idle GPU.
 
 dormant follows every wait, those of autograd and of the allocator included, and reports two uses
-of the same bytes that none of them orders. Only a simulated machine shows this.""",
+of the same bytes that none of them orders. Only a simulated machine shows this. It is a warning
+if the earlier use is a dependency's, and the host has since waited for other work.""",
     fine=(
         "Two reads, and streams that use different parts of one tensor.",
         "Uses that are ordered through the host, by `synchronize()`, `.item()` or a blocking copy.",

@@ -35,6 +35,7 @@ LIBRARIES = {
     "triton.language.extra.cuda.libdevice": "triton.answer_libdevice",
     "triton.runtime.autotuner": "triton.pick_the_first_configuration",
     "triton.compiler.compiler": "triton.refuse_compiled_kernels",
+    "deepspeed.ops.adam.fused_adam": "deepspeed.compute_adam_in_torch",
     "vllm.envs": "vllm.use_fallbacks",
     "vllm.config.vllm": "vllm.configure",
     "vllm.v1.worker.gpu.model_runner": "vllm.profile_one_request",

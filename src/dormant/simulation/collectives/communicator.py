@@ -3,12 +3,13 @@
 import os
 import socket
 from typing import Any
+from uuid import UUID
 
 import torch
 import torch.distributed as dist
 
 from ... import torch_compat
-from .. import launches
+from .. import cudart
 from ..callers import current_stack
 from ..ordering import clocks
 from . import waiting
@@ -55,7 +56,6 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
 
     Options, NCCLConfig = Options, NCCLConfig
     supports_coalescing = True
-    backend: Any = None  # of the device, once it has started. None if tensors stay on the CPU
     kind = "cuda"
 
     def __init__(self, store: Any, rank: int, size: int, options: Any = None) -> None:
@@ -73,11 +73,18 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
         """Do nothing for a rank that is left out of a group."""
 
     def eager_connect_single_device(self, device: Any) -> None:
-        torch.empty(1, device=device)
-        if self.backend:
-            transfer = self.transfer(Exchange("init_process_group"), device.index)
-            transfer.start(launches.current_stream(self.backend, device.index))
-            transfer.finish()
+        # NCCL leaves torch.cuda.is_initialized() false, by which a DeviceMesh chooses the device.
+        is_native = self.kind == "cuda" and cudart.has_gpus()
+        if is_native and (own := cudart.retain_context(device.index)):
+            self._places[device.index] = self._place(UUID(bytes=own))
+        else:
+            torch.empty(1, device=device)
+        transfer = self.transfer(Exchange("init_process_group"), device.index)
+        transfer.start(clocks.Stream())
+        transfer.finish()
+
+    def _place(self, uuid: object) -> str:
+        return f"{self.kind} {os.environ.get('DORMANT_NODE') or socket.gethostname()} {uuid}"
 
     def device_for_barrier(self, named: list[int], bound: Any) -> int:
         known = [*named, getattr(bound, "index", None), self.last_device]
@@ -88,9 +95,8 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
     def transfer(self, exchange: Exchange, index: int, is_batched: bool = False) -> Transfer:
         self.last_device = index
         if index not in self._places:
-            node = os.environ.get("DORMANT_NODE") or socket.gethostname()
             uuid = getattr(torch, self.kind).get_device_properties(index).uuid
-            self._places[index] = f"{self.kind} {node} {uuid}"
+            self._places[index] = self._place(uuid)
         return Transfer(self.group, exchange, self._places[index], is_batched)
 
     def leave(self) -> None:

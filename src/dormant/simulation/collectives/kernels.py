@@ -124,7 +124,7 @@ def _coalesce(backend: Backend) -> None:
 
 
 def install(backend: Backend) -> None:
-    Communicator.kind, Communicator.backend = backend.kind, backend
+    Communicator.kind = backend.kind
     _coalesce(backend)
     launches.before_kernel.append(finish_those_before)
     clocks.after_host_wait.append(lambda: finish_those_before(clocks.HOST))

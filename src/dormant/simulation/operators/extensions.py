@@ -31,9 +31,10 @@ def _substitute(name: str, backend: Backend) -> Kernel | None:
 def _unless_substituted(name: str, own: Kernel, backend: Backend) -> Kernel:
     """A kernel that is written in Python may well call C, which may exit when a launch fails."""
     chosen = functools.cache(lambda: _substitute(name, backend))  # the CPU's may come later
+    is_torchs = str(getattr(own, "__module__", "")).startswith("torch.distributed.")
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        if substitute := chosen():
+        if (substitute := chosen()) and not is_torchs:
             record_gap("substitute", name.partition("::")[0])
         return (substitute or own)(*args, **kwargs)
 

@@ -41,7 +41,7 @@ class Stream:
         return time <= self.clock.get(other, 0) or time <= host.get(other, 0)
 
 
-HOST = Stream()  # stands for the CPU's own uses of memory, which follow only what it waited for
+HOST = Stream()  # for the CPU's own uses of memory. Its time counts its waits
 
 
 def stream(key: Hashable) -> Stream:
@@ -66,6 +66,7 @@ def tell_host(clock: Clock) -> None:
 
 
 def wait_on_host(clock: Clock) -> None:
+    HOST.advance()
     tell_host(clock)
     for action in after_host_wait:
         action()

@@ -32,6 +32,7 @@ class Use(NamedTuple):
     step: Step
     is_partial: bool  # of some elements, which depend on the data
     owner: int  # which of the storages that have had this address
+    host_waits: int  # before it
 
 
 OnRace = Callable[[Step, dict[str, Any]], None]
@@ -111,7 +112,7 @@ def use(
     if history.storage() is not storage and not hasattr(storage, ALIAS):
         history.pass_to(storage, step, tensor.is_cuda)
     key = writes, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.itemsize
-    own = Use(step, is_partial, history.owner)
+    own = Use(step, is_partial, history.owner, clocks.HOST.clock.get(clocks.HOST, 0))
     uses = history.uses.get(step.stream)
     if len(history.uses) > (uses is not None):
         for other, wrote in _unordered(history, key, own):
@@ -160,6 +161,7 @@ def _describe(later: Use, writes: bool, earlier: Use, wrote: bool, tensor: Any) 
         "earlier_kind": earlier.step.kind,
         "earlier_writes": wrote,
         "was_freed": earlier.owner != later.owner,
+        "host_waited": later.host_waits > earlier.host_waits,
         "device": str(tensor.device),
         "stack": current_stack(),
         "others": [stack_of(earlier.step.line)],
