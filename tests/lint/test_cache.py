@@ -100,5 +100,8 @@ def test_the_cache_is_used_and_may_be_damaged(project):
     assert project.judge("check").report == cold
     assert file.stat().st_mtime_ns == written
     file.write_bytes(file.read_bytes()[:-9])
+    project.write("a.py", "x.cuda()\n")  # only an edit calls for the end of the file
+    assert project.judge("check").report == cold
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     assert project.judge("check").report == cold
     assert project.judge("check", env={"XDG_CACHE_HOME": file}).report == cold  # not a folder

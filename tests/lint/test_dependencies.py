@@ -396,3 +396,14 @@ def test_an_old_count_that_is_only_shown_is_a_warning(project, check):
     project.write("trusts.py", f"{start}\nprint('using 1 of', N)\nranks = range(N)")
     severities = {finding["path"]: finding["severity"] for finding in check().findings}
     assert severities == {"shows.py": "warning", "trusts.py": "error"}
+
+
+def test_a_body_that_cannot_be_parsed(project, check):
+    source = "def fine():\n    pass\ndef newer():\n    return = 1\nfine()\n"
+    project.write("site-packages/modern.py", f"import torch\n{source}")
+    project.write("pkg/a.py", "import modern")
+    assert (check().status, check().limits) == (0, "")
+    project.write("pkg/a.py", "import modern\nmodern.newer()")
+    assert "newer() cannot be parsed" in check().limits
+    project.write("pkg/a.py", source)
+    assert "pkg/a.py:4" in check().problems

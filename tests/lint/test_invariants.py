@@ -4,7 +4,6 @@ import ast
 import random
 import re
 import shutil
-import sys
 import sysconfig
 from collections import Counter
 from pathlib import Path
@@ -142,23 +141,13 @@ def test_on_the_examples(project):
     assert_invariant(project, "pkg")
 
 
-WITHOUT_MEMORY = """
-import sys
-from dormant.cli import main
-from dormant.lint.reading import library
-library.WHOLE_TREES = 0
-sys.exit(main(["check", "pkg", "--no-cache", "--format", "concise"]))
-"""
-
-
-def test_it_does_not_matter_which_trees_have_been_freed(project):
+def test_an_inner_function_is_followed_for_each_file(project):
     project.write("pkg/__init__.py", "")
     maker = "def make():\n    def move(x, where): return x.to(where)\n    return move\n"
     project.write("pkg/a.py", f"{maker}move = make()")
     for name in "bc":
         project.write(f"pkg/{name}.py", "from .a import move\ndef f(x): move(x, 'cuda')")
-    done = project.execute(sys.executable, "-c", WITHOUT_MEMORY)
-    assert re.findall(r"pkg/(\w).py:2.*hardcoded-device", done.stdout) == ["b", "c"]
+    assert [path for _, path, _ in project.judge("check").places] == ["pkg/b.py", "pkg/c.py"]
 
 
 @field

@@ -12,7 +12,7 @@ from .outcome import Found, Outcome
 from .program import Program
 from .reading.finder import Finder, Layout
 from .reading.library import Library
-from .reading.reads import ANY_FILE, DEFINED, Leaf, Node, Part, outdated
+from .reading.reads import ANY_FILE, DEFINED, Node, Part, outdated
 from .reading.stamps import Stamps, combine, stamp
 from .rules.imports import import_findings, some
 from .rules.order import order_findings
@@ -92,15 +92,15 @@ def _still_right(
     stamps = entry.stamps | {path: stamp(path) for path in edited}
 
     def stale_in(nodes: list[Node]) -> set[int]:
-        leaves = (node for node in nodes if type(node) is Leaf and node.part.path in edited)
-        changed = {leaf for leaf in leaves if digest(leaf.part) != leaf.digest}
+        leaves = {Part(*n[:2]): n[2] for n in nodes if type(n) is tuple and n[0] in edited}
+        changed = {part for part, old in leaves.items() if digest(part) != old}
         names = {
             name.decode()
-            for leaf in changed
-            if leaf.part.name == DEFINED
-            for name in set(leaf.digest.split()) ^ set(digest(leaf.part).split())
+            for part in changed
+            if part.name == DEFINED
+            for name in set(leaves[part].split()) ^ set(digest(part).split())
         }
-        return outdated(nodes, {leaf.part for leaf in changed} | {Part(ANY_FILE, n) for n in names})
+        return outdated(nodes, changed | {Part(ANY_FILE, n) for n in names})
 
     stale = {name: stale_in(pickle.loads(packed)) for name, packed in graphs.items()}
     kept = {task: s for task, s in summaries.items() if s.read[1] not in stale[s.read[0]]}

@@ -6,17 +6,20 @@ A cache that is missing, damaged or of another version is only a cold start.
 
 import os
 import pickle
+import struct
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from .outcome import Outcome
 from .reading.finder import Layout
 from .reading.stamps import Stamps, stamp
 
-VERSION = 1
+VERSION = 2
+PART = struct.Struct(">QI")  # before each part of the file, its size and its checksum
 MAX_AGE = 30 * 24 * 3600  # seconds
 
 
@@ -24,7 +27,7 @@ class Entry(NamedTuple):
     files: list[str]
     outcome: Outcome
     stamps: Stamps  # of each file and folder that was read
-    packed: bytes  # the summaries and their reads, which are unpacked only if something has changed
+    packed: bytes = b""  # the summaries and their reads, which only a change calls for
 
 
 def _code_version() -> bytes:
@@ -40,6 +43,13 @@ def _code_version() -> bytes:
     return repr((VERSION, sys.version, stamps)).encode()
 
 
+def _read_part(file: BinaryIO) -> bytes:
+    """Empty if it is damaged."""
+    size, checksum = PART.unpack(file.read(PART.size).ljust(PART.size, b"\0"))
+    part = file.read(min(size, os.fstat(file.fileno()).st_size))
+    return part if zlib.crc32(part) == checksum else b""
+
+
 class Cache:
     def __init__(self, layout: Layout) -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -48,23 +58,26 @@ class Cache:
         self.path = os.path.join(self.folder, f"{zlib.crc32(key):08x}")
         self.header = key + _code_version()
 
-    def load(self) -> Entry | None:
-        try:
-            with open(self.path, "rb") as file:
-                header, checksum, body = file.read(len(self.header)), file.read(4), file.read()
-        except OSError:
-            return None
-        if header != self.header or checksum != zlib.crc32(body).to_bytes(4, "big"):
-            return None
-        entry: Entry = pickle.loads(body)
-        return entry
+    def load(self, is_current: Callable[[Entry], bool]) -> Entry | None:
+        """An entry that is current comes without its summaries, which are most of the file."""
+        with suppress(OSError), open(self.path, "rb") as file:
+            if file.read(len(self.header)) != self.header or not (head := _read_part(file)):
+                return None
+            entry: Entry = pickle.loads(head)
+            if is_current(entry):
+                return entry
+            if packed := _read_part(file):
+                return entry._replace(packed=packed)
+        return None
 
     def save(self, entry: Entry) -> None:
-        body, draft = pickle.dumps(entry), f"{self.path}.{os.getpid()}"
+        draft = f"{self.path}.{os.getpid()}"
         with suppress(OSError):  # a check does not fail for want of a cache
             os.makedirs(self.folder, mode=0o700, exist_ok=True)
             with open(draft, "wb") as file:
-                file.write(self.header + zlib.crc32(body).to_bytes(4, "big") + body)
+                file.write(self.header)
+                for part in (pickle.dumps(entry._replace(packed=b"")), entry.packed):
+                    file.writelines([PART.pack(len(part), zlib.crc32(part)), part])
             os.replace(draft, self.path)
             for old in os.scandir(self.folder):
                 if time.time() - old.stat().st_mtime > MAX_AGE:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DormantError
-from .cache import Cache
+from .cache import Cache, Entry
 from .outcome import Outcome
 from .reading.finder import Finder, Layout
 from .reading.stamps import changed, is_about_a_folder
@@ -65,9 +65,14 @@ def check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
 
 def _check(files: list[str], layout: Layout, use_cache: bool) -> Outcome:
     cache = Cache(layout) if use_cache else None
-    entry = cache.load() if cache else None
-    edited = changed(entry.stamps) if entry else set()
-    if entry and not edited and entry.files == files:
+    edited: set[str] = set()
+
+    def is_current(entry: Entry) -> bool:
+        edited.update(changed(entry.stamps))
+        return not edited and entry.files == files
+
+    entry = cache.load(is_current) if cache else None
+    if entry and not entry.packed:
         return entry.outcome
     from .analysis import analyse  # most of the linter, which a cached check does without
 

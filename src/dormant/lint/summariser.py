@@ -11,6 +11,7 @@ from ..source.loader import TOO_DEEP, UnreadableError
 from .comments import misspelt_rules
 from .events import Event, Kind
 from .portability.judge import Portability
+from .reading.bodies import check_syntax
 from .reading.finder import Finder, Layout
 from .reading.library import Library
 from .reading.modules import Module
@@ -24,7 +25,7 @@ from .tracing.sight import OWN_CODE, needed_for
 
 RECURSION_LIMIT = 6000
 # Characters of source that a process holds on to. It bounds the memory, and changes no result.
-MAX_SHARED = 30_000_000
+MAX_SHARED = 40_000_000
 FAILURES = Kind.FAIL, Kind.RAISE
 
 
@@ -75,7 +76,10 @@ class Summariser:
         reads.begin()
         summary = Summary(self.finder.place(task.path), self.finder.parents(task.path))
         try:
-            summary = self._fill(summary, self.library.open(task.path), task)
+            module = self.library.open(task.path)
+            if task.is_checked:
+                check_syntax(module.source.text)
+            summary = self._fill(summary, module, task)
         except UnreadableError as error:
             where = f"{task.path}:{error.line}" if error.line else task.path
             summary = summary._replace(problems=[f"cannot check {where}: {error}"])
@@ -90,7 +94,7 @@ class Summariser:
             *_files_in((*summary.events, *summary.failures, *summary.as_script)),
         }:
             reads.note(path, WHOLE_FILE)
-        self.library.trim(task.path)
+        self.library.close(task.path)
         return summary._replace(read=(self.graph, reads.end(set())))
 
     def _traces(self, module: Module, task: Task) -> tuple[list[Event], list[Event]]:

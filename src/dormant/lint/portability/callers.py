@@ -2,12 +2,15 @@
 
 import ast
 import functools
+import re
 from collections.abc import Iterator, Sequence
 
 from ...calls.portability import NVIDIA_ATTRIBUTES, NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
+from ..reading.library import INNER
 from ..reading.modules import ANY_NAME, Module
 from ..reading.syntax import (
     FUNCTIONS,
+    IMPORTS,
     AnyFunction,
     Definition,
     dotted,
@@ -195,12 +198,15 @@ class Callers:
         yield from ((use, study.file) for study, use in self.mentions(owner, file))
 
     def _imports_of(self, module: Module) -> Iterator[tuple[ast.AST, File]]:
+        """Those that stand in a `try` with a fallback."""
         library, name = self.reach.library, module.name.rpartition(".")[2]
-        for path in library.importing(self.checked, {name, ANY_NAME, *module.binders}):
-            if library.may_use(path, module, name) and (importer := library.load(path)):
+        for path in library.importing(self.checked, {INNER + name}):
+            if importer := library.load(path):
                 file = self.reach.study_of(importer).file
-                for node in (n for unit in file.units_with("import ") for n in file.nodes_in(unit)):
-                    if module.path in library.paths_of(imported_names(node), path):
+                units = file.units_with(rf"(?:import|from) .*{re.escape(name)}")
+                for node in (n for u in units for n in file.nodes_in(u) if isinstance(n, IMPORTS)):
+                    paths = library.paths_of(imported_names(node), path)
+                    if module.path in paths and _is_guarded(node, file):
                         yield node, file
 
     def _is_reached(self, study: Study, node: ast.AST) -> bool:

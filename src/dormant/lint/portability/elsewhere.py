@@ -285,7 +285,6 @@ class Elsewhere(Answers):
 
     def _traits(self, function: Function) -> Traits:
         def find_out() -> Traits:
-            self.library.with_bodies(function.scope.module)
             traits = traits_of(function.node)
             callees = (self.lookup(name, function.scope, 0) for name in traits.checks)
             return traits._replace(
@@ -371,7 +370,6 @@ class Elsewhere(Answers):
 
     def _rebound(self, module: Module, name: str, first: Value | None) -> Value | None:
         """A global that functions set is unknown, unless it is the machine that decides."""
-        self.library.with_bodies(module)
         home, found = Scope(module), []
         for node in module.rebinders[name]:
             inner = [n for n in ast.walk(node) if isinstance(n, ast.Global) and name in n.names]
@@ -393,7 +391,6 @@ class Elsewhere(Answers):
             yield self._left_by(node, of.scope, depth, f"{node.args.args[0].arg}.{name}")
 
     def _setters(self, of: Class) -> dict[str, list[AnyFunction]]:
-        self.library.with_bodies(of.scope.module)
         setters: dict[str, list[AnyFunction]] = {}
         for node in of.node.body:
             if isinstance(node, FUNCTIONS) and node.args.args:
@@ -407,7 +404,6 @@ class Elsewhere(Answers):
         """In an attribute or a global that the function assigns."""
 
         def run() -> dict[str, Value]:
-            self.library.with_bodies(home.module)
             scope = self.enter_typically(node, home, depth)
             scope.attributes = {}
             self.run(node.body, scope)

@@ -9,7 +9,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 
-from ..reading.modules import Module, outer_functions
+from ..reading.modules import Module
 from ..reading.syntax import (
     FUNCTIONS,
     AnyFunction,
@@ -18,6 +18,7 @@ from ..reading.syntax import (
     first_line,
     last_name,
     names_bound_by,
+    outer_functions,
     parts_of,
 )
 
@@ -80,12 +81,6 @@ class File:
         index = bisect.bisect_left(self.functions, line, key=lambda f: f.end_lineno or 0)
         found = self.functions[index : index + 1]
         return found[0] if found and first_line(found[0]) <= line else self.tree
-
-    def twin_of(self, function: AnyFunction) -> AnyFunction:
-        """The same function in this tree. An inner one may be from bodies that were since freed."""
-        unit = self.unit_at(function.lineno)
-        nodes = (unit, *self.nodes_in(unit))
-        return next(n for n in nodes if isinstance(n, FUNCTIONS) and n.lineno == function.lineno)
 
     @functools.cached_property
     def torch(self) -> str:

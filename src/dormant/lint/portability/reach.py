@@ -105,7 +105,8 @@ class Reach(Elsewhere):
     def study_of(self, module: Module) -> Study:
         if module.path not in self._studies:
             self.library.reads.note(module.path, WHOLE_FILE)
-            self._studies[module.path] = Study(File(self.library.with_bodies(module)))
+            self.library.load(module.path)  # what is remembered of it holds on to it
+            self._studies[module.path] = Study(File(module))
         return self._studies[module.path]
 
     def study(self, study: Study, unit: Unit) -> None:
@@ -362,11 +363,11 @@ class Reach(Elsewhere):
 
     def _follow(self, node: AnyFunction, home: Scope, parameter: str, value: Value) -> None:
         """Into a function that is passed the value. What is reached there is not recorded."""
-        file = self.study_of(home.module).file
-        node = file.twin_of(node)
         if (key := (node, parameter, *origins(value))) in self._followed:
             return
         self._followed.add(key)
+        file = self.study_of(home.module).file
+        file.nodes_in(file.unit_at(node.lineno))
         scope = self.enter_typically(node, home)
         scope.names[parameter] = value
         nested, self._nested = self._nested, []

@@ -30,8 +30,7 @@ from .reads import (
 from .stamps import stamp
 from .syntax import imported_names, nested_statements
 
-# Characters of source whose trees are kept whole. It bounds the memory, and changes no result.
-WHOLE_TREES = 3_000_000
+BODY_WEIGHT = 3  # the memory that a parsed body adds, beside what its text takes
 GLOBAL_NAME = re.compile(r"\n(?:class |def |async def )?(\w+)")
 INNER_IMPORT = re.compile(r"\n[ \t]+(?:import|from(?= [\w.]+ import )) (\w+)")
 IMPORTERS = ("import_module", "__import__", "find_spec")
@@ -40,6 +39,8 @@ FRAMEWORK_IMPORTS = [  # two, because a search for a fixed start is much quicker
     re.compile(rf"{keyword} (?<!>>> {keyword} )(?:{_FRAMEWORK})\b")
     for keyword in ("import", "from")
 ]
+WORD = re.compile(r"\w+|\*")
+INNER = "inner:"  # before a word of an import that stands in a block
 NOT_IMPORTED = ("tests", "examples", "_examples")
 IMPORT_LIST = re.compile(r"import[ (\\]((?:\s*\([^)]*\))|(?:.*\\\n)*.*)")
 
@@ -50,8 +51,6 @@ class Library:
         self.reads = Reads(self.digest)
         self._modules: dict[str, Module] = {}
         self._consulted: set[str] = set()  # by the trace of another module, which may hold on to it
-        self._whole: dict[str, Module] = {}  # the oldest first
-        self._whole_size = 0
         self._needed: dict[str, list[str]] = {}  # it outlives the modules
         self._needed_paths = functools.cache(lambda p: self.paths_of(self._find_needed(p), p))
         self._found = functools.cache(self._search)
@@ -76,7 +75,6 @@ class Library:
             self.finder.stamps.setdefault(path, stamp(path))
             self._modules[path] = Module(read(path), self.finder)
             self._needed[path] = self._modules[path].needed
-            self._keep_whole(self._modules[path])
         return self._modules[path]
 
     def load(self, path: str) -> Module | None:
@@ -88,31 +86,13 @@ class Library:
         self.reads.note(path, HEADER)
         return self._modules.get(path)
 
-    def with_bodies(self, module: Module) -> Module:
-        if not module.has_bodies:
-            module.restore_bodies()
-        self._keep_whole(module)
-        return module
-
-    def _keep_whole(self, module: Module) -> None:
-        if self._whole.pop(module.path, None) is None:
-            self._whole_size += len(module.source.text)
-        self._whole[module.path] = module
-
     def size(self) -> int:
-        return sum(len(module.source.text) for module in self._modules.values())
+        """In characters of source."""
+        held = (module.bodies for module in self._modules.values())
+        return sum(len(bodies.text) + BODY_WEIGHT * bodies.parsed for bodies in held)
 
-    def trim(self, finished: str) -> None:
-        """Free the trees that are least likely to be needed. No trace may be under way."""
-        if finished in self._whole and finished not in self._consulted:
-            self._free(finished)
-        while self._whole_size > WHOLE_TREES:
-            self._free(next(iter(self._whole)))
-
-    def _free(self, path: str) -> None:
-        module = self._whole.pop(path)
-        self._whole_size -= len(module.source.text)
-        module.forget_bodies()
+    def close(self, path: str) -> None:
+        """Free a module, unless the trace of another may hold on to it."""
         if path not in self._consulted:
             self._modules.pop(path, None)
 
@@ -129,6 +109,7 @@ class Library:
         if path not in self._needed:
             self._needed[path] = []
             with suppress(UnreadableError):
+                self._consulted.add(path)  # or it would be parsed again when its own turn comes
                 self.open(path)
         return self._needed[path]
 
@@ -160,8 +141,14 @@ class Library:
         return frozenset(GLOBAL_NAME.findall(f"\n{self.text(path)}"))
 
     def _find_imported(self, path: str) -> frozenset[str]:
-        """The words after each `import`, at any depth. The module is not parsed."""
-        return frozenset(re.findall(r"\w+|\*", " ".join(IMPORT_LIST.findall(self.text(path)))))
+        """The words after each `import`, and all of an inner one's. The module is not parsed."""
+        text, words = self.text(path), set()
+        for match in IMPORT_LIST.finditer(text):
+            words.update(WORD.findall(match[1]))
+            start = text.rfind("\n", 0, match.start()) + 1
+            if not text.startswith(("import", "from"), start):
+                words.update(INNER + word for word in WORD.findall(text, start, match.end()))
+        return frozenset(words)
 
     def importing(self, paths: Sequence[str], names: set[str]) -> list[str]:
         """Those of the checked files that import something by one of these names."""

@@ -3,16 +3,15 @@
 import ast
 import functools
 import re
-from collections.abc import Iterable, Iterator
 
 from ...model.frames import Frame
-from ...source.loader import decode, is_notebook, parse, read_bytes, with_plain_line_ends
+from ...source.loader import decode, is_notebook, read_bytes, with_plain_line_ends
+from .bodies import Bodies
 from .finder import Finder
 from .notebook import read_notebook
 from .source import Source
 from .syntax import (
     COMPOUND,
-    FUNCTIONS,
     AnyFunction,
     first_line,
     imported_names,
@@ -20,6 +19,7 @@ from .syntax import (
     names_bound_by,
     names_changed_by,
     nested_statements,
+    outer_functions,
 )
 
 ANY_NAME = "*"
@@ -33,15 +33,6 @@ def read(path: str) -> Source:
     return Source(path, with_plain_line_ends(decode(data)[0]))
 
 
-def outer_functions(body: Iterable[ast.stmt]) -> Iterator[AnyFunction]:
-    """Those that are not inside another."""
-    for node in nested_statements(body):
-        if isinstance(node, FUNCTIONS):
-            yield node
-        elif isinstance(node, ast.ClassDef):
-            yield from outer_functions(node.body)
-
-
 class Module:
     def __init__(self, source: Source, finder: Finder) -> None:
         self.source = source
@@ -50,24 +41,10 @@ class Module:
         self.name = self.place.name
         self.package = self.name.partition(".")[0]
         self.loaded = {*finder.parents(source.path), source.path}  # by the time that it runs
-        self.tree = parse(source.text)
+        self.bodies = Bodies(source.text)
+        self.tree = self.bodies.outline()
         self.body = self.tree.body
-        self.has_bodies = True
         self.generators: dict[ast.AST, bool] = {}  # of the functions that have been looked at
-
-    def forget_bodies(self) -> None:
-        """Function bodies are three quarters of a tree, and few are ever needed."""
-        for function in outer_functions(self.body):
-            function.body = []
-        self.has_bodies = False
-        self.generators.clear()
-        vars(self).pop("lines", None)
-
-    def restore_bodies(self) -> None:
-        parsed = outer_functions(parse(self.source.text).body)
-        for function, whole in zip(outer_functions(self.body), parsed, strict=True):
-            function.body = whole.body
-        self.has_bodies = True
 
     def frame(self, line: int, function: str, is_body: bool) -> Frame:
         cell, line = self.source.locate(line) if self.source.cells else (0, line)

@@ -23,11 +23,8 @@ DEFERS = "<defers>"  # whether its functions may import another package
 MENTIONS = "<mentions>"  # whether its text holds the word that follows
 
 
-class Leaf(NamedTuple):
-    part: Part
-    digest: bytes
-
-
+# A part and its digest. It is a plain tuple, as those are the quickest to unpickle.
+Leaf = tuple[str, str, bytes]
 Node = Leaf | frozenset[int]
 
 
@@ -40,9 +37,8 @@ class Reads:
 
     def note(self, path: str, name: str) -> None:
         if (number := self._numbers.get((path, name))) is None:
-            part = Part(path, name)
-            leaf = Leaf(part, self._digest(part))
-            number = self._numbers[part] = len(self.nodes)
+            leaf = path, name, self._digest(Part(path, name))
+            number = self._numbers[path, name] = len(self.nodes)
             self.nodes.append(leaf)
         self.current.add(number)
 
@@ -67,6 +63,6 @@ class Reads:
 def outdated(nodes: Sequence[Node], changed: set[Part]) -> set[int]:
     found: set[int] = set()
     for number, node in enumerate(nodes):
-        if node.part in changed if isinstance(node, Leaf) else not found.isdisjoint(node):
+        if node[:2] in changed if isinstance(node, tuple) else not found.isdisjoint(node):
             found.add(number)
     return found

@@ -28,6 +28,15 @@ def nested_statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
                 yield from nested_statements(clause.body)
 
 
+def outer_functions(body: Iterable[ast.stmt]) -> Iterator[AnyFunction]:
+    """Those that are not inside another."""
+    for node in nested_statements(body):
+        if isinstance(node, FUNCTIONS):
+            yield node
+        elif isinstance(node, ast.ClassDef):
+            yield from outer_functions(node.body)
+
+
 def parts_of(node: ast.AST, with_blocks: bool = True) -> list[ast.AST]:
     """Its children, less the marks of `Load` and `Store`."""
     parts: list[ast.AST] = []

@@ -10,6 +10,7 @@ from ...calls import FRAMEWORKS
 from ...model.frames import Stack
 from ...ranks import LAUNCHERS
 from ..events import AS_MAIN, Event, Kind, Test
+from ..reading.bodies import ON_DEMAND
 from ..reading.syntax import dotted
 from . import frameworks
 from .environment import WATCHED
@@ -81,6 +82,7 @@ class Expressions(ABC):
             for name in dir(self)
             if name.startswith("_on_") and hasattr(ast, name[4:])
         }
+        self._handlers |= {kind: self._handlers[base] for base, kind in ON_DEMAND.items()}
 
     @abstractmethod
     def lookup(self, name: str, scope: Scope, line: int) -> Value: ...
@@ -137,7 +139,11 @@ class Expressions(ABC):
         """Call the method that Python calls for an operation. None if there is none to follow."""
         if type(owner) is not Instance or not owner.of.defines(name):
             return None
-        return self.call(self.attribute(owner, name, scope, line), Arguments(given), scope, line)
+        mark = len(scope.events)
+        value = self.call(self.attribute(owner, name, scope, line), Arguments(given), scope, line)
+        if not scope.is_body:  # a lazy table that a decorator reads would be a limit at every use
+            scope.keep(mark, lambda event: event.kind is not Kind.COMPUTED_IMPORT)
+        return value
 
     def as_a_test(self, value: Value, scope: Scope, line: int) -> Value:
         """A value with the same truth."""

@@ -221,7 +221,6 @@ class Interpreter(Registries):
         if self.is_out_of_sight(module.path) or self._is_beside_the_point(function, arguments):
             return UNKNOWN
         node = function.node
-        self.library.with_bodies(module)
 
         def run(scope: Scope, line: int) -> Value:
             value, events = self._outcome(function, arguments)
@@ -274,6 +273,8 @@ class Interpreter(Registries):
             scope.returns.append(NONE)
         elif flow is Flow.RAISED and self.machine is not Machine.NVIDIA and not scope.returns:
             scope.returns.append(NEVER_RETURNS)
+        if node.lineno in scope.module.bodies.unreadable:
+            scope.emit(node.lineno, Kind.UNFOLLOWED, f"{function.name}() cannot be parsed")
         if scope.globals and scope.is_live:
             _store_globals(scope)
         events = list(_distinct(scope.events))
