@@ -36,8 +36,9 @@ def outcomes(report):
         lacks = any("dormant's simulated" in child.get("message", "") for child in case)
         if lacks or kinds & {"failure", "error"}:
             yield case.get("name"), "failed"
-        else:
-            yield case.get("name"), "skipped" if "skipped" in kinds else "passed"
+        else:  # a failure that PyTorch expects on hardware counts as agreement
+            skip = case.find("skipped[@type='pytest.skip']")
+            yield case.get("name"), "passed" if skip is None else "skipped"
 
 
 @pytest.mark.parametrize(

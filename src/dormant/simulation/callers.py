@@ -9,7 +9,8 @@ from ..torch_compat import RUNS_BACKWARD
 
 Line = tuple[CodeType, int, str] | None  # with the module's name
 
-NOT_THE_PROGRAMS = {"torch", __name__.partition(".")[0], *sys.stdlib_module_names}
+OURS = __name__.partition(".")[0]
+NOT_THE_PROGRAMS = {"torch", OURS, *sys.stdlib_module_names}
 
 _is_programs: dict[object, bool] = {}  # by module
 
@@ -57,7 +58,9 @@ def frames_up_to_the_program() -> list[FrameType]:
     frames, frame = [], current_frame()
     last = programs_frame(frame)
     while frame and last and frame is not last.f_back:
-        frames.append(frame)
+        # A list that held its holder's frame would keep the program's tensors alive.
+        if not str(frame.f_globals.get("__name__")).startswith(f"{OURS}."):
+            frames.append(frame)
         frame = frame.f_back
     return frames
 

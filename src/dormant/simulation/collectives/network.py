@@ -11,7 +11,7 @@ import os
 import socket
 import struct
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -65,6 +65,7 @@ class Network:
         self.name = os.urandom(8).hex()  # only those who can read the job's store know it
         self.peers: dict[str, Peer] = {}
         self.changed = threading.Condition()
+        self.spare: deque[bytearray] = deque(maxlen=4)  # fresh pages cost more than the transfer
         self._on_notice = on_notice
         self._ports: dict[str, int] = {}
         self._sockets: list[socket.socket] = []
@@ -124,10 +125,18 @@ class Network:
                 peer.has_ended = True
                 self.changed.notify_all()
 
+    def _buffer(self, size: int) -> bytearray:
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self.spare) if size >= SMALL else 0):
+                if len(data := self.spare.popleft()) == size:
+                    return data
+                self.spare.append(data)
+        return bytearray(size)
+
     def _read_one(self, peer: Peer, stream: Any) -> bool:
         text_size, size = SIZES.unpack(stream.read(SIZES.size))
         key, number, content = json.loads(stream.read(text_size))
-        data = bytearray(size)
+        data = self._buffer(size)
         if size and stream.readinto(data) != size:
             return False
         with self.changed:

@@ -15,7 +15,7 @@ from ..ordering import clocks, races
 from ..ordering.regions import Region
 from . import waiting
 from .job import Group, network
-from .network import Header, Message
+from .network import SMALL, Header, Message
 from .operations import Exchange, reduce_into
 
 unfinished: list["Transfer"] = []  # in the order of their start
@@ -90,6 +90,10 @@ class Transfer:
         own = {_region(tensor) for tensor in self.exchange.outputs.values() if tensor.numel()}
         return any(_region(t).overlaps(region) for t in other.tensors() for region in own)
 
+    def _reduces_in_place(self) -> bool:
+        exchange, rank = self.exchange, self.group.rank
+        return bool(exchange.reduction) and exchange.inputs.get(rank) is exchange.outputs.get(rank)
+
     def _lanes(self) -> tuple[str, str]:
         """Return the lane in which it sends, and the one in which it gets its answers."""
         name = self.group.name
@@ -110,7 +114,7 @@ class Transfer:
         for rank, tensor in exchange.inputs.items():
             if id(tensor) not in views:
                 views[id(tensor)] = host.view(tensor).resolve_conj().contiguous()
-            if rank == group.rank:
+            if rank == group.rank and not self._reduces_in_place():
                 self._own_part = views[id(tensor)].clone().view(-1)
         for rank in self.others:
             peer, part = group.members[rank], exchange.inputs.get(rank)
@@ -158,6 +162,7 @@ class Transfer:
             self._compare({rank: answer.header for rank, answer in answers.items()})
             with torch_compat.without_torch_function(), torch_compat.without_autocast():
                 launches.unprofiled(self._write, answers)
+            network().spare.extend(m.data for m in messages if len(m.data) >= SMALL)
         finally:
             unfinished.remove(self)
             self.exchange, self.needed, self._own_part = Exchange(self.exchange.name), [], None
@@ -194,7 +199,9 @@ class Transfer:
         parts = {}
         for rank, output in self.exchange.outputs.items():
             if rank == self.group.rank:
-                parts[rank] = self._own_part
+                is_needed = self._reduces_in_place() and output.untyped_storage().nbytes()
+                own = host.view(output).resolve_conj().reshape(-1) if is_needed else self._own_part
+                parts[rank] = own
             elif output.numel():
                 parts[rank] = torch.frombuffer(answers[rank].data, dtype=output.dtype)
         for rank, output in self.exchange.outputs.items():

@@ -2,7 +2,7 @@
 
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,9 @@ from ... import torch_compat
 
 CPU = torch.device("cpu")
 MAP_NORESERVE = 0x4000
+
+# By device type, for those that can take over a CPU tensor's memory without a copy.
+adopters: dict[str, Callable[[Any, Any], Any]] = {}
 
 
 def tensors_in(value: object) -> Iterator[Any]:
@@ -52,6 +55,12 @@ def view(tensor: Any, storages: dict[int, Any] | None = None, device: Any = CPU)
     return result
 
 
+def _owns_its_memory(result: Any) -> bool:
+    storage = result.untyped_storage()  # that of an argument's view cannot be resized
+    is_plain = result.dim() and result.is_contiguous() and not (result.is_conj() or result.is_neg())
+    return bool(is_plain and storage.resizable() and storage.nbytes() == result.nbytes > 0)
+
+
 def place(result: Any, device: Any) -> Any:
     """Copy a kernel's result, whatever its structure, to the device."""
     if isinstance(result, (list, tuple)):
@@ -60,6 +69,8 @@ def place(result: Any, device: Any) -> Any:
         return result
     if not _is_dense(result) or result.is_quantized:
         return result.to(device)
+    if device.type in adopters and _owns_its_memory(result):
+        return adopters[device.type](result, device)
     placed = torch.empty_like(result, device=device)
     view(placed).copy_(result)
     return placed

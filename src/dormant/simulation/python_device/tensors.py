@@ -5,6 +5,7 @@ out and back under another label is a tensor on that device.
 """
 
 import ctypes
+import functools
 import weakref
 from typing import Any
 
@@ -38,15 +39,21 @@ def _host_memory(size: int) -> Any:
     )
 
 
-def _allocate(runtime: Runtime, device: Any, size: int) -> Any:
+def _allocate(runtime: Runtime, device: Any, size: int, memory: Any = None) -> Any:
     index = runtime.use(device, allocates=True)
     runtime.charge(index, size)
-    memory = _host_memory(size)
+    memory = _host_memory(size) if memory is None else memory
     weakref.finalize(memory.untyped_storage(), runtime.refund, index, size).atexit = False
     capsule = torch.utils.dlpack.to_dlpack(memory)
     head = _DLTensorHead.from_address(_open_capsule(capsule, b"dltensor"))
     head.type, head.index = EXTENSION_DEVICE, index
     return torch_compat.from_dlpack(capsule)
+
+
+def _adopt(runtime: Runtime, result: Any, device: Any) -> Any:
+    with torch_compat.without_autograd():
+        memory = _allocate(runtime, device, result.nbytes, result.view(-1).view(torch.uint8))
+        return memory.view(result.dtype).as_strided(result.size(), result.stride())
 
 
 def _resize_storage(runtime: Runtime, storage: Any, size: int) -> Any:
@@ -107,6 +114,7 @@ def install(runtime: Runtime) -> None:
     for key in (KEY, f"Autograd{KEY}"):
         registry.register({"aten::_has_compatible_shallow_copy_type": _can_share_an_object}, key)
     registry.register(structural_kernels(runtime), KEY)
+    host.adopters[runtime.kind] = functools.partial(_adopt, runtime)
     resize_ = torch.UntypedStorage.resize_
     torch.UntypedStorage.resize_ = lambda storage, size: (
         _resize_storage(runtime, storage, size)
