@@ -60,7 +60,7 @@ def _discard_output() -> None:
 def make_parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = Parser(
         prog="dormant",
-        description="Names the line that starts the GPU driver too early. Needs no GPU.",
+        description="Finds GPU bugs on a machine with no GPU, and names the line to change.",
         epilog=EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
