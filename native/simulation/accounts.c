@@ -31,7 +31,7 @@ __attribute__((constructor)) static void name_accounts(void) {
 
 static struct account *open_account(void) {
     struct account *account = MAP_FAILED;
-    int file = memfd_create(file_name, MFD_CLOEXEC);
+    int file = memory_file(file_name);
     if (file < 0) return NULL;
     if (ftruncate(file, sizeof *account) == 0 && fcntl(file, F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR) >= 0)
         account = mmap(NULL, sizeof *account, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

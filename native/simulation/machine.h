@@ -157,6 +157,9 @@ EXPORT int properties_bus_id(int device, char *text, int size);
 
 /* errors.c */
 
+/* Returns the descriptor of a new file in memory, or -1. */
+int memory_file(const char *name);
+
 /* Says that `function` is not modelled, and returns NOT_SUPPORTED. */
 EXPORT int refuse(const char *function);
 /* These return NULL for a code that the simulation never gives. */

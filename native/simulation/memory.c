@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -207,7 +208,7 @@ static bool write_unless_zero(int descriptor, const char *start, size_t size) {
 
 static int move_to_a_file(struct block *block) {
     char *start = (char *)block->start;
-    int descriptor = memfd_create("dormant-device-memory", MFD_CLOEXEC);
+    int descriptor = memory_file("dormant-device-memory");
     if (descriptor < 0) return OUT_OF_MEMORY;
     if (ftruncate(descriptor, (off_t)block->size) != 0 ||
         !write_unless_zero(descriptor, start, block->size) ||
@@ -251,4 +252,18 @@ int memory_import(void **address, const struct memory_handle *handle) {
     if (status == SUCCESS) *address = pages;
     else munmap(pages, handle->size);
     return status;
+}
+
+/* glibc before 2.27 has no memfd_create, and its headers may lack the number. */
+#ifndef SYS_memfd_create
+#ifdef __x86_64__
+#define SYS_memfd_create 319
+#else
+#define SYS_memfd_create 279 /* in the generic table, which Arm uses */
+#endif
+#endif
+
+int memory_file(const char *name) {
+    enum { CLOSE_ON_EXEC = 1 };
+    return (int)syscall(SYS_memfd_create, name, CLOSE_ON_EXEC);
 }

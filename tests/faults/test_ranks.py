@@ -55,7 +55,9 @@ def test_a_rank_killed_inside_a_collective(project):
 def test_ctrl_c_while_a_rank_waits(project):
     project.program(JOB.format(fault="open('waiting', 'w').close(), time.sleep(999)"))
     options = {"cwd": project.folder, "env": project.environ, "start_new_session": True}
-    command = [*RUN, "--", sys.executable, "main.py"]
+    # A suite that runs in the background has inherited an ignored SIGINT.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    command = [*RUN, "--timeout", "300", "--", sys.executable, "main.py"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as run:
         while not (project.folder / "waiting").exists() and run.poll() is None:
             time.sleep(0.1)

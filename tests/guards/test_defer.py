@@ -58,7 +58,7 @@ def test_every_answer_is_the_drivers_own(project, profile):
         ["torchao==0.5.0", "torchao==0.15.0", "torchao==0.18.0", "kornia==0.6.8"],
     ),
 )
-@pytest.mark.parametrize("profile", quickly(["h100"], PROFILES))
+@pytest.mark.parametrize("profile", quickly(["h100"], ["h100", "a100", "l4", "t4"]))
 def test_guilty_releases_are_cured(project, package, profile):
     source = f"""
         with dormant.defer_init():

@@ -21,6 +21,7 @@ FAILING_NVML = "int nvmlInit_v2(void) { return 9; }"
 MIG_DRIVER = """
     #include <string.h>
     static int started;
+    int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
     int cuInit(unsigned flags) { return started = 1, 0; }
     int cuDeviceGetCount(int *count) { return *count = 2, started ? 0 : 3; }
     int cuDeviceGet(int *device, int index) { return *device = index, 0; }

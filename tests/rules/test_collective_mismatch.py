@@ -106,6 +106,16 @@ MORE_BUGS = {
         x.sum()  # reported: stream-race
         work.wait()
     """,
+    "never_awaited": """
+        if rank == 0:
+            dist.all_reduce(x, async_op=True)  # reported: collective-mismatch
+    """,
+    "polled": """
+        if rank == 0:
+            work = dist.all_reduce(x, async_op=True)  # reported: collective-mismatch
+            while not work.is_completed():
+                pass
+    """,
     "any_source": "dist.recv(x)  # reported: unsupported-on-device",
     "death_of_another_kind": """
         if rank == 1:
@@ -207,7 +217,7 @@ def programs(bodies, **options):
 
 def check(project, all_programs, machine="4xh100"):
     project.write("ranks.py", RANKS)
-    flags = ["--timeout", "400"]
+    flags = ["--timeout", "90"]
     result, _ = check_each(project, "import ranks", all_programs, machine=machine, flags=flags)
     return {finding["path"].removesuffix(".py"): finding for finding in result.findings}
 
@@ -263,6 +273,22 @@ def test_connecting_eagerly_leaves_the_choice_of_device_to_a_mesh(project):
         dist.destroy_process_group()
     """
     project.check(source, *torchrun("main.py"))
+
+
+@pytest.mark.field
+@pytest.mark.parametrize("backend", ["nccl", "cpu:gloo,cuda:nccl"])
+def test_a_mesh_splits_a_group_that_is_bound_to_a_device(project, backend):
+    source = f"""
+        import torch, torch.distributed as dist
+        torch.cuda.set_device(rank := int(os.environ["RANK"]))
+        dist.init_process_group({backend!r}, device_id=torch.device("cuda", rank))
+        mesh = dist.init_device_mesh("cuda", (2, 2))
+        for dim, sums in enumerate([[2, 4, 2, 4], [1, 1, 5, 5]]):
+            dist.all_reduce(x := torch.tensor(rank, device="cuda"), group=mesh.get_group(dim))
+            assert x.item() == sums[rank]
+        dist.destroy_process_group()
+    """
+    project.check(source, *torchrun("main.py", ranks=4), machine="4xh100", flags=["--timeout", 400])
 
 
 @pytest.mark.field

@@ -63,6 +63,12 @@ PROGRAMS = {
         import torch
         x = torch.ones(2).cuda()
         x[torch.tensor([0])] * torch.tensor(2.0), x.numpy(force=True)
+        assert torch.zeros(1).fill_(x.sum()).item() == 2
+    """,
+    "expected": """
+        import torch, unittest
+        x = torch.ones(2)
+        unittest.TestCase().assertRaises(RuntimeError, torch.add, x, x.cuda())
     """,
     "recovers": """
         import contextlib, torch

@@ -50,12 +50,15 @@ class _Handlers:
                     last = handler.body[-1]
                     exits = last_name(getattr(last, "value", None)) in EXITS
                     return not exits and not isinstance(last, ast.Raise)
-        for item in statement.items if isinstance(statement, ast.With) else ():
-            manager = item.context_expr
-            is_expected = isinstance(manager, ast.Call) and last_name(manager) in EXPECTING
-            if is_expected and self._catches(getattr(manager, "args", ()), frame):
-                return True
-        return False
+        # As a context manager, or called with the function that is to fail.
+        calls: list[ast.expr | None] = [getattr(statement, "value", None)]
+        if isinstance(statement, ast.With):
+            calls = [item.context_expr for item in statement.items]
+        return any(
+            self._catches(call.args if isinstance(statement, ast.With) else call.args[:1], frame)
+            for call in calls
+            if isinstance(call, ast.Call) and last_name(call) in EXPECTING
+        )
 
     def carry_on_at(self, frame: Frame) -> bool:
         return any(self._carries_on(around, frame) for around in source.statements_around(frame))

@@ -56,7 +56,8 @@ def _steps(blame: Blame, finding: Finding, victim: Process) -> list[Event]:
     if not alike:
         return []
     steps = alike[:1]
-    for frame, _ in finding.related:
+    # A kernel or a collective is no event, so a call that its line also made would stand for it.
+    for frame, _ in () if isinstance(steps[0], (Race, Mismatch)) else finding.related:
         there = [event for event in history if frame in event.stack and blame.line(event) == frame]
         there.sort(key=lambda e: (not isinstance(e, harms), blame.run.process_of(e) is not victim))
         steps += [event for event in there if event not in steps][:1]

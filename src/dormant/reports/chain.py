@@ -8,6 +8,8 @@ from ..model.findings import Finding
 from ..model.frames import Frame, Stack
 from .words import plural
 
+TEST_RUNNER = ("pytest", "_pytest", "pluggy")
+
 
 class Stretch(NamedTuple):
     frames: Stack
@@ -20,7 +22,8 @@ class Stretch(NamedTuple):
 
 def stretches(finding: Finding) -> list[Stretch]:
     def is_plumbing(frame: Frame) -> bool:
-        is_foreign = is_framework(frame) and frame.package != finding.frame.package
+        is_foreign = is_framework(frame) or frame.package in TEST_RUNNER
+        is_foreign &= frame.package != finding.frame.package
         return frame != finding.frame and (is_foreign or frame.is_standard_library)
 
     return [Stretch(tuple(group), key) for key, group in groupby(finding.stack, is_plumbing)]

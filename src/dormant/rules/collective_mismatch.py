@@ -20,6 +20,10 @@ SAME_CALLS = (
 TAKE_TURNS = (
     "Have one rank send while the other receives, or put both in one dist.batch_isend_irecv()."
 )
+DDP_BUFFERS = (
+    "DDP broadcasts the model's buffers in every forward pass. Where only some ranks run one, as "
+    "in validation, call model.module(...) instead."
+)
 
 # For each reason: the message, what breaks, and the help.
 REASONS = {
@@ -77,7 +81,7 @@ def _ranks(numbers: list[int]) -> str:
     return f"rank{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
-def _finding(run: Run, mismatch: Mismatch) -> Finding:
+def _finding(run: Run, mismatch: Mismatch, syncs_buffers: bool) -> Finding:
     ranks: dict[tuple[Frame | None, str], list[int]] = {}
     for position in mismatch.positions:
         ranks.setdefault(_note(run, position), []).append(position.rank)
@@ -90,7 +94,7 @@ def _finding(run: Run, mismatch: Mismatch) -> Finding:
         mismatch,
         message="; ".join([message, *(text for frame, text in notes if not frame)]),
         breaks=breaks,
-        help=help,
+        help=f"{DDP_BUFFERS} {help}" if syncs_buffers else help,
         related=[Related(frame, text) for frame, text in notes if frame],
     )
 
@@ -114,7 +118,9 @@ def check(run: Run) -> Iterator[Finding]:
     for mismatches in alike.values():
         first = min(mismatches, key=lambda mismatch: _oddness(run, mismatch))
         processes = (_process_at(run, p) for each in mismatches for p in each.positions)
-        yield replace(_finding(run, first), processes=frozenset(filter(None, processes)))
+        functions = {frame.function for each in mismatches for frame in each.stack}
+        finding = _finding(run, first, "_sync_buffers" in functions)
+        yield replace(finding, processes=frozenset(filter(None, processes)))
 
 
 COLLECTIVE_MISMATCH = Rule(

@@ -15,7 +15,7 @@ def check(run: Run) -> Iterator[Finding]:
         yield Blame(run).finding(
             UNSUPPORTED_ON_DEVICE.name,
             failure,
-            message="this machine's device refuses what this line asks of it",
+            message=f"the device refuses this: {failure.message.partition('. ')[0].rstrip('.')}",
             breaks=f"It fails with {error_text(failure)}.",
             help=failure.advice or "Use a dtype or a kernel that the device has, or use the CPU.",
         )

@@ -8,6 +8,7 @@ import pytest
 
 # By its words, since the error may come from C or from another process.
 REFUSAL = re.compile(r"dormant's simulated machine (?:cannot run|does not model)[^\n]*")
+QUOTES = "'\""
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -31,5 +32,6 @@ class SkipGaps:
             if refusal := REFUSAL.search(str(error)):
                 path, line, _ = item.reportinfo()
                 report.outcome = "skipped"
-                report.longrepr = str(path), (line or 0) + 1, f"Skipped: {refusal[0]}"
+                reason = refusal[0].rstrip(QUOTES)
+                report.longrepr = str(path), (line or 0) + 1, f"Skipped: {reason}"
                 return

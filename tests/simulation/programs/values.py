@@ -63,6 +63,11 @@ def check_foreach_and_fused_optimisers():
         same(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
+def check_a_result_of_one_element_with_a_stride():
+    column = torch.ones(1, 5, device=FIRST)[:, 4]
+    assert (column.argsort().tolist(), column.flip(0).tolist()) == ([0], [1])
+
+
 def check_views_and_writes():
     def work(device):
         x = torch.arange(12.0, device=device).view(3, 4)

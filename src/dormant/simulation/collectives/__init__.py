@@ -13,7 +13,7 @@ from ..protocol import Backend
 
 
 def _watch_groups(kind: str) -> None:
-    from . import gloo, kernels
+    from . import gloo, kernels, splitting
     from .communicator import Communicator
 
     def leave(group: Any) -> None:
@@ -23,6 +23,7 @@ def _watch_groups(kind: str) -> None:
 
     Communicator.kind = kind
     torch_compat.before_group_shutdown(leave, Communicator, Communicator.leave)
+    splitting.install()
     gloo.watch_waits(lambda: kernels.count.value)
 
 
@@ -36,6 +37,9 @@ def replace_nccl(takes_cpu_tensors: bool) -> None:
             if not torch_compat.cuda_device_count():
                 raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
             super().__init__(store, rank, size, options)
+
+        def name(self) -> str:
+            return "nccl"
 
     _watch_groups("cuda")
     c10d = dist.distributed_c10d

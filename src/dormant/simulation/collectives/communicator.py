@@ -1,7 +1,10 @@
 """Stands in for ProcessGroupNCCL, or for another vendor's equivalent."""
 
+import contextlib
 import os
 import socket
+import sys
+import threading
 from typing import Any
 from uuid import UUID
 
@@ -68,6 +71,8 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
         self.batch: list[list[Transfer]] | None = None  # while torch is coalescing
         self._places: dict[int, str] = {}
         _communicators.append(self)
+        # It runs in multiprocessing's children too, which skip `atexit`.
+        threading._register_atexit(self._finish_at_exit, os.getpid())  # type: ignore[attr-defined]
 
     def perform_nocolor_split(self, device: Any) -> None:
         """Do nothing for a rank that is left out of a group."""
@@ -99,11 +104,20 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
             self._places[index] = self._place(uuid)
         return Transfer(self.group, exchange, self._places[index], is_batched)
 
-    def leave(self) -> None:
-        """Finish what is underway, as NCCL does, and tell the others that no more will come."""
+    def _finish_own(self) -> None:
         for transfer in [each for each in unfinished if each.group is self.group]:
             transfer.finish()
             clocks.wait_on_host(transfer.clock)
+
+    def _finish_at_exit(self, owner: int) -> None:
+        """A collective that nothing waited for must still have been matched."""
+        if os.getpid() == owner and not hasattr(sys, "last_value") and not network().has_failed:
+            with contextlib.suppress(dist.DistBackendError):  # the mismatch has been recorded
+                self._finish_own()
+
+    def leave(self) -> None:
+        """Finish what is underway, as NCCL does, and tell the others that no more will come."""
+        self._finish_own()
         rank = self.group.ranks[self.group.rank]
         position = waiting.position(rank, "destroy_process_group()", current_stack())
         for member in self.group.members if network().peers else ():

@@ -1,5 +1,6 @@
 """gloo's own groups: their collectives on a device's tensors, and what they wait for."""
 
+import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -24,9 +25,10 @@ BLOCKING = {"barrier": "barrier", "allreduce": "all_reduce", "allgather": "all_g
 BLOCKING |= {"broadcast": "broadcast"}
 
 _in_flight: list[tuple[Any, ...]] = []  # a transfer, and the tensors whose memory it uses
+_unnoted: dict[int, Callable[..., None]] = {}  # by thread: notes the wait of its call underway
 
 
-def _on_the_cpu(gloo: Any) -> Any:
+def on_the_cpu(gloo: Any) -> Any:
     group = dist.ProcessGroup(gloo.rank(), gloo.size())
     kind = dist.ProcessGroup.BackendType.GLOO
     torch_compat.register_group_backend(group, host.CPU, kind, gloo)
@@ -45,19 +47,21 @@ def run(name: str, given: dict[str, Any], group: Any, device: Any, backend: Back
     step = launches.enqueue(backend, device.index, name)
     clocks.wait_on_host(step.stream.clock)  # gloo copies to the host first
     viewed = {key: _viewed(value) for key, value in given.items()}
-    viewed["process_group"] = _on_the_cpu(torch_compat.get_group_backend(group, device))
+    viewed["process_group"] = on_the_cpu(torch_compat.get_group_backend(group, device))
     result = torch_compat.operator(f"c10d::{name}")(**viewed)
     work = dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
     if name in POINT_TO_POINT:
         _in_flight[:] = [transfer for transfer in _in_flight if not transfer[0].is_completed()]
         _in_flight.append((work, viewed, given))
         return work
+    if note := _unnoted.pop(threading.get_ident(), None):
+        note(sys._getframe())
     work.wait()  # the future must hold the device's tensors, and gloo's holds their views
     return finished_work(list(tensors_in(next(iter(given.values())))))
 
 
-def _note_wait(group: Any, method: str, args: tuple[Any, ...], frame: Any) -> None:
-    """Count the call, and note whom the thread will wait for."""
+def _note_wait(group: Any, method: str, args: Any, frame: Any, waiter: Any = None) -> None:
+    """Count the call, and note whom the thread will wait for, in `waiter` or else in `frame`."""
     if frame.f_globals is not vars(dist.distributed_c10d) or not job.peer_of(dist.get_rank()):
         return
     lane = f"{group.group_name} {method}"
@@ -67,22 +71,28 @@ def _note_wait(group: Any, method: str, args: tuple[Any, ...], frame: Any) -> No
     peers = [job.peer_of(rank) for rank in ranks if rank != dist.get_rank()]
     needed = [(peer, lane, waiting.host_calls[lane]) for peer in peers if peer]
     action = f"{BLOCKING[method]}() in a gloo group"
-    waiting.host_waits[threading.get_ident()] = waiting.HostWait(id(frame), action, needed)
+    if waiter or not frame.f_locals.get("async_op", True):
+        wait = waiting.HostWait(id(waiter or frame), action, needed)
+        waiting.host_waits[threading.get_ident()] = wait
 
 
 def _watched(method: str, count_simulated: Callable[[], int]) -> Callable[..., Any]:
     original = getattr(dist.ProcessGroup, method)
 
     def call(group: Any, *args: Any, **options: Any) -> Any:
-        waiting.host_waits.pop(threading.get_ident(), None)
-        before = count_simulated()
+        thread, before = threading.get_ident(), count_simulated()
+        waiting.host_waits.pop(thread, None)
+        _unnoted[thread] = functools.partial(_note_wait, group, method, args, sys._getframe(1))
         try:
             work = original(group, *args, **options)
         except BaseException as error:
             leave_traceback(error)
             raise
-        if count_simulated() == before:
-            _note_wait(group, method, args, sys._getframe(1))
+        finally:
+            note = _unnoted.pop(thread, None)
+            waiting.host_waits.pop(thread, None)
+        if note and count_simulated() == before:
+            note()
         return work
 
     call.__name__, call.__doc__ = method, original.__doc__

@@ -15,7 +15,8 @@ from ..ordering import clocks
 from ..protocol import Backend
 from . import gloo
 from .communicator import Communicator, communicator_of
-from .operations import exchanges, reduction_name
+from .operations import exchanges
+from .reductions import reduction_name
 from .transfer import Transfer, finish_those_before
 from .work import Work, finished_work, wait_on_stream
 

@@ -64,6 +64,7 @@ class Network:
     def __init__(self, on_notice: Callable[["Network", str], None]) -> None:
         self.name = os.urandom(8).hex()  # only those who can read the job's store know it
         self.peers: dict[str, Peer] = {}
+        self.has_failed = False  # the ranks have been found to disagree
         self.changed = threading.Condition()
         self.spare: deque[bytearray] = deque(maxlen=4)  # fresh pages cost more than the transfer
         self._on_notice = on_notice

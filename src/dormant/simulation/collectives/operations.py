@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from ..errors import unsupported
-from ..gaps import refusal
 from ..operators import host
 
 Tensor = Any
@@ -146,11 +144,3 @@ def reduce_into(output: Tensor, parts: list[Tensor], reduction: str) -> None:
     if reduction == "AVG":
         total.div_(len(parts), rounding_mode=None if total.is_floating_point() else "trunc")
     output.copy_(total.view(output.shape))
-
-
-def reduction_name(op: Any) -> str:
-    """Return a name such as "SUM", for a ReduceOp as the dispatcher passes it."""
-    name: str = dist.ReduceOp.RedOpType(op.op()).name
-    if name == "PREMUL_SUM":  # its factor cannot be read from here
-        raise refusal("the reduction PREMUL_SUM")
-    return name

@@ -142,6 +142,11 @@ class Transfer:
     def has_arrived(self) -> bool:
         return all((lane, number) in peer.inbox for peer, lane, number in self.needed)
 
+    def raise_if_abandoned(self) -> None:
+        for peer, lane, number in self.needed:
+            if waiting.has_gone(peer, self.group.name) and (lane, number) not in peer.inbox:
+                self.finish()
+
     def finish(self, timeout: float | None = None) -> None:
         """Wait for the other ranks, and write the results. Its stream's earlier work ends first."""
         for earlier in list(unfinished):

@@ -54,7 +54,7 @@ def _wait_of(thread: int, frame: Any) -> Wait | None:
     if wait := _waits.get(thread):
         return wait
     call = host_waits.get(thread)
-    if call and call.frame == id(frame) and not frame.f_locals.get("async_op", True):
+    if call and call.frame == id(frame):
         return Wait(position(dist.get_rank(), call.action, stack_from(frame)), call.needed)
     return None
 
@@ -64,7 +64,7 @@ def _own_waits() -> list[Wait]:
     frames = sys._current_frames()
     known = {each.ident for each in threading.enumerate() if not each.name.startswith("Dummy")}
     waits = []
-    for thread in [each for each in [*posting_threads, *_waits] if each in frames]:
+    for thread in [each for each in {*posting_threads, *host_waits, *_waits} if each in frames]:
         if wait := _wait_of(thread, frames[thread]):
             waits.append(wait)
         elif frames[thread].f_code.co_name != RUNS_BACKWARD or known.issuperset(_waits):
@@ -106,13 +106,26 @@ def _deadlocked(states: dict[str, Any]) -> dict[str, Any]:
     return states
 
 
+def _stack_to_blame(positions: list[Position], reason: str) -> Any:
+    """Return that of the call, though it may be a later wait that finds the fault."""
+    blamed = next(each for each in positions if each["pid"] == os.getpid())
+    if reason == "deadlock":  # whichever rank notices it, the finding is the same
+        counts = Counter(each["action"] for each in positions)
+        blamed = min(positions, key=lambda each: counts[each["action"]])
+    own = current_stack()
+    lines = {tuple(frame[:2]) for frame in blamed["stack"][-1:]}
+    return own if lines <= {frame[:2] for frame in own} else blamed["stack"]
+
+
 def fail(network: Network, reason: str, positions: list[Position], summary: str) -> NoReturn:
     """Record that the ranks disagree, and end the wait of each with the same error."""
     positions = sorted(positions, key=lambda each: each["rank"])
     stacks = [each["stack"] for each in positions]
-    record("mismatch", reason=reason, positions=positions, stack=current_stack(), others=stacks)
+    stack = _stack_to_blame(positions, reason)
+    record("mismatch", reason=reason, positions=positions, stack=stack, others=stacks)
     lines = (f"rank {each['rank']}: {each['action'] or 'ended'}" for each in positions)
     message = f"dormant: {summary} ({'; '.join(lines)})"
+    network.has_failed = True
     network.notify_all("failed", message)
     raise dist.DistBackendError(message)
 
@@ -135,8 +148,13 @@ def _progress(state: dict[str, Any]) -> int:
     return sum(sum(counts.values()) for counts in state["sent"].values())
 
 
+def has_gone(peer: Peer, group: str) -> bool:
+    return peer.has_ended or "failed" in peer.notices or f"left {group}" in peer.notices
+
+
 def _raise_if_gone(network: Network, group: str, own: Position, peer: Peer) -> None:
     if message := peer.notices.get("failed"):
+        network.has_failed = True
         raise dist.DistBackendError(message)
     if left := peer.notices.get(f"left {group}") or (
         peer.has_ended and peer.notices.get("goodbye")
@@ -152,20 +170,17 @@ def wait_for(network: Network, group: str, needed: Needed, own: Position, second
     def missing() -> Needed:
         return [(peer, lane, n) for peer, lane, n in needed if (lane, n) not in peer.inbox]
 
-    def has_gone(peer: Peer) -> bool:
-        return peer.has_ended or "failed" in peer.notices or f"left {group}" in peer.notices
+    def is_settled() -> bool:
+        return not (absent := missing()) or any(has_gone(peer, group) for peer, _, _ in absent)
 
     thread, deadline = threading.get_ident(), time.monotonic() + seconds
     try:
         while True:
             with network.changed:
-                network.changed.wait_for(
-                    lambda: not (absent := missing()) or any(has_gone(each[0]) for each in absent),
-                    min(NOTICE_SECONDS, seconds),
-                )
+                network.changed.wait_for(is_settled, min(NOTICE_SECONDS, seconds))
                 if not (absent := missing()):
                     return True
-                gone = [peer for peer, _, _ in absent if has_gone(peer)]
+                gone = [peer for peer, _, _ in absent if has_gone(peer, group)]
             for peer in gone:
                 _raise_if_gone(network, group, own, peer)
             if time.monotonic() >= deadline:

@@ -92,6 +92,8 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def is_completed(self) -> bool:
         if not self._has_arrived():
+            for transfer in chain(*self._calls):
+                transfer.raise_if_abandoned()
             return False
         self._wait_on_host()
         return True

@@ -64,6 +64,8 @@ def _cover(name: str, backend: Backend) -> None:
     key = backend.dispatch_key
     if name.startswith(TORCHS_OWN) or not torch_compat.is_dispatched(name, key):
         return
+    if not torch_compat.has_operator(name):  # a library may load its kernel before its schema
+        return
     if name not in _compiled and torch_compat.has_python_kernel(name, key):
         return
     if name in CPU_KERNELS and not has_kernel(name, "CPU"):

@@ -178,3 +178,9 @@ def _input_gradient(
     slope = _by_channel(centred / total * invstd.square(), input)
     grad = grad - _by_channel(plain / total, input) - (input - _by_channel(mean, input)) * slope
     return (grad * _by_channel(invstd, input) * _by_channel(weight, input)).to(input.dtype)
+
+
+@stands_for(ADAPTERS, "fill_.Tensor")
+def _fill_from_any_device(kernel: Any, tensor: Tensor, value: Tensor) -> Tensor:
+    is_elsewhere = value.device != tensor.device and not value.is_cpu and not value.dim()
+    return tensor.fill_(value.item()) if is_elsewhere else kernel(tensor, value)

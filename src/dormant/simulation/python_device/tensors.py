@@ -52,7 +52,8 @@ def _allocate(runtime: Runtime, device: Any, size: int, memory: Any = None) -> A
 
 def _adopt(runtime: Runtime, result: Any, device: Any) -> Any:
     with torch_compat.without_autograd():
-        memory = _allocate(runtime, device, result.nbytes, result.view(-1).view(torch.uint8))
+        flat = result.as_strided([result.numel()], [1])
+        memory = _allocate(runtime, device, result.nbytes, flat.view(torch.uint8))
         return memory.view(result.dtype).as_strided(result.size(), result.stride())
 
 

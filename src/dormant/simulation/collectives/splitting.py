@@ -1,0 +1,46 @@
+"""Splits a group, as a DeviceMesh does once a device is bound. gloo's own split would give gloo."""
+
+from typing import Any
+
+import torch.distributed as dist
+
+from ... import torch_compat
+from .communicator import Communicator
+
+
+def _split(parent: Any, ranks: list[int], backends: dict[Any, Any], given: dict[str, Any]) -> Any:
+    name, kinds = given["group_name"], dist.ProcessGroup.BackendType
+    store = dist.PrefixStore(f"{name}/", parent.get_group_store())
+    rank, size = ranks.index(parent.rank()), len(ranks)
+    group = dist.ProcessGroup(store, rank, size)
+    torch_compat.set_default_group_backend(group, kinds.GLOO)
+    for device, old in backends.items():
+        own_store = dist.PrefixStore(f"{device.type}/", store)
+        if isinstance(old, Communicator):
+            options = Communicator.Options()
+            options.group_name = name
+            options.global_ranks_in_group = [old.group.ranks[each] for each in ranks]
+            setattr(options, torch_compat.GROUP_TIMEOUT, given["timeout"])
+            new = type(old)(own_store, rank, size, options)
+            kind = kinds.NCCL if device.type == "cuda" else kinds.CUSTOM
+            torch_compat.set_default_group_backend(group, kind)
+        else:
+            new, kind = dist.ProcessGroupGloo(own_store, rank, size, given["timeout"]), kinds.GLOO
+        torch_compat.register_group_backend(group, device, kind, new)
+    torch_compat.set_group_name(group, name)
+    torch_compat.set_group_description(group, given.get("group_desc") or "undefined")
+    return group
+
+
+def install() -> None:
+    original: Any = getattr(dist.ProcessGroup, "split_group", None)
+
+    def split_group(parent: Any, ranks: list[int], **given: Any) -> Any:
+        devices = given.get("device_types") or torch_compat.device_types_of(parent)
+        backends = {device: torch_compat.get_group_backend(parent, device) for device in devices}
+        if not any(isinstance(backend, Communicator) for backend in backends.values()):
+            return original(parent, ranks, **given)
+        return _split(parent, ranks, backends, given) if parent.rank() in ranks else None
+
+    if original:
+        dist.ProcessGroup.split_group = split_group
