@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # The dispatcher
 
 _has_operator = Name("_C._dispatch_has_kernel")
+_find_schema = Name("_C._dispatch_find_schema_or_throw")
 has_kernel = Name("_C._dispatch_has_kernel_for_dispatch_key")
 operators_with_kernel = Name("_C._dispatch_get_registrations_for_dispatch_key")
 takes_numbers_as_tensors = Name("_C._should_allow_numbers_as_tensors")
@@ -53,6 +54,16 @@ def has_operator(name: str) -> bool:
     if release() >= SUPPORTED[1]:
         raise missing(f"operator {name}")
     return False
+
+
+def has_schema(name: str) -> bool:
+    """Return whether an operator has been defined. Its kernels may be registered before that."""
+    base, _, overload = name.partition(".")
+    try:
+        _find_schema(base, overload)
+    except RuntimeError:
+        return False
+    return True
 
 
 def is_dispatched(name: str, key: str) -> bool:

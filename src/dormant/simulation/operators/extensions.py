@@ -64,7 +64,7 @@ def _cover(name: str, backend: Backend) -> None:
     key = backend.dispatch_key
     if name.startswith(TORCHS_OWN) or not torch_compat.is_dispatched(name, key):
         return
-    if not torch_compat.has_operator(name):  # a library may load its kernel before its schema
+    if not torch_compat.has_schema(name):  # a library may load its kernel before its schema
         return
     if name not in _compiled and torch_compat.has_python_kernel(name, key):
         return
@@ -96,7 +96,7 @@ def watch_registrations(backend: Backend) -> None:
             is_plain
             and key == "CPU"
             and not registry.is_ours(library)
-            and torch_compat.has_operator(name)
+            and torch_compat.has_schema(name)
         ):
             _cover(name, backend)
 
