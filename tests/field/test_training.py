@@ -30,7 +30,10 @@ def test_the_trainer_gives_the_cpus_losses(project):
 
 def test_lightning_ddp(project):
     result = project.run(python_beside(*TRANSFORMERS), PROGRAMS / "lightning_ddp.py")
-    assert (result.status, result.findings) == (0, []), result
+    assert result.status == 0, result
+    [race] = result.findings  # it builds DDP on a side stream, and never waits for that
+    assert (race["rule"], race["severity"]) == ("stream-race", "warning")
+    assert race["related"][0]["path"].endswith("strategies/ddp.py")
     assert result.stdout.endswith("cuda 3.0 1.0\n")
 
 

@@ -5,6 +5,8 @@ from support import python_path, quickly, release
 
 from dormant.simulation.machines import PROFILES
 
+NVIDIAS = [name for name, profile in PROFILES.items() if profile.vendor == "NVIDIA"]
+
 # After the block: is the driver asleep, does a later mask hold, and can a forked child use a GPU?
 CURED = """
         assert driver.cuDeviceGetCount(byref(number)) == 3
@@ -34,7 +36,7 @@ QUESTIONS = """
 """
 
 
-@pytest.mark.parametrize("profile", quickly(["h100"], PROFILES))
+@pytest.mark.parametrize("profile", quickly(["h100"], NVIDIAS))
 def test_every_answer_is_the_drivers_own(project, profile):
     project.write("questions.py", QUESTIONS)
     done = project.simulate(
@@ -58,7 +60,7 @@ def test_every_answer_is_the_drivers_own(project, profile):
         ["torchao==0.5.0", "torchao==0.15.0", "torchao==0.18.0", "kornia==0.6.8"],
     ),
 )
-@pytest.mark.parametrize("profile", quickly(["h100"], ["h100", "a100", "l4", "t4"]))
+@pytest.mark.parametrize("profile", quickly(["h100"], NVIDIAS))
 def test_guilty_releases_are_cured(project, package, profile):
     source = f"""
         with dormant.defer_init():

@@ -15,6 +15,7 @@ from ..record import recorder
 
 OPENMP_LIBRARIES = (b"libgomp", b"libomp", b"libiomp")
 OMP_PAUSE_SOFT = 1
+ACCOUNT = "/memfd:dormant-account-"  # the simulation's count of memory. A copy opens its own
 
 _fork_without_handlers = None
 if hasattr(ctypes.CDLL(None), "_Fork"):  # from glibc 2.34 on
@@ -41,7 +42,9 @@ def _has_a_file_to_read() -> bool:
     for name in os.listdir("/proc/self/fd"):
         link = f"/proc/self/fd/{name}"  # its own mode is that of the descriptor
         is_readable = os.path.exists(link) and os.lstat(link).st_mode & stat.S_IRUSR
-        if int(name) > 2 and is_readable and not stat.S_ISCHR(os.stat(link).st_mode):
+        if int(name) <= 2 or not is_readable or os.readlink(link).startswith(ACCOUNT):
+            continue
+        if not stat.S_ISCHR(os.stat(link).st_mode):
             return True
     return False
 
