@@ -39,7 +39,7 @@ def raised_at(error: BaseException) -> tuple[BaseException, list[Frame]]:
     return root, [describe_frame(frame, line) for frame, line in reversed(way)]
 
 
-def record_crash(journal: Journal, error: BaseException | None) -> None:
+def record_crash(journal: Journal, error: BaseException | None, is_fatal: bool = True) -> None:
     """Record an error that ends the process.
 
     Some ways to ask for CUDA, such as torch.Generator, pass no call that is wrapped. Any other
@@ -54,7 +54,7 @@ def record_crash(journal: Journal, error: BaseException | None) -> None:
             words in str(root) for known in (NO_CUDA_ERRORS, *DEATHS.values()) for words in known
         ):
             message = first_line(root)
-            journal.write("failure", name="torch", message=message, fatal=True, stack=stack)
+            journal.write("failure", name="torch", message=message, fatal=is_fatal, stack=stack)
 
 
 def watch_crashes(journal: Journal) -> None:
@@ -79,4 +79,10 @@ def watch_crashes(journal: Journal) -> None:
 
     original = BaseProcess._bootstrap  # type: ignore[attr-defined]
     BaseProcess._bootstrap = disguise(bootstrap, original)  # type: ignore[attr-defined]
-    atexit.register(lambda: record_crash(journal, getattr(sys, "last_value", None)))
+
+    @atexit.register
+    def record_the_last_error() -> None:
+        if error := getattr(sys, "last_value", None):
+            # pytest keeps a test's error there too, with only a part of its traceback.
+            is_fatal = getattr(sys, "last_traceback", None) is error.__traceback__
+            record_crash(journal, error, is_fatal)
