@@ -165,7 +165,7 @@ MORE_CORRECT = {
         dist.barrier(on_cpu)
         time.sleep(1.5 * (1 - rank))
         dist.all_reduce(x)
-        dist.all_reduce(x, group=on_cpu)
+        dist.all_reduce(x := x if x.is_cuda else x.cpu(), group=on_cpu)
         assert x.tolist() == [4] * 4
     """,
     "another_thread_will_come": """
