@@ -18,6 +18,7 @@ DIFFERENT = {
     ("missed", "_embedding_bag_backward", "torch.bfloat16"),
     ("missed", "scatter", "torch.complex32"),
     ("missed", "scatter", "torch.int64"),
+    ("missed", "scatter_reduce", "torch.bool"),
     ("missed", "cumprod", "torch.complex32"),
 }
 

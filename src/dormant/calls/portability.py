@@ -54,6 +54,3 @@ IDLE = {
 EVERYWHERE = {"synchronize", "set_device"}  # even torch.cpu has these
 # It has these too, but with fewer arguments and methods.
 NEARLY_EVERYWHERE = {"Stream", "stream", "current_stream", "current_device"}
-# Those that torch.accelerator has with the same meaning, and their names there.
-IN_TORCH_ACCELERATOR = {"synchronize": "synchronize", "set_device": "set_device_index"}
-IN_TORCH_ACCELERATOR |= {"current_device": "current_device_index"}

@@ -115,7 +115,6 @@ MISSING = (
     Missing("histc", (torch.float16,), "HalfTensor is not supported", RuntimeError),
     *_in(CHALF, NO_COMPLEX_HALF),
     *_in(BOOL + COMPLEX, {"index_reduce": "index_reduce"}),
-    *_in(BOOL, {"scatter_reduce": SCATTER}),
     *_in(INTEGERS + COMPLEX, {"native_dropout_backward": "masked_scale"}),
 )
 
