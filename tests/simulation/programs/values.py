@@ -68,6 +68,19 @@ def check_a_result_of_one_element_with_a_stride():
     assert (column.argsort().tolist(), column.flip(0).tolist()) == ([0], [1])
 
 
+def check_backward_on_two_devices_while_garbage_is_collected():
+    threshold = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(1)
+    leaves = [torch.ones(2, device=device, requires_grad=True) for device in (FIRST, SECOND)]
+    for _ in range(20):
+        torch.autograd.backward([(leaf * 2 * 3).sum() for leaf in leaves])
+    gc.set_threshold(*threshold)
+    gc.unfreeze()
+    assert gc.isenabled()
+    assert [leaf.grad.tolist() for leaf in leaves] == [[120, 120]] * 2
+
+
 def check_views_and_writes():
     def work(device):
         x = torch.arange(12.0, device=device).view(3, 4)

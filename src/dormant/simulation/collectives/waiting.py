@@ -6,7 +6,6 @@ notices are: the first to go on would have needed another to go on before it.
 """
 
 import os
-import sys
 import threading
 import time
 from collections import Counter
@@ -16,7 +15,7 @@ import torch.distributed as dist
 
 from ...record.journal import host_name, stack_from
 from ...torch_compat import RUNS_BACKWARD
-from ..callers import current_stack
+from ..callers import current_stack, thread_frames
 from ..gaps import record
 from .network import Network, Peer
 
@@ -61,7 +60,7 @@ def _wait_of(thread: int, frame: Any) -> Wait | None:
 
 def _own_waits() -> list[Wait]:
     """Return what each thread that talks to other ranks waits for, or nothing if one can go on."""
-    frames = sys._current_frames()
+    frames = thread_frames()
     known = {each.ident for each in threading.enumerate() if not each.name.startswith("Dummy")}
     waits = []
     for thread in [each for each in {*posting_threads, *host_waits, *_waits} if each in frames]:
