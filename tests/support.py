@@ -59,6 +59,15 @@ def in_fork(function):
     assert os.waitpid(child, 0)[1] == 0
 
 
+def dies(function):
+    import multiprocessing
+
+    worker = multiprocessing.get_context("fork").Process(target=function)
+    worker.start()
+    worker.join()
+    assert worker.exitcode
+
+
 def in_thread(function):
     thread = threading.Thread(target=function)
     thread.start()

@@ -4,18 +4,9 @@ import pytest
 from shared_import import run_each
 from support import marked_places
 
-RUNNER = """
-import multiprocessing, torch
-
-def dies(function):
-    worker = multiprocessing.get_context("fork").Process(target=function)
-    worker.start()
-    worker.join()
-    assert worker.exitcode
-"""
 PROGRAMS = {
     "plain_attribute": """
-        from runner import *
+        import torch
         class Net(torch.nn.Module):
             def __init__(self):
                 super().__init__()
@@ -25,7 +16,7 @@ PROGRAMS = {
         dies(lambda: Net().cuda()(torch.ones(1, 2).cuda()))
     """,
     "bare_cuda": """
-        from runner import *
+        import torch
         def main():
             weight = torch.ones(2, device="cuda:1")
             padding = torch.zeros(2).cuda()
@@ -33,7 +24,7 @@ PROGRAMS = {
         dies(main)
     """,
     "to_numpy": """
-        from runner import *
+        import torch
         dies(lambda: torch.ones(2).cuda().numpy())  # reported: mixed-devices
     """,
     "thread": """
@@ -41,7 +32,7 @@ PROGRAMS = {
         in_thread(lambda: torch.ones(2).cuda() + torch.ones(2))  # reported: mixed-devices
     """,
     "logs_and_exits": """
-        from runner import *
+        import torch
         def main():
             try:
                 torch.ones(2).cuda() + torch.ones(2)  # reported: mixed-devices
@@ -50,12 +41,12 @@ PROGRAMS = {
         dies(main)
     """,
     "past_the_last": """
-        from runner import *
+        import torch
         dies(lambda: torch.ones(2, device="cuda:2"))  # reported: no-such-device
         dies(lambda: torch.cuda.get_device_name(5))  # reported: no-such-device
     """,
     "physical_index": """
-        from runner import *
+        import torch
         os.environ[VARIABLE] = "1"
         dies(lambda: torch.cuda.set_device(1))  # reported: no-such-device
     """,
@@ -85,8 +76,7 @@ PROGRAMS = {
 
 
 def test_deaths(project):
-    project.write("runner.py", RUNNER)
-    result, _ = run_each(project, "import runner", PROGRAMS, flags=["--ignore", "stray-context"])
+    result, _ = run_each(project, "import torch", PROGRAMS, flags=["--ignore", "stray-context"])
     assert result.places == marked_places(project.folder), result
     findings = {finding["path"].removesuffix(".py"): finding for finding in result.findings}
     assert "`Net.layers` is a plain attribute" in findings["plain_attribute"]["help"]

@@ -5,15 +5,9 @@ from shared_import import run_each
 from support import marked_places
 
 RUNNER = """
-import multiprocessing, torch
+import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
-
-def dies(function):
-    worker = multiprocessing.get_context("fork").Process(target=function)
-    worker.start()
-    worker.join()
-    assert worker.exitcode
 
 def square(dtype=torch.float32):
     return torch.eye(4, device="cuda").to(dtype)

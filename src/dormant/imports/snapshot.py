@@ -8,10 +8,10 @@ driver, all of whose state is in the process's own memory.
 import ctypes
 import os
 import stat
-import sys
 
 from ..model.effects import NOTHING, QUERY
 from ..record import recorder
+from ..record.threads import thread_frames
 
 OPENMP_LIBRARIES = (b"libgomp", b"libomp", b"libiomp")
 OMP_PAUSE_SOFT = 1
@@ -51,7 +51,7 @@ def _has_a_file_to_read() -> bool:
 
 def is_possible() -> bool:
     """Whether a copy of the process would behave as the process does."""
-    has_threads = len(sys._current_frames()) > 1
+    has_threads = len(thread_frames()) > 1
     if has_threads or _has_children() or _has_a_file_to_read():
         return False
     is_simulated = "DORMANT_MACHINE" in os.environ

@@ -57,6 +57,15 @@ def record_crash(journal: Journal, error: BaseException | None, is_fatal: bool =
             journal.write("failure", name="torch", message=message, fatal=is_fatal, stack=stack)
 
 
+def is_dying() -> bool:
+    """Whether an uncaught error is ending the process.
+
+    pytest too keeps a test's error in `sys.last_value`, but with only a part of its traceback.
+    """
+    error = getattr(sys, "last_value", None)
+    return error is not None and getattr(sys, "last_traceback", None) is error.__traceback__
+
+
 def watch_crashes(journal: Journal) -> None:
     """Call once torch has been imported, and so `atexit` and `multiprocessing`."""
     import atexit
@@ -82,7 +91,4 @@ def watch_crashes(journal: Journal) -> None:
 
     @atexit.register
     def record_the_last_error() -> None:
-        if error := getattr(sys, "last_value", None):
-            # pytest keeps a test's error there too, with only a part of its traceback.
-            is_fatal = getattr(sys, "last_traceback", None) is error.__traceback__
-            record_crash(journal, error, is_fatal)
+        record_crash(journal, getattr(sys, "last_value", None), is_dying())

@@ -1,12 +1,11 @@
 """Where in the program a kernel was asked for."""
 
-import gc
 import sys
 import threading
-from operator import methodcaller
 from types import CodeType, FrameType
 
 from ..record.journal import CO_OPTIMIZED, Frame, stack_from
+from ..record.threads import thread_frames
 from ..torch_compat import RUNS_BACKWARD
 
 Line = tuple[CodeType, int, str] | None  # with the module's name
@@ -28,28 +27,11 @@ def programs_frame(frame: FrameType | None) -> FrameType | None:
     return None
 
 
-def thread_frames() -> dict[int, FrameType]:
-    """Return each thread's frame.
-
-    Python 3.11 may collect garbage meanwhile, under a lock that freeing a tensor turns into a
-    deadlock. `map` lets no other thread run between the three calls.
-    """
-    calls = gc.isenabled, gc.disable, sys._current_frames
-    was_collecting, _, frames = map(methodcaller("__call__"), calls)
-    if was_collecting:
-        gc.enable()
-    return dict(frames)
-
-
-def backward_caller() -> int | None:
-    """Return the thread that is waiting for autograd's own threads, if one is."""
-    frames = thread_frames().items()
-    return next((key for key, frame in frames if frame.f_code.co_name == RUNS_BACKWARD), None)
-
-
 def _callers_frame() -> FrameType | None:
-    thread = backward_caller() or threading.main_thread().ident
-    return thread_frames().get(thread or 0)
+    """Return the frame that waits for autograd's own threads, or else the main thread's."""
+    frames = thread_frames()
+    waiting = (frame for frame in frames.values() if frame.f_code.co_name == RUNS_BACKWARD)
+    return next(waiting, None) or frames.get(threading.main_thread().ident or 0)
 
 
 def current_frame() -> FrameType | None:

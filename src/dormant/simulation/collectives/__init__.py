@@ -13,7 +13,7 @@ from ..protocol import Backend
 
 
 def _watch_groups(kind: str) -> None:
-    from . import gloo, kernels, splitting
+    from . import gloo, splitting
     from .communicator import Communicator
 
     def leave(group: Any) -> None:
@@ -24,7 +24,7 @@ def _watch_groups(kind: str) -> None:
     Communicator.kind = kind
     torch_compat.before_group_shutdown(leave, Communicator, Communicator.leave)
     splitting.install()
-    gloo.watch_waits(lambda: kernels.count.value)
+    gloo.watch_waits()
 
 
 def replace_nccl(takes_cpu_tensors: bool) -> None:
@@ -54,13 +54,10 @@ def add_process_group(name: str, kind: str) -> None:
     """Register a vendor's backend, such as "hccl", for its kind of device."""
     if not dist.is_available():
         return
-    from .communicator import Communicator
+    from .communicator import Communicator, options_for
 
     def create(group: Any, ignored: object) -> Communicator:
-        options = Communicator.Options()
-        options.group_name = group.group_id
-        options.global_ranks_in_group = group.global_ranks_in_group
-        setattr(options, torch_compat.GROUP_TIMEOUT, group.timeout)
+        options = options_for(group.group_id, group.global_ranks_in_group, group.timeout)
         return Communicator(group.store, group.group_rank, group.group_size, options)
 
     _watch_groups(kind)

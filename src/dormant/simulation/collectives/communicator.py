@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import sys
 import threading
 from typing import Any
 from uuid import UUID
@@ -12,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from ... import torch_compat
+from ...record.errors import is_dying
 from .. import cudart
 from ..callers import current_stack
 from ..ordering import clocks
@@ -43,6 +43,13 @@ class Options:
         setattr(self, torch_compat.GROUP_TIMEOUT, dist.constants.default_pg_timeout)
 
 
+def options_for(name: str, ranks: list[int], timeout: Any) -> Options:
+    options = Options()
+    options.group_name, options.global_ranks_in_group = name, ranks
+    setattr(options, torch_compat.GROUP_TIMEOUT, timeout)
+    return options
+
+
 def _gloo_options(timeout: Any) -> Any:
     """Let gloo connect only if it is used, as NCCL does. Older releases always connect."""
     gloo = dist.ProcessGroupGloo
@@ -71,7 +78,8 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
         self.batch: list[list[Transfer]] | None = None  # while torch is coalescing
         self._places: dict[int, str] = {}
         _communicators.append(self)
-        # It runs in multiprocessing's children too, which skip `atexit`.
+        # It runs in multiprocessing's children too, which skip `atexit`. The last to be registered
+        # runs first, and this must come before the group's goodbye.
         threading._register_atexit(self._finish_at_exit, os.getpid())  # type: ignore[attr-defined]
 
     def perform_nocolor_split(self, device: Any) -> None:
@@ -111,7 +119,7 @@ class Communicator(dist.ProcessGroupGloo):  # type: ignore[misc]
 
     def _finish_at_exit(self, owner: int) -> None:
         """A collective that nothing waited for must still have been matched."""
-        if os.getpid() == owner and not hasattr(sys, "last_value") and not network().has_failed:
+        if os.getpid() == owner and not is_dying() and not network().has_failed:
             with contextlib.suppress(dist.DistBackendError):  # the mismatch has been recorded
                 self._finish_own()
 

@@ -76,11 +76,16 @@ def _note_wait(group: Any, method: str, args: Any, frame: Any, waiter: Any = Non
         waiting.host_waits[threading.get_ident()] = wait
 
 
-def _watched(method: str, count_simulated: Callable[[], int]) -> Callable[..., Any]:
+def forget_call() -> None:
+    """Say that this thread's call has not gone to gloo."""
+    _unnoted.pop(threading.get_ident(), None)
+
+
+def _watched(method: str) -> Callable[..., Any]:
     original = getattr(dist.ProcessGroup, method)
 
     def call(group: Any, *args: Any, **options: Any) -> Any:
-        thread, before = threading.get_ident(), count_simulated()
+        thread = threading.get_ident()
         waiting.host_waits.pop(thread, None)
         _unnoted[thread] = functools.partial(_note_wait, group, method, args, sys._getframe(1))
         try:
@@ -91,7 +96,7 @@ def _watched(method: str, count_simulated: Callable[[], int]) -> Callable[..., A
         finally:
             note = _unnoted.pop(thread, None)
             waiting.host_waits.pop(thread, None)
-        if note and count_simulated() == before:
+        if note:
             note()
         return work
 
@@ -99,7 +104,6 @@ def _watched(method: str, count_simulated: Callable[[], int]) -> Callable[..., A
     return call
 
 
-def watch_waits(count_simulated: Callable[[], int]) -> None:
-    """`count_simulated` says how many of this thread's collectives have been the simulation's."""
+def watch_waits() -> None:
     for method in BLOCKING:
-        setattr(dist.ProcessGroup, method, _watched(method, count_simulated))
+        setattr(dist.ProcessGroup, method, _watched(method))

@@ -1,6 +1,5 @@
 """The kernels of torch's collectives, for a simulated device."""
 
-import threading
 from typing import Any
 
 import torch
@@ -29,13 +28,6 @@ OPERATORS = (
 )
 
 
-class _Count(threading.local):
-    value = 0
-
-
-count = _Count()  # of this thread's collectives that the simulation has taken
-
-
 class Collective:
     def __init__(self, name: str, backend: Backend) -> None:
         self.name, self.backend = name, backend
@@ -56,7 +48,7 @@ class Collective:
         group = dist.ProcessGroup.unbox(given["process_group"])
         if not (communicator := communicator_of(group, first.device)):
             return gloo.run(self.name, given, group, first.device, self.backend)
-        count.value += 1
+        gloo.forget_call()
         index = first.device.index
         if self.name == "barrier":
             index = communicator.device_for_barrier(given["device_ids"], group.bound_device_id)

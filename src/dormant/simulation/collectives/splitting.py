@@ -5,7 +5,7 @@ from typing import Any
 import torch.distributed as dist
 
 from ... import torch_compat
-from .communicator import Communicator
+from .communicator import Communicator, options_for
 
 
 def _split(parent: Any, ranks: list[int], backends: dict[Any, Any], given: dict[str, Any]) -> Any:
@@ -17,10 +17,7 @@ def _split(parent: Any, ranks: list[int], backends: dict[Any, Any], given: dict[
     for device, old in backends.items():
         own_store = dist.PrefixStore(f"{device.type}/", store)
         if isinstance(old, Communicator):
-            options = Communicator.Options()
-            options.group_name = name
-            options.global_ranks_in_group = [old.group.ranks[each] for each in ranks]
-            setattr(options, torch_compat.GROUP_TIMEOUT, given["timeout"])
+            options = options_for(name, [old.group.ranks[each] for each in ranks], given["timeout"])
             new = type(old)(own_store, rank, size, options)
             kind = kinds.NCCL if device.type == "cuda" else kinds.CUSTOM
             torch_compat.set_default_group_backend(group, kind)

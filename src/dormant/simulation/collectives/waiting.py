@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, NoReturn
 import torch.distributed as dist
 
 from ...record.journal import host_name, stack_from
+from ...record.threads import thread_frames
 from ...torch_compat import RUNS_BACKWARD
-from ..callers import current_stack, thread_frames
+from ..callers import current_stack
 from ..gaps import record
 from .network import Network, Peer
 
@@ -107,7 +108,8 @@ def _deadlocked(states: dict[str, Any]) -> dict[str, Any]:
 
 def _stack_to_blame(positions: list[Position], reason: str) -> Any:
     """Return that of the call, though it may be a later wait that finds the fault."""
-    blamed = next(each for each in positions if each["pid"] == os.getpid())
+    here = host_name(), os.getpid()
+    blamed = next(each for each in positions if (each["host"], each["pid"]) == here)
     if reason == "deadlock":  # whichever rank notices it, the finding is the same
         counts = Counter(each["action"] for each in positions)
         blamed = min(positions, key=lambda each: counts[each["action"]])
