@@ -2,7 +2,6 @@
 
 import ast
 import re
-from dataclasses import dataclass
 
 from ..reading.finder import Layout
 from ..reading.library import Library
@@ -38,13 +37,6 @@ SKIPS = External("a marker that skips a test")
 MARKERS = {"pytest.mark.skipif": True, "unittest.skipIf": True, "unittest.skipUnless": False}
 ABSENT = Const(False, SPELLED)
 NOT_CUDA = Const(False, COMPARED)
-
-
-@dataclass(slots=True, eq=False)
-class Typical(Instance):
-    """`self` in a method that is followed for no caller in particular."""
-
-    depth: int = 2  # through how many methods an attribute may be worked out
 
 
 def is_literal(node: ast.AST) -> bool:

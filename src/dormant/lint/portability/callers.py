@@ -5,7 +5,6 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from ...calls.portability import NVIDIA_ATTRIBUTES, NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
 from ..reading.library import INNER
 from ..reading.modules import ANY_NAME, Module
 from ..reading.syntax import (
@@ -22,13 +21,13 @@ from ..tracing.objects import Class, Function
 from ..tracing.operators import truth
 from ..tracing.scope import Scope
 from ..tracing.values import Value, called, either
-from . import spelling
+from .carriers import Carriers
 from .elsewhere import is_an_answer
 from .file import File, Unit
-from .reach import Flags, Reach, Study
+from .kept import TEST_FRAMEWORKS, is_kept_for_cuda, uses_nvidia
+from .reach import Flags, Study
 from .traits import FALLBACK_ERRORS, is_fallback
 
-TEST_FRAMEWORKS = ("pytest", "unittest")
 TESTS = ast.If, ast.IfExp, ast.BoolOp, ast.Assert
 Located = tuple[Definition | ast.Module, File]
 Mention = tuple[Study, ast.expr]
@@ -63,34 +62,6 @@ def _passed_by(use: ast.expr, user: File, function: AnyFunction, home: File) -> 
     return dict(zip(names, call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}
 
 
-def _needs_nvidia(node: ast.AST, file: File) -> bool:
-    """Whether it uses a library, a kernel or a handle that only NVIDIA's hardware has."""
-    if isinstance(node, ast.keyword):  # a stream that is handed to NCCL or a kernel
-        origin = file.origin(getattr(node.value, "func", None))
-        return node.arg == "stream" and origin == "torch.cuda.current_stream"
-    is_tested = isinstance(file.parents[node], (ast.Compare, ast.If, ast.UnaryOp, ast.BoolOp))
-    if is_tested or not isinstance(node, (ast.Name, ast.Attribute)):
-        return False
-    if origin := file.origin(node):
-        is_listed = NVIDIA_LIBRARIES.match(origin) or NVIDIA_FUNCTIONS.match(origin)
-        return bool(is_listed) or spelling.NVIDIA_CODE.matches(origin)
-    made = (getattr(binder, "value", None) for binder in file.module.binders.get(dotted(node), ()))
-    is_compiled = any(NVIDIA_FUNCTIONS.match(file.origin(getattr(m, "func", None))) for m in made)
-    return is_compiled or last_name(node) in NVIDIA_ATTRIBUTES
-
-
-def _speaks_for_cuda(node: ast.ClassDef, file: File) -> bool:
-    """Whether it is CUDA's implementation of an interface, which other devices implement too."""
-    if any(spelling.NVIDIA_CODE.matches(file.origin(base) or dotted(base)) for base in node.bases):
-        return True
-    methods = (method for method in node.body if isinstance(method, FUNCTIONS))
-    calls = [m.body[-1].value for m in methods if isinstance(m.body[-1], ast.Return)]
-    passed_on = {file.origin(getattr(call, "func", None)) for call in calls}
-    return bool(node.bases) and not passed_on.isdisjoint(
-        ("torch.cuda.is_available", "torch.cuda.device_count")
-    )
-
-
 def _may_be(use: ast.expr, user: File, definition: Definition, home: File) -> bool:
     """Whether a name that is spelled as a definition can stand for it."""
     origin = user.origin(use)
@@ -114,7 +85,7 @@ def _is_in_a_test(node: ast.AST, file: File) -> bool:
 
 
 class Callers:
-    def __init__(self, reach: Reach, checked: Sequence[str]) -> None:
+    def __init__(self, reach: Carriers, checked: Sequence[str]) -> None:
         self.reach = reach
         self.checked = checked
         self._used: set[ast.AST] = set()  # the definitions that are known to be called
@@ -122,7 +93,7 @@ class Callers:
         self._is_used = functools.cache(self._search)
         self._nvidias = functools.cache(self._find_nvidias)
         self._reached_as_called = functools.cache(self._follow_as_called)
-        self._is_for_cuda = functools.cache(self._is_kept_for_cuda)
+        self._is_for_cuda = functools.cache(functools.partial(is_kept_for_cuda, machine=reach))
 
     def runs(self, study: Study, node: ast.AST) -> bool:
         """Whether it may run where there is no CUDA, in code that could work there."""
@@ -227,20 +198,11 @@ class Callers:
                     return False
         return True
 
-    def _is_kept_for_cuda(self, node: Definition, file: File) -> bool:
-        if self.reach.is_marked(node, Scope(file.module)):
-            return True
-        if isinstance(node, ast.ClassDef):
-            return _speaks_for_cuda(node, file) or self.reach.cannot_be_made(node, file)
-        if node.name.startswith("test") and file.imports(TEST_FRAMEWORKS):
-            return any(self.reach.is_fixture_for_cuda(p.arg, file) for p in node.args.args)
-        return node.name == "cuda"  # as torch's `.cuda()`
-
     def _find_nvidias(self, unit: Unit, file: File) -> set[ast.AST]:
         """The statements of each block that is sure to use something of NVIDIA's."""
         reached, found = self.reach.study_of(file.module).reached, set[ast.AST]()
         for node in file.nodes_in(unit):
-            if node in reached and _needs_nvidia(node, file):
+            if node in reached and uses_nvidia(node, file):
                 arms = (ast.If, ast.Try, ast.excepthandler, ast.match_case, ast.Module, Definition)
                 steps = file.ancestry(node)
                 top = next(c for p, c in steps if isinstance(c, ast.stmt) and isinstance(p, arms))

@@ -9,9 +9,9 @@ from ..fixing.edits import Edit, Fix, Position
 from ..outcome import Found
 from ..reading.syntax import FUNCTIONS, AnyFunction, dotted, last_name
 from .callers import Callers
-from .elsewhere import defaults_of
 from .file import File
 from .reach import Study
+from .typical import defaults_of
 from .uses import Use, whole_value
 
 # Their bodies are compiled, and cannot call an ordinary function.

@@ -13,6 +13,7 @@ from . import spelling
 from .answers import CURRENT_DEVICE, is_literal
 from .apis import cuda_only_apis
 from .callers import Callers
+from .carriers import Carriers
 from .device_tests import cuda_only_tests
 from .fallbacks import cuda_or_cpu
 from .file import Unit
@@ -20,7 +21,7 @@ from .hardcoded import hardcoded_backends, hardcoded_devices
 from .hits import Context
 from .indices import bare_indices
 from .loads import unmapped_loads
-from .reach import Reach, Study
+from .reach import Study
 
 RULES = (
     *(hardcoded_devices, bare_indices, hardcoded_backends),
@@ -35,7 +36,7 @@ RENAMINGS = ["torch as ", r"torch import [^\n]*\bload\b"]
 
 class Portability:
     def __init__(self, library: Library, layout: Layout, checked: Sequence[str]) -> None:
-        self.reach = Reach(library, layout)
+        self.reach = Carriers(library, layout)
         self.checked = checked
         self.rules = [*RULES, *[cuda_or_cpu] * (CUDA_OR_CPU.name in layout.rules)]
 

@@ -10,9 +10,9 @@ from ..fixing.edits import Edit, Fix
 from ..outcome import Found
 from ..reading.syntax import FUNCTIONS, dotted, last_name, split_words, text_of, words_in
 from . import spelling
-from .callers import TEST_FRAMEWORKS
 from .file import File
 from .hits import Context
+from .kept import TEST_FRAMEWORKS
 from .uses import holder_of
 
 # A file that calls one of these runs as one rank of several.
