@@ -63,6 +63,19 @@ def check_foreach_and_fused_optimisers():
         same(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
+def check_large_results_that_repeat():
+    x, y = torch.randn(2, 300, 300)
+
+    def work(x, y):
+        sums = x + y, x.T + y.T, x + 1, x.long() + 1, x.long() + 0.5, x.half() * y[0, 0], x > y
+        return *sums, x @ y, x.softmax(0), x.softmax(1), (x * 1j).conj() * 2, x.where(x > 0, y)
+
+    for _ in range(2):
+        results = work(x.to(FIRST), y.to(FIRST))
+        same(results, work(x, y), check_stride=True)
+        x += 1
+
+
 def check_a_result_of_one_element_with_a_stride():
     column = torch.ones(1, 5, device=FIRST)[:, 4]
     assert (column.argsort().tolist(), column.flip(0).tolist()) == ([0], [1])

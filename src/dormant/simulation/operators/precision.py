@@ -12,6 +12,7 @@ from ..errors import unsupported
 from ..gaps import refusal
 from . import host
 from .host import tensors_in
+from .outputs import out_form
 
 __tracebackhide__ = True  # for pytest
 
@@ -82,6 +83,7 @@ class Computation:
         self.counts = name in COUNT_IN_FLOAT64
         self.may_run_again = is_torchs or not written
         self.returns_statistics = name in RETURN_STATISTICS
+        self.out_form = out_form(op, name) if name and not written else None
         self.statistics = TAKE_STATISTICS.get(name, ())
         # A number that stands for a tensor, as in `x % 2`, comes here as the number. Only a few
         # operators take it back in that form.
@@ -137,6 +139,11 @@ class Computation:
         return kernel
 
     def _run(self, kernel: Callable[..., Any], given: dict[str, Any], device: Any) -> Any:
+        out = self.out_form if kernel is self.op and device.type not in host.adopters else None
+        if out and (result := out.empty_result(given, device)) is not None:
+            views = host.Views(may_grow=False)
+            out.op(**{k: views.of(v, False) for k, v in {**given, out.argument: result}.items()})
+            return result
         for may_grow in (False, True):
             views = host.Views(may_grow)
             try:
@@ -145,6 +152,8 @@ class Computation:
             except RuntimeError as error:
                 if may_grow or not self.written or NOT_RESIZABLE not in str(error):
                     raise
+        if out:
+            out.remember(given, result)
         return host.place(views.finish(result), device)
 
     def _in_float32(self, half: Any, /, **given: Any) -> Any:
