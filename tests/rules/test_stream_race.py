@@ -192,6 +192,22 @@ def test_on_cuda(project):
 
 
 @pytest.mark.field
+@pytest.mark.parametrize(
+    ("statement", "is_seen"),
+    [
+        ('model.to("cpu", non_blocking=True).weight.sum()', False),
+        ('model.to("cpu", non_blocking=True); gpu.synchronize()', False),
+        ('model.to("cpu").weight.sum()', True),
+        ('y = x.to("cpu", non_blocking=True)[0]; gpu.synchronize(); y.sum()', True),
+        ('x.to("cpu", non_blocking=True); gpu.synchronize()', True),
+    ],
+)
+def test_a_download_that_cannot_be_followed_is_a_limit(project, statement, is_seen):
+    result = project.check(f"{START}        model = torch.nn.Linear(2, 2).cuda(); {statement}")
+    assert ("copy at main.py:8 was handed on" not in result.limits) == is_seen, result.limits
+
+
+@pytest.mark.field
 def test_on_ascend(project):
     check(project, ON_ANY_DEVICE, "2xascend")
 

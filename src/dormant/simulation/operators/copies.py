@@ -47,6 +47,8 @@ def _launch(backend: Backend, target: Any, source: Any, non_blocking: bool) -> N
         elif is_pinned and tensor.is_contiguous():  # any other goes through a buffer
             races.use(step, tensor, writes)
             host_tensors.watch(tensor, backend.catch_up)
+            if writes:
+                host_tensors.note_download(tensor, step.line)
     if receiver:
         receiver.wait(step.stream.clock)
     if blocks:

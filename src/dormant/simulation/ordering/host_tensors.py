@@ -3,6 +3,7 @@
 For that time the tensor's class is a subclass, so no other operation on the CPU pays anything.
 """
 
+import atexit
 import sys
 import traceback
 import weakref
@@ -14,7 +15,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import torch_compat
-from ..callers import current_line, programs_frame
+from ..callers import Line, current_line, programs_frame, stack_of
 from ..gaps import record_gap
 from ..operators.host import tensors_in
 from . import clocks, races
@@ -30,6 +31,7 @@ CHANGE_NO_VALUE |= {"squeeze_", "unsqueeze_", "transpose_", "as_strided_", "__ge
 BY_INDEX = {"__getitem__", "__setitem__", "index_select", "gather", "take"}
 
 _watched = WeakIdKeyDictionary()  # each tensor, with what brings the clocks up to date
+_downloads: weakref.WeakKeyDictionary[Any, Line] = weakref.WeakKeyDictionary()  # by storage
 
 
 class Tensor(torch.Tensor):  # type: ignore[misc]
@@ -54,12 +56,30 @@ def watch(tensor: Any, catch_up: Callable[[], None]) -> None:
             _watched[each] = catch_up
 
 
+def note_download(target: Any, line: Line) -> None:
+    _downloads[target.untyped_storage()] = line
+
+
+@atexit.register
+def _check_downloads() -> None:
+    """Say where a download's memory is held only by tensors that are not watched."""
+    if _downloads:
+        with torch_compat.without_torch_function():
+            watched = {id(tensor.untyped_storage()) for tensor in list(_watched)}
+        for storage, line in list(_downloads.items()):
+            if id(storage) not in watched:
+                record_gap("download", stack=stack_of(line))
+        _downloads.clear()
+
+
 def _release(tensor: Any) -> None:
     if _watched.pop(tensor, None):
         tensor.__class__ = torch.Tensor
+        _downloads.pop(tensor.untyped_storage(), None)
 
 
 def _release_finished() -> None:
+    _check_downloads()
     if _watched:
         with torch_compat.without_torch_function():
             for tensor in list(_watched):
@@ -123,6 +143,7 @@ def _note_array(tensor: Any, array: Any, catch_up: Callable[[], None]) -> None:
     def when_it_goes(copy: races.Step, fields: dict[str, Any]) -> None:
         weakref.finalize(array, report_unless_awaited, copy, fields)
 
+    _downloads.pop(tensor.untyped_storage(), None)  # the array has a limit of its own
     step = races.Step(clocks.HOST, 0, "numpy", current_line(), "array")
     races.use(step, tensor, writes=False, on_race=when_it_goes)
 
