@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -72,10 +73,24 @@ def _may_be(use: ast.expr, user: File, definition: Definition, home: File) -> bo
     return origin.startswith(".") or home.module.package in origin.split(".")
 
 
-def _is_sure(use: ast.expr, file: File) -> bool:
+def _is_sure(use: ast.expr, file: File, holder: ast.AST) -> bool:
     """A method of an unknown object may be any other of the same name."""
     owner = use.value if isinstance(use, ast.Attribute) and not file.origin(use) else None
-    return owner is None or last_name(owner) in ("self", "cls", "super")
+    if owner is None or last_name(owner) in ("self", "cls", "super"):
+        return True
+    return isinstance(holder, ast.ClassDef) and all(
+        last_name(value) == holder.name for value in file.values_of(owner, or_global=True)
+    )
+
+
+def _is_only_named(use: ast.expr, file: File) -> bool:
+    """As a type, or to clear its cache. It cannot come to be called that way."""
+    for parent, child in file.ancestry(use):
+        if child in (getattr(parent, "annotation", None), getattr(parent, "returns", None)):
+            return True
+        if not isinstance(parent, (ast.Tuple, ast.Subscript, ast.BinOp)):
+            return last_name(parent) in ("isinstance", "issubclass", "cache_clear", "cache_info")
+    return False
 
 
 def _is_in_a_test(node: ast.AST, file: File) -> bool:
@@ -116,9 +131,7 @@ class Callers:
             return {}
         names = names & {p.arg for p in (*unit.args.args, *unit.args.kwonlyargs)}
         flags: dict[str, Value] = {}
-        for study, use in self.mentions(unit, file) if names else ():
-            if not self._is_reached(study, use):
-                continue
+        for study, use in self._calls(unit, file) if names else ():
             passed = _passed_by(use, study.file, unit, file)
             given = {
                 n: passed[n]
@@ -252,10 +265,11 @@ class Callers:
         is_mentioned = False
         for study, use in self.mentions(definition, file):
             is_reached = self._is_reached(study, use)
-            is_mentioned |= is_reached or _is_sure(use, study.file)
+            is_sure = _is_sure(use, study.file, file.parents[definition])
+            is_mentioned |= is_reached or is_sure
             if is_reached:
                 yield next(iter(study.file.definitions_around(use)), study.file.tree), study.file
-            elif _is_sure(use, study.file):
+            elif is_sure:
                 yield None
         if not is_mentioned:  # so it is there for others to call
             yield next(iter(file.definitions_around(definition)), file.tree), file
@@ -279,7 +293,20 @@ class Callers:
                 ways.popitem()
         return not is_guarded
 
+    def _calls(self, function: AnyFunction, file: File) -> Iterator[Mention]:
+        """What may call it without CUDA. A decorator may register a class, for anyone to make."""
+        owner, mentions = file.parents[function], self.mentions(function, file)
+        if function.name == "__init__" and isinstance(owner, ast.ClassDef):
+            own = [use for use in file.mentions("cls") if file.is_in(use, owner)]
+            study = self.reach.study_of(file.module)
+            mentions = itertools.chain(((study, use) for use in own), self.mentions(owner, file))
+            if owner.decorator_list:
+                return
+        for study, use in mentions:
+            if not _is_only_named(use, study.file) and self._is_reached(study, use):
+                yield study, use
+
     def always_pass(self, function: AnyFunction, parameter: str, file: File) -> bool:
         """Whether it is called by name, and no caller leaves this parameter to its default."""
-        calls = (_passed_by(u, s.file, function, file) for s, u in self.mentions(function, file))
+        calls = (_passed_by(u, s.file, function, file) for s, u in self._calls(function, file))
         return parameter in next(calls, ()) and all(parameter in passed for passed in calls)

@@ -184,9 +184,15 @@ class File:
         blocks = (getattr(parent, field, None) for field in ("body", "orelse", "finalbody"))
         return next((b for b in blocks if isinstance(b, list) and statement in b), [])
 
-    def values_of(self, node: ast.expr) -> list[ast.expr]:
+    def values_of(self, node: ast.expr, or_global: bool = False) -> list[ast.expr]:
         """What its unit assigns to this variable, or else the expression itself."""
-        return self._assigned(self.unit_of(node)).get(dotted(node)) or [node]
+        unit, name = self.unit_of(node), dotted(node)
+        values = self._assigned(unit).get(name)
+        if or_global and not values:
+            signature = ast.walk(getattr(unit, "args", node))
+            is_parameter = any(type(n) is ast.arg and n.arg == name for n in signature)
+            values = None if is_parameter else self._assigned(self.tree).get(name)
+        return values or [node]
 
     def _find_assigned(self, unit: Unit) -> dict[str, list[ast.expr]]:
         values: dict[str, list[ast.expr]] = {}

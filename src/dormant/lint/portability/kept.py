@@ -4,9 +4,20 @@ import ast
 
 from ...calls.portability import NVIDIA_ATTRIBUTES, NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
 from ..reading.syntax import FUNCTIONS, Definition, dotted, last_name, text_of
+from ..tracing.machine import ASKED
 from ..tracing.objects import Class, Function, Pending
+from ..tracing.operators import truth
 from ..tracing.scope import Scope
-from ..tracing.values import ANY_ARGUMENTS, UNKNOWN, Arguments, Decorated, options, unwrapped
+from ..tracing.values import (
+    ANY_ARGUMENTS,
+    UNKNOWN,
+    Arguments,
+    Const,
+    Decorated,
+    Value,
+    options,
+    unwrapped,
+)
 from . import spelling
 from .answers import SKIPS
 from .elsewhere import REFUSES, Elsewhere
@@ -27,21 +38,39 @@ def uses_nvidia(node: ast.AST, file: File) -> bool:
     if origin := file.origin(node):
         is_listed = NVIDIA_LIBRARIES.match(origin) or NVIDIA_FUNCTIONS.match(origin)
         return bool(is_listed) or spelling.NVIDIA_CODE.matches(origin)
-    made = (getattr(binder, "value", None) for binder in file.module.binders.get(dotted(node), ()))
-    is_compiled = any(NVIDIA_FUNCTIONS.match(file.origin(getattr(m, "func", None))) for m in made)
-    return is_compiled or last_name(node) in NVIDIA_ATTRIBUTES
+    for binder in file.module.binders.get(dotted(node), ()):
+        match getattr(binder, "value", None):
+            case ast.Call(function) if NVIDIA_FUNCTIONS.match(file.origin(function)):
+                return True
+            case ast.Call(function, [name, *_]) if spelling.IMPORTING.is_in(last_name(function)):
+                is_a_module = isinstance(file.parents[node], ast.Attribute)  # and not its flag
+                return is_a_module and NVIDIA_LIBRARIES.match(text_of(name)) is not None
+    return last_name(node) in NVIDIA_ATTRIBUTES
 
 
-def _speaks_for_cuda(node: ast.ClassDef, file: File) -> bool:
+def _is_abstract(method: Value) -> bool:
+    if not isinstance(method, Function) or not isinstance(method.node, FUNCTIONS):
+        return False
+    last = method.node.body[-1]
+    return "abstractmethod" in method.marks or (
+        isinstance(last, ast.Raise) and last_name(last.exc) == "NotImplementedError"
+    )
+
+
+def _speaks_for_cuda(node: ast.ClassDef, file: File, machine: Elsewhere) -> bool:
     """Whether it is CUDA's implementation of an interface, which other devices implement too."""
     if any(spelling.NVIDIA_CODE.matches(file.origin(base) or dotted(base)) for base in node.bases):
         return True
-    methods = (method for method in node.body if isinstance(method, FUNCTIONS))
-    calls = [m.body[-1].value for m in methods if isinstance(m.body[-1], ast.Return)]
-    passed_on = {file.origin(getattr(call, "func", None)) for call in calls}
-    return bool(node.bases) and not passed_on.isdisjoint(
-        ("torch.cuda.is_available", "torch.cuda.device_count")
-    )
+    scope = Scope(file.module)
+    if not node.bases or (of := class_of(node, scope, machine)) is None:
+        return False
+    for method in (method for method in node.body if isinstance(method, FUNCTIONS)):
+        asked = (base.scope.names.get(method.name) for base in of.lineage[1:])
+        if any(_is_abstract(unwrapped(machine.resolve(m, scope, 0))) for m in asked if m):
+            answer = machine.call(Function(method, of.scope), ANY_ARGUMENTS, scope, 0)
+            if truth(machine.resolve(answer, scope, 0)) == Const(False, ASKED):
+                return True
+    return False
 
 
 def class_of(node: ast.ClassDef, scope: Scope, machine: Elsewhere) -> Class | None:
@@ -101,7 +130,7 @@ def is_kept_for_cuda(node: Definition, file: File, machine: Elsewhere) -> bool:
     if is_marked(node, Scope(file.module), machine):
         return True
     if isinstance(node, ast.ClassDef):
-        return _speaks_for_cuda(node, file) or _cannot_be_made(node, file, machine)
+        return _speaks_for_cuda(node, file, machine) or _cannot_be_made(node, file, machine)
     if node.name.startswith("test") and file.imports(TEST_FRAMEWORKS):
         return any(_is_fixture_for_cuda(p.arg, file, machine) for p in node.args.args)
     return node.name == "cuda"  # as torch's `.cuda()`

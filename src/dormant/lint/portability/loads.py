@@ -34,7 +34,8 @@ def _sources(path: ast.expr, file: File) -> list[ast.AST]:
     for node in nodes:
         if isinstance(node, (ast.Name, ast.Attribute)) and dotted(node) not in seen:
             seen.add(dotted(node))
-            nodes += (part for v in file.values_of(node) if v is not node for part in ast.walk(v))
+            values = file.values_of(node, or_global=True)
+            nodes += (part for value in values if value is not node for part in ast.walk(value))
     return nodes
 
 
@@ -91,7 +92,8 @@ def _holds_weights(call: ast.Call, path: ast.expr, file: File) -> bool:
         return True
     # A class that keeps the data knows what it is. A function loads whatever its caller has.
     is_kept = ast.Attribute in map(type, getattr(file.parents[call], "targets", ()))
-    return _is_a_parameter(path, file) and not is_kept
+    is_an_array = any(last_name(file.parents[use]) == "numpy" for use in uses)  # as only a CPU's is
+    return _is_a_parameter(path, file) and not is_kept and not is_an_array
 
 
 def _is_published(path: ast.expr, file: File) -> bool:
@@ -106,7 +108,8 @@ def _is_published(path: ast.expr, file: File) -> bool:
     is_callers = any(
         _is_a_parameter(node, file) for node in ast.walk(path) if isinstance(node, ast.Name)
     )
-    return not is_callers and any(map(spelling.PUBLISHED.matches, names))
+    is_shipped = "__file__" in map(last_name, _sources(path, file))
+    return not is_callers and (is_shipped or any(map(spelling.PUBLISHED.matches, names)))
 
 
 def _is_per_rank(path: ast.expr, file: File) -> bool:

@@ -219,9 +219,14 @@ def _is_filled_only_for_cuda(node: ast.stmt, study: Study) -> bool:
             file = study.file
         case _:
             return False
-    if not all(ast.unparse(v) in ("[]", "{}", "set()", "dict()") for v in file.values_of(name)):
+    values = file.values_of(name)
+    full = [v for v in values if ast.unparse(v) not in ("[]", "{}", "set()", "dict()")]
+    if len(full) == len(values):
         return False
     unit, scope = file.unit_of(node), file.scope_of(node)
     uses = (use for use in file.reads_in(unit, name.id) if use is not name)
     fills = [u for u in uses if u.lineno < node.lineno and not isinstance(file.parents[u], READERS)]
-    return bool(fills) and all(u not in study.reached and file.scope_of(u) is scope for u in fills)
+    return bool(fills or full) and all(
+        u not in study.reached and u.lineno < node.lineno and file.scope_of(u) is scope
+        for u in (*fills, *full)
+    )

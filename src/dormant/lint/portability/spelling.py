@@ -61,6 +61,7 @@ NEEDS_CUDA = _row(
     r"(?is).*(?:\b(?:requires?|needs?|only|no)\b[\w -]{0,30}\bcuda\b(?![ _-]?(?:graph|\d|>))"
     r"|\bcuda\b[\w ]{0,12} (?:required|needed|not available|unavailable)).*",
 )
+IMPORTING = _row("A word for a call that imports the module that it is given", "import")
 FINDS_A_DEVICE = _row(
     "A call that finds the accelerator", r"\w*(?:accelerator|available_device)\w*"
 )

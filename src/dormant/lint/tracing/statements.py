@@ -35,10 +35,18 @@ from .values import (
     Table,
     Value,
     assuming,
+    constant,
     either,
 )
 
 IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
+
+
+def _constant_set_by(node: ast.stmt) -> Value:
+    match node:
+        case ast.Assign([ast.Name()], ast.Constant(value)):
+            return constant(value)
+    return UNKNOWN
 
 
 def _imported_by(node: ast.stmt) -> str:
@@ -224,7 +232,7 @@ class Statements(Assignments):
         """
         for inner in nested_statements(node.body):
             for name in scope.names.keys() & names_bound_by(inner):
-                scope.names[name] = either([scope.names[name], UNKNOWN])
+                scope.names[name] = either([scope.names[name], _constant_set_by(inner)])
         before, standing = dict(scope.names), scope.standing
         mark, returned = len(scope.events), len(scope.returns)
         if (flow := self.run(node.body, scope)) is Flow.ON and self.follows_main:
