@@ -294,14 +294,15 @@ class Callers:
         return not is_guarded
 
     def _calls(self, function: AnyFunction, file: File) -> Iterator[Mention]:
-        """What may call it without CUDA. A decorator may register a class, for anyone to make."""
+        """What may call it without CUDA. Nothing, for a class that anyone may make."""
         owner, mentions = file.parents[function], self.mentions(function, file)
         if function.name == "__init__" and isinstance(owner, ast.ClassDef):
+            is_public = file.module.place.is_in_package and not owner.name.startswith("_")
+            if is_public or owner.decorator_list:  # a decorator may register it
+                return
             own = [use for use in file.mentions("cls") if file.is_in(use, owner)]
             study = self.reach.study_of(file.module)
             mentions = itertools.chain(((study, use) for use in own), self.mentions(owner, file))
-            if owner.decorator_list:
-                return
         for study, use in mentions:
             if not _is_only_named(use, study.file) and self._is_reached(study, use):
                 yield study, use
