@@ -83,14 +83,15 @@ def main() -> int:
     found = list(map(findings, PINS))
     flagged = {key[:3] for pool in found for key in pool}
     unflagged = [mentions(pin) - flagged for pin in PINS]
-    verdicts, lines = (
-        labelled("precision.tsv", draw(found)),
-        labelled("recall.tsv", draw(unflagged)),
-    )
-    if not all((*verdicts.values(), *lines.values())):
+    sample, errors = draw(found), sorted(key for pool in found for key in pool if key[4] == "error")
+    labels = labelled("precision.tsv", sorted({*sample, *errors}))
+    lines = labelled("recall.tsv", draw(unflagged))
+    if not all((*labels.values(), *lines.values())):
         return 1
-    for group in [*sorted({key[3] for key in verdicts}), "error", "all"]:
-        print(group, dict(Counter(v for key, v in verdicts.items() if group in (*key[3:], "all"))))
+    verdicts = {key: labels[key] for key in sample}
+    for rule in [*sorted({key[3] for key in sample}), "all"]:
+        print(rule, dict(Counter(v for key, v in verdicts.items() if rule in (key[3], "all"))))
+    print("every error, drawn or not", dict(Counter(labels[key] for key in errors)))
     true = len(flagged) * sum(v == "right" for v in verdicts.values()) / len(verdicts)
     missed = sum(map(len, unflagged)) * sum(v == "missed" for v in lines.values()) / len(lines)
     print(
