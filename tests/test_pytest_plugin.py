@@ -178,3 +178,23 @@ def test_a_test_that_needs_what_is_not_simulated_is_skipped(suite):
     result = suite.runpytest_subprocess("--dormant-machine", "t4", "-rs")
     result.assert_outcomes(skipped=1, failed=1)
     result.stdout.fnmatch_lines(["SKIPPED*py:7: dormant's simulated*not model cudaMallocArray"])
+
+
+@pytest.mark.field
+@pytest.mark.parametrize("options", [(), ("-n", "1")])
+def test_an_expected_error_that_was_dormants_is_a_warning(suite, options):
+    suite.makepyfile("""
+        import pytest, torch
+
+        def test_bad_grid():
+            x = torch.zeros(1, 1, 1, 1, device="cuda")
+            with pytest.raises(RuntimeError):
+                torch.cudnn_grid_sampler(x, x)
+
+        def test_bad_shapes():
+            with pytest.raises(RuntimeError):
+                torch.ones(2, device="cuda") + torch.ones(3, device="cuda")
+    """)
+    result = suite.runpytest_subprocess("--dormant-machine", "t4", *options)
+    result.assert_outcomes(passed=2, warnings=1)
+    result.stdout.fnmatch_lines(["*::test_bad_grid", "*py:3: *aten::cudnn_grid_sampler, and the*"])

@@ -6,6 +6,7 @@ import sys
 from ..record.journal import Journal, stack_from
 
 _recorded: set[tuple[str, str]] = set()
+refused: set[str] = set()  # for the pytest plugin, which empties it
 
 
 class NotSimulatedError(RuntimeError):
@@ -30,6 +31,7 @@ def record_gap(kind: str, name: str = "", aloud: str = "", **fields: object) -> 
 def refusal(what: str, advice: str = "") -> NotSimulatedError:
     """Record a gap, and return the error to raise. `what` is such as "the Triton kernel fill"."""
     record_gap("function", what)
+    refused.add(what)
     return NotSimulatedError(
         f"dormant's simulated machine cannot run {what}. {advice}".rstrip(". ")
     )
