@@ -6,7 +6,6 @@ import sys
 import pytest
 
 TWO_NODES = {"flags": ["--nodes", 2]}
-TORCHRUN = "torchrun", "--nproc-per-node", 2, "main.py"
 
 
 @pytest.mark.parametrize("machine", ["2xh100", "2xascend", "cpu"])
@@ -59,8 +58,8 @@ def test_what_cannot_be_a_job(project, arguments, cause):
 
 
 @pytest.mark.field
-@pytest.mark.parametrize(("machine", "kind"), [("2xh100", "cuda"), ("2xascend", "npu")])
-def test_torchrun_forms_one_job(project, machine, kind):
+@pytest.mark.parametrize(("gpus", "model", "kind"), [(4, "h100", "cuda"), (2, "ascend", "npu")])
+def test_torchrun_forms_one_job(project, gpus, model, kind):
     source = f"""
         import socket, torch, torch.distributed as dist
         device = torch.device({kind!r}, int(os.environ["LOCAL_RANK"]))
@@ -68,10 +67,11 @@ def test_torchrun_forms_one_job(project, machine, kind):
         dist.init_process_group({"nccl" if kind == "cuda" else "hccl"!r})
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).to(device))
         model(torch.full((1, 2), float(dist.get_rank()), device=device)).sum().backward()
-        hosts = [None] * 4
+        hosts = [None] * {2 * gpus}
         dist.all_gather_object(hosts, socket.gethostname(), dist.new_group(backend="gloo"))
-        assert hosts == ["node0", "node0", "node1", "node1"]
-        assert model.module.weight.grad.tolist() == [[1.5, 1.5]]
+        assert hosts == ["node0"] * {gpus} + ["node1"] * {gpus}
+        assert model.module.weight.grad.tolist() == [[{gpus - 0.5}] * 2]
         dist.destroy_process_group()
         """
-    project.check(source, *TORCHRUN, machine=machine, **TWO_NODES)
+    command = "torchrun", "--nproc-per-node", gpus, "main.py"
+    project.check(source, *command, machine=f"{gpus}x{model}", **TWO_NODES)

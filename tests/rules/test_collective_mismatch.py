@@ -117,6 +117,12 @@ MORE_BUGS = {
                 pass
     """,
     "any_source": "dist.recv(x)  # reported: unsupported-on-device",
+    "bitwise": "dist.all_reduce(x.int(), dist.ReduceOp.BOR)  # reported: unsupported-on-device",
+    "never_awaited_after_a_failed_test": """
+        sys.last_value, sys.last_traceback = AssertionError(), object()  # as pytest leaves them
+        if rank == 0:
+            dist.all_reduce(x, async_op=True)  # reported: collective-mismatch
+    """,
     "death_of_another_kind": """
         if rank == 1:
             x + x.cpu()  # reported: mixed-devices
