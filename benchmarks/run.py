@@ -65,16 +65,22 @@ def _start_up():
 
 
 def _training_step():
-    def measure(machine):
-        command = [python_beside(*TRANSFORMERS), Path(__file__).with_name("training_step.py")]
-        if machine:
-            command = [*DORMANT, "run", "--machine", machine, "--", *command]
-        output = subprocess.run(command, check=True, capture_output=True).stdout
-        return [float(figure) for figure in output.split()]
+    script = [python_beside(*TRANSFORMERS), HERE / "training_step.py"]
 
-    peer = measure(None)
-    for machine in ("1xh100", "1xmi300x", "1xascend"):
-        for ours, theirs, unit in zip(measure(machine), peer, ("s", "GiB"), strict=True):
+    def measure(machine):
+        command = [*DORMANT, "run", "--machine", machine, "--", *script] if machine else script
+        began = time.perf_counter()
+        output = subprocess.run(command, check=True, capture_output=True).stdout
+        return [*map(float, output.split()), time.perf_counter() - began]
+
+    machines = None, "real", "1xh100", "1xmi300x", "1xascend"
+    rounds = [[measure(machine) for machine in machines] for _ in range(3)]
+    plain, watched, *simulated = (
+        list(map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)
+    )
+    show("`run` on the whole of a short training, to the plain run", watched[2], plain[2])
+    for machine, figures in zip(machines[2:], simulated, strict=True):
+        for ours, theirs, unit in zip(figures, plain, ("s", "GiB"), strict=False):
             show(f"a distilgpt2 step on {machine}, to the CPU", ours, theirs, unit)
 
 
