@@ -60,7 +60,7 @@ def _is_unresolved(value: Value) -> bool:
         case Choice():
             return any(map(_is_unresolved, value.options))
         case External(name):
-            return not name.startswith("torch.") or name.endswith("()")
+            return not name.startswith("torch.") or "()" in name
     return value is UNKNOWN or isinstance(value, (Method, Registered))
 
 

@@ -66,11 +66,13 @@ def _passed_by(use: ast.expr, user: File, function: AnyFunction, home: File) -> 
 def _may_be(use: ast.expr, user: File, definition: Definition, home: File) -> bool:
     """Whether a name that is spelled as a definition can stand for it."""
     origin = user.origin(use)
-    if isinstance(home.parents[definition], ast.ClassDef):
-        return isinstance(use, ast.Attribute) and not origin
+    if isinstance(owner := home.parents[definition], ast.ClassDef):
+        holder = last_name(getattr(use, "value", None))
+        return isinstance(use, ast.Attribute) and (not origin or holder == owner.name)
     if not origin:
         return isinstance(use, ast.Name)
-    return origin.startswith(".") or home.module.package in origin.split(".")
+    *source, name = origin.split(".")
+    return name == definition.name and (origin.startswith(".") or home.module.package in source)
 
 
 def _is_sure(use: ast.expr, file: File, holder: ast.AST) -> bool:

@@ -83,7 +83,8 @@ def _follows_a_tensor(call: ast.Call) -> bool:
 def _means_the_accelerator(on_cuda: Sequence[ast.AST], elsewhere: Sequence[ast.AST]) -> bool:
     parts = [part for node in on_cuda for part in ast.walk(node)]
     flags = [p for p in parts if isinstance(p, ast.Assign) and isinstance(p.value, ast.Constant)]
-    names = (getattr(part, "attr", "") or text_of(part) for part in parts)
+    moves = [call.func for call in _calls(on_cuda) if _is_move(call)]
+    names = (getattr(part, "attr", "") or text_of(part) for part in parts if part not in moves)
     words = words_in(flags).union(*map(split_words, names))  # but not those of `gpu_batch`
     if any(map(spelling.CUDA.matches, words)):
         return False
@@ -163,11 +164,16 @@ def cuda_only_tests(context: Context) -> Iterator[Found]:
         is_named = _is_named_for_the_accelerator(node, file)
         if (is_named or _decides_a_move(node, file)) and context.runs(node):
             spelled = ".is_cuda" if isinstance(node, ast.Attribute) else 'a test of type "cuda"'
+            _, on_cuda, _ = _arms(node, file) or (node, (), ())
+            names_cuda = "cuda" in map(last_name, _calls(on_cuda))  # so its arm has to change too
+            fix = Fix(_edits(node, context), _is_same_on_a_cpu(node, context), is_spent=False)
             yield context.hit(
                 CUDA_ONLY_TEST,
                 node,
                 f'{spelled} stands for "is on the accelerator"',
                 "A tensor on any other accelerator silently takes the branch meant for the CPU.",
-                "Compare the device's type with dormant.accelerator_type().",
-                Fix(_edits(node, context), _is_same_on_a_cpu(node, context), is_spent=False),
+                "Move it with .to(), to the device that is tested."
+                if names_cuda
+                else "Compare the device's type with dormant.accelerator_type().",
+                None if names_cuda else fix,
             )

@@ -14,6 +14,7 @@ from ..tracing.values import (
     Arguments,
     Const,
     Decorated,
+    External,
     Value,
     options,
     unwrapped,
@@ -88,15 +89,20 @@ def is_marked(node: Definition | ast.Module, scope: Scope, machine: Elsewhere) -
     return any(_is_marker(decorator, scope, machine) for decorator in decorators)
 
 
+def _sets_precision(value: Value) -> bool:
+    return isinstance(value, External) and ".amp." in value.name
+
+
 def _is_marker(node: ast.expr, scope: Scope, machine: Elsewhere) -> bool:
     name = last_name(node)
     given = [*getattr(node, "args", ()), *(k.value for k in getattr(node, "keywords", ()))]
     is_named = any(spelling.CUDA.is_in(text_of(part) or dotted(part)) for part in given)
     if name == "skip" or (is_named and spelling.CHECK.is_in(name) and "skip" not in name.lower()):
         return True
+    decorator = machine.evaluate(node, scope)
     if spelling.CUDA.is_in(name):
-        return True
-    result = machine.call(machine.evaluate(node, scope), Arguments((Decorated(False),)), scope, 0)
+        return not all(map(_sets_precision, options(decorator)))
+    result = machine.call(decorator, Arguments((Decorated(False),)), scope, 0)
     result = machine.resolve(result, scope, 0)
     if isinstance(result, Function) and machine.may_refuse(result):
         return machine.call(result, ANY_ARGUMENTS, scope, 0) is REFUSES
