@@ -208,17 +208,6 @@ def test_a_script_is_a_module_once_something_imports_it(project, check, importer
     assert check().places == [("import-init", "config.py", 2)]
 
 
-def test_what_saves_a_result_is_a_script_even_in_a_package(project, check):
-    project.write("pkg/__init__.py", "")
-    project.write("pkg/sample.py", f"{GUILTY}\ntorch.save(1, 'out.pt')")
-    project.write("pkg/cache.py", f"{GUILTY}\nif is_missing(): torch.save(1, 'out.pt')")
-    result = check()
-    assert result.places == [("import-init", "pkg/cache.py", 2)]
-    assert "pkg/sample.py" in result.limits
-    project.write("train.py", "import pkg.sample")
-    assert ("import-init", "pkg/sample.py", 2) in check().places
-
-
 def test_a_guilty_import_comes_before_a_script_chooses_its_devices(project, check):
     project.write(
         "train.py",

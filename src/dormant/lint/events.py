@@ -25,7 +25,7 @@ class Kind(Enum):
     FORK = auto()  # the process or pool; its start method, or nothing for the default
     CHILD = auto()  # the process or pool that does what is `inside`
     LAUNCH = auto()  # another program, which inherits the environment
-    PROGRAM = auto()  # it parses the command line or saves a result, as only a program does
+    COMMAND_LINE = auto()  # it is parsed, as only a program does
     TEST = auto()  # a marker or a skip of a test framework, so that the module holds tests
     # These two never leave the interpreter.
     CALLBACK = auto()  # a decorator calls what it decorates

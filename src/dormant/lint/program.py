@@ -13,7 +13,7 @@ from .tracing import environment, frameworks
 
 # These say where to look next, or what was not seen. The others are what a module does.
 PASSIVE = {Kind.IMPORT, Kind.MISSING, Kind.COMPUTED_IMPORT, Kind.UNFOLLOWED, Kind.LAUNCH}
-PASSIVE |= {Kind.TEST, Kind.PROGRAM}
+PASSIVE |= {Kind.TEST, Kind.COMMAND_LINE}
 
 
 class Program:
@@ -94,7 +94,7 @@ class Program:
             return True
         importers = set(self.importers.get(path, ())) - {path}
         events = self.summaries[path].events
-        if not importers and any(e.kind is Kind.PROGRAM and e.is_certain for e in events):
+        if not importers and any(e.kind is Kind.COMMAND_LINE and e.is_certain for e in events):
             return True
         if os.path.abspath(path).startswith(self.shipped):
             return False

@@ -271,7 +271,7 @@ class Expressions(ABC):
             case External("os.environ"), Const(str(name)) if name in WATCHED:
                 return Const("0", name)
             case External("sys.argv"), Const(int(index)) if index > 0:
-                scope.emit(node.lineno, Kind.PROGRAM)
+                scope.emit(node.lineno, Kind.COMMAND_LINE)
             case External("sys.modules"), Const(str(name)) if name in FRAMEWORKS:
                 return External(name)
         return UNKNOWN

@@ -324,7 +324,7 @@ def method(owner: Value, name: str, site: Site) -> Value:
         case Items(), "append" | "add":
             site.interpreter.store(owner, UNKNOWN, site.arguments.get(0))
         case Parser(), _:
-            site.emit([Event(Kind.PROGRAM)] * (name == "parse_args"))
+            site.emit([Event(Kind.COMMAND_LINE)] * (name == "parse_args"))
             return _parser_method(owner, name, site.arguments)
         case Const(), "format":
             return some_gpu(owner) or UNKNOWN

@@ -39,7 +39,6 @@ from .values import (
     either,
 )
 
-SAVERS = {"save", "savefig", "dump"}  # as torch, NumPy, Matplotlib and json call them
 IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 
 
@@ -94,8 +93,6 @@ class Statements(Assignments):
         if type(node.value) is ast.Constant:
             return Flow.ON
         value = self.evaluate(node.value, scope)
-        if scope.is_body and last_name(node.value) in SAVERS:
-            scope.emit(node.lineno, Kind.PROGRAM)
         return Flow.RAISED if value is NEVER_RETURNS else Flow.ON
 
     def _on_Return(self, node: ast.Return, scope: Scope) -> Flow:
