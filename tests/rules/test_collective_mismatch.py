@@ -158,6 +158,14 @@ CORRECT = {
     """,
 }
 MORE_CORRECT = {
+    "the_networks_threads_take_no_signal": """
+        import signal
+        dist.all_reduce(x)
+        frames = sys._current_frames().keys() - {threading.get_ident()}
+        masks = [open(f"/proc/self/task/{t}/status").read() for t in os.listdir("/proc/self/task")]
+        masks = [int(status.split("SigBlk:")[1].split()[0], 16) for status in masks]
+        assert sum(mask >> signal.SIGINT - 1 & 1 for mask in masks) >= len(frames) > 0
+    """,
     "ddp_join": """
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1).to(KIND))
         with model.join():

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import json
 import os
+import signal
 import socket
 import struct
 import threading
@@ -104,6 +105,9 @@ class Network:
                 os.close(each.detach())
 
     def _accept(self, listener: socket.socket) -> None:
+        # The other threads inherit this. One that took a Ctrl-C would leave the program asleep.
+        if hasattr(signal, "pthread_sigmask"):
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         with contextlib.suppress(OSError):
             while True:
                 connection = listener.accept()[0]
