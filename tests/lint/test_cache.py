@@ -105,3 +105,33 @@ def test_the_cache_is_used_and_may_be_damaged(project):
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     assert project.judge("check").report == cold
     assert project.judge("check", env={"XDG_CACHE_HOME": file}).report == cold  # not a folder
+
+
+NESTED = {
+    "pkg/inner/__init__.py": [
+        "",
+        "if TYPE_CHECKING:\n    from .leaf import *\n__getattr__ = 0",
+        "if TYPE_CHECKING:\n    from .leaf import other as ask\n__getattr__ = 0",
+        "if TYPE_CHECKING:\n    from .. import *\n    from .gone import *\n__getattr__ = 0",
+    ],
+    "pkg/inner/leaf.py": [
+        "def ask(): torch.cuda.is_available()",
+        "def other(): torch.cuda.is_available()",
+    ],
+    "pkg/user.py": ["from . import ask\nask()", "from . import ask\n\nask()"],
+}
+
+
+def test_after_edits_to_lazy_packages_in_lazy_packages(project):
+    start = "import torch\nfrom typing import TYPE_CHECKING\n"
+    lazy = "if TYPE_CHECKING:\n    from .inner import *\n__getattr__ = 0"
+    files = {"pkg/__init__.py": [lazy], **{f"pkg/idle_{n}.py": [""] for n in range(9)}, **NESTED}
+    for path, bodies in files.items():
+        project.write(path, start + bodies[0])
+    generator, reports = random.Random(3), []
+    for _ in range(20):
+        path = generator.choice([*NESTED])
+        project.write(path, start + generator.choice(NESTED[path]))
+        reports.append(project.judge("check", "pkg").report)
+        assert reports[-1] == project.judge("check", "pkg", "--no-cache").report
+    assert len({str(report["findings"]) for report in reports}) >= 3

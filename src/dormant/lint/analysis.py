@@ -1,7 +1,5 @@
 """Summarises the checked files and all that they import, and applies the rules."""
 
-import functools
-import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
@@ -10,16 +8,13 @@ from .cache import Entry
 from .events import Kind
 from .outcome import Found, Outcome
 from .program import Program
-from .reading.finder import Finder, Layout
-from .reading.library import Library
-from .reading.reads import ANY_FILE, DEFINED, Node, Part, outdated
-from .reading.stamps import Stamps, combine, stamp
+from .reading.finder import Layout
+from .reading.stamps import combine, stamp
+from .results import Results
 from .rules.imports import import_findings, some
 from .rules.order import order_findings
 from .summary import Summary, Task
 from .workers import Workers
-
-Graphs = dict[str, bytes]  # each is packed by itself, since most are saved again as they are
 
 
 def _gather(
@@ -81,36 +76,12 @@ def _portability(program: Program) -> Iterator[Found]:
         yield Found(finding, fix)
 
 
-def _still_right(
-    entry: Entry, layout: Layout, edited: set[str]
-) -> tuple[dict[Task, Summary], Graphs, Stamps]:
-    """The summaries that rest on nothing that has changed."""
-    summaries: dict[Task, Summary]
-    summaries, graphs = pickle.loads(entry.packed)
-    library = Library(Finder(layout.roots))
-    digest = functools.cache(library.digest)
-    stamps = entry.stamps | {path: stamp(path) for path in edited}
-
-    def stale_in(nodes: list[Node]) -> set[int]:
-        leaves = {Part(*n[:2]): n[2] for n in nodes if type(n) is tuple and n[0] in edited}
-        changed = {part for part, old in leaves.items() if digest(part) != old}
-        names = {
-            name.decode()
-            for part in changed
-            if part.name == DEFINED
-            for name in set(leaves[part].split()) ^ set(digest(part).split())
-        }
-        return outdated(nodes, changed | {Part(ANY_FILE, n) for n in names})
-
-    stale = {name: stale_in(pickle.loads(packed)) for name, packed in graphs.items()}
-    kept = {task: s for task, s in summaries.items() if s.read[1] not in stale[s.read[0]]}
-    return kept, graphs, stamps
-
-
 def analyse(files: list[str], layout: Layout, old: Entry | None, edited: set[str]) -> Entry:
-    known, graphs, stamps = _still_right(old, layout, edited) if old else ({}, {}, {})
-    with closing(Workers(layout, files)) as workers:
-        program, summaries = _gather(files, known, workers, layout.shipped)
+    stamps = old.stamps | {path: stamp(path) for path in edited} if old else {}
+    results = Results(old.packed if old else b"")
+    results.forget(edited, layout)
+    with closing(Workers(layout, files, results.lists)) as workers:
+        program, summaries = _gather(files, results.summaries, workers, layout.shipped)
     gaps = _gaps(program)
     blamed = [*import_findings(program, gaps), *order_findings(program)]
     found = [
@@ -119,6 +90,4 @@ def analyse(files: list[str], layout: Layout, old: Entry | None, edited: set[str
     ]
     found.sort(key=lambda one: one.finding.place[1:])
     combine(stamps, workers.stamps)
-    graphs |= {name: pickle.dumps(nodes) for name, nodes in workers.graphs.items()}
-    in_use = {name: graphs[name] for name in {summary.read[0] for summary in summaries.values()}}
-    return Entry(files, Outcome(found, gaps), stamps, pickle.dumps((summaries, in_use)))
+    return Entry(files, Outcome(found, gaps), stamps, results.packed(summaries, workers.graphs))

@@ -15,7 +15,7 @@ from .reading.bodies import check_syntax
 from .reading.finder import Finder, Layout
 from .reading.library import Library
 from .reading.modules import Module
-from .reading.reads import WHOLE_FILE, Node
+from .reading.reads import WHOLE_FILE, Lists, Node
 from .reading.stamps import Stamps
 from .reading.syntax import IMPORTS
 from .summary import Summary, Task
@@ -45,13 +45,13 @@ def _files_in(events: Iterable[Event]) -> Iterator[str]:
 class Summariser:
     """One for each process. What it learns of shared modules serves all of its files."""
 
-    def __init__(self, layout: Layout, checked: Sequence[str]) -> None:
-        self.layout, self.checked = layout, checked
+    def __init__(self, layout: Layout, checked: Sequence[str], lists: Lists) -> None:
+        self.layout, self.checked, self.lists = layout, checked, lists
         self.finder = Finder(layout.roots)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self.library = Library(self.finder)
+        self.library = Library(self.finder, self.lists)
         self.with_gpus = Interpreter(self.library, Machine.NVIDIA, self.layout)
         self.without = Interpreter(self.library, Machine.NONE, self.layout)
         self.portability = Portability(self.library, self.layout, self.checked)

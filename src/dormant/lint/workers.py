@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from ..hardware.system import usable_cores
 from .reading.finder import Layout
-from .reading.reads import Node
+from .reading.reads import Lists, Node
 from .reading.stamps import Stamps, combine
 from .summariser import Batch, Summariser
 from .summary import Summary, Task
@@ -19,11 +19,11 @@ MIN_BATCH, MAX_BATCH = 4, 200
 _summariser: Summariser
 
 
-def _start(layout: Layout, checked: Sequence[str]) -> None:
+def _start(layout: Layout, checked: Sequence[str], lists: Lists) -> None:
     global _summariser
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with it
     gc.disable()  # as in the parent
-    _summariser = Summariser(layout, checked)
+    _summariser = Summariser(layout, checked, lists)
 
 
 def _work(tasks: Sequence[Task]) -> Batch:
@@ -40,11 +40,11 @@ def _batches(tasks: Sequence[Task], workers: int) -> Iterator[Sequence[Task]]:
 
 
 class Workers:
-    def __init__(self, layout: Layout, checked: Sequence[str]) -> None:
+    def __init__(self, layout: Layout, checked: Sequence[str], lists: Lists) -> None:
         self.stamps: Stamps = {}
         self.graphs: dict[str, list[Node]] = {}
-        self._arguments = layout, checked
-        self._here = Summariser(layout, checked)
+        self._arguments = layout, checked, lists
+        self._here = Summariser(*self._arguments)
         self._pool: ProcessPoolExecutor | None = None
         self._size = 1
 

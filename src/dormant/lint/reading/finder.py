@@ -81,15 +81,19 @@ class Finder:
 
     def innermost(self, name: str, importer: str) -> str:
         """The file of the last module on the way to a dotted name, which may be relative."""
+        return self.descend(name, importer)[0]
+
+    def descend(self, name: str, importer: str) -> tuple[str, list[str]]:
+        """As `innermost`, with the parts of the name that are left."""
         parts = name.lstrip(".").split(".")
         location: Location | None
         if level := len(name) - len(name.lstrip(".")):
             location = self.package_at(importer.rsplit(os.sep, level)[0] or os.sep)
         else:
             location = self.top_level(parts.pop(0), self.place(importer))
-        while location and parts and (inner := self.find(location.folders, parts.pop(0))):
-            location = inner
-        return location.file if location else ""
+        while location and parts and (inner := self.find(location.folders, parts[0])):
+            location, parts = inner, parts[1:]
+        return location.file if location else "", parts
 
     def root_of(self, folder: str) -> str:
         """The folder above the outermost package that holds this one, or else the folder itself."""

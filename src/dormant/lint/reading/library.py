@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from ...calls import FRAMEWORKS
 from ...source.loader import UnreadableError
-from .finder import Finder
+from .finder import INIT, Finder
 from .modules import ANY_NAME, Module, read
 from .reads import (
     ANY_FILE,
@@ -21,9 +21,12 @@ from .reads import (
     FRAMEWORK,
     HEADER,
     IMPORTED,
+    LISTED,
     MENTIONS,
     NEEDED,
+    PROMISED,
     WHOLE_FILE,
+    Lists,
     Part,
     Reads,
 )
@@ -46,15 +49,16 @@ IMPORT_LIST = re.compile(r"import[ (\\]((?:\s*\([^)]*\))|(?:.*\\\n)*.*)")
 
 
 class Library:
-    def __init__(self, finder: Finder) -> None:
+    def __init__(self, finder: Finder, lists: Lists | None = None) -> None:
+        """`lists` has those that are known of unchanged files."""
         self.finder = finder
+        self._lists = dict(lists or {})
         self.reads = Reads(self.digest)
         self._modules: dict[str, Module] = {}
         self._consulted: set[str] = set()  # by the trace of another module, which may hold on to it
         self._needed: dict[str, list[str]] = {}  # it outlives the modules
         self._needed_paths = functools.cache(lambda p: self.paths_of(self._find_needed(p), p))
         self._found = functools.cache(self._search)
-        self._defined = functools.cache(self._find_defined)
         self._importers: dict[str, list[str]] | None = None
         self._all_imports = 0  # the node that stands for having read them
         self._recent_text = functools.lru_cache(256)(self.text)
@@ -127,18 +131,43 @@ class Library:
             seen.update(new)
             waiting += filter(is_followed, new)
 
-    def defined(self, path: str) -> frozenset[str]:
+    def defined(self, path: str) -> list[str]:
         """The names that a line of a module starts by binding. The module is not parsed.
 
         Whoever looks for a name in them is to note that it has read it in ANY_FILE.
         """
         outer = self.reads.begin()
-        self.reads.note(path, DEFINED)
+        names = self._list(path, DEFINED)
         self.reads.current = outer
-        return self._defined(path)
+        return names
 
-    def _find_defined(self, path: str) -> frozenset[str]:
-        return frozenset(GLOBAL_NAME.findall(f"\n{self.text(path)}"))
+    def _list(self, path: str, what: str) -> list[str]:
+        self.reads.note(path, what)
+        return self.digest(Part(path, what)).decode().split()
+
+    def offered(self, path: str) -> set[str]:
+        """The names that a lazy package gets by a star import of a module. See `defined`."""
+        names: set[str] = set()
+        waiting, seen = [path], {path}
+        for file in waiting:
+            names.update(self.defined(file))
+            for name in self._promised_by(file) if file.endswith(INIT) else ():
+                if not name.endswith(ANY_NAME):
+                    names.add(name)
+                    continue
+                source, rest = self.finder.descend(name, file)
+                if source and rest == [ANY_NAME] and source not in seen:
+                    seen.add(source)
+                    waiting.append(source)
+        return names
+
+    def _promised_by(self, path: str) -> list[str]:
+        names = self._list(path, PROMISED)
+        return self._list(f"{path}i", PROMISED) if not names and self._has_stub(path) else names
+
+    def _has_stub(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return f"{name}i" in self.finder.names_in(folder)
 
     def _find_imported(self, path: str) -> frozenset[str]:
         """The words after each `import`, and all of an inner one's. The module is not parsed."""
@@ -206,16 +235,19 @@ class Library:
 
     def promises(self, module: Module) -> list[ast.ImportFrom]:
         """What a lazy package will import, from its own text or from the stub beside it."""
-        folder, name = os.path.split(module.path)
-        if module.promised or f"{name}i" not in self.finder.names_in(folder):
+        if module.promised or not self._has_stub(module.path):
             return module.promised
         stub = self.load(f"{module.path}i")
         self.reads.note(f"{module.path}i", WHOLE_FILE)
-        return [node for node in stub.body if isinstance(node, ast.ImportFrom)] if stub else []
+        return stub.promised if stub else []
 
     def digest(self, part: Part) -> bytes:
+        if part in self._lists:
+            return self._lists[part]
         text = self._text_of(*part).encode(errors="surrogatepass")
-        return text if part.name == DEFINED else hashlib.blake2b(text, digest_size=12).digest()
+        if part.name in LISTED:
+            return self._lists.setdefault(part, text)
+        return hashlib.blake2b(text, digest_size=12).digest()
 
     def _text_of(self, path: str, name: str) -> str:
         if path == ANY_FILE:
@@ -228,12 +260,21 @@ class Library:
             return name * (name.removeprefix(MENTIONS) in self._recent_text(path))
         if name == NEEDED:
             return " ".join(self._find_needed(path))
-        if name in (DEFINED, IMPORTED):
-            return " ".join(sorted((self._defined if name == DEFINED else self.imported)(path)))
+        if name == IMPORTED:
+            return " ".join(sorted(self.imported(path)))
+        if name == DEFINED:
+            return " ".join(sorted(set(GLOBAL_NAME.findall(f"\n{self.text(path)}"))))
         try:
             module = self.open(path)
         except UnreadableError:
             return ""
+        if name == PROMISED:
+            self._consulted.add(path)  # or it would be parsed again when its own turn comes
+            return " ".join(
+                dotted if alias.name == ANY_NAME else alias.asname or alias.name
+                for node in module.promised
+                for alias, dotted in zip(node.names, imported_names(node), strict=True)
+            )
         if name != HEADER:
             binders = *module.binders.get(name, ()), *module.rebinders.get(name, ())
             return "\n".join(map(module.text_of, binders))

@@ -86,9 +86,10 @@ class Module:
 
     @functools.cached_property
     def promised(self) -> list[ast.ImportFrom]:
-        """The imports under `if TYPE_CHECKING:`, by which a lazy package declares its names."""
+        """The imports by which a lazy package declares its names: a stub's, or those for typing."""
         blocks = (n for n in self.body if isinstance(n, ast.If) and is_type_checking(n.test))
-        statements = (node for block in blocks for node in nested_statements(block.body))
+        typed = (node for block in blocks for node in nested_statements(block.body))
+        statements = self.body if self.path.endswith(".pyi") else typed
         return [node for node in statements if isinstance(node, ast.ImportFrom)]
 
     @functools.cached_property

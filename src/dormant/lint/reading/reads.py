@@ -15,17 +15,21 @@ class Part(NamedTuple):
 ANY_FILE = ""  # with a name, whether any file has begun or ceased to define it
 WHOLE_FILE = "<file>"
 HEADER = "<header>"  # what bears on every name: star imports, futures and lazy loading
-DEFINED = "<defined>"  # which names it defines; the digest lists them
+DEFINED = "<defined>"  # which names it defines
+PROMISED = "<promised>"  # which names a lazy package declares, and which modules it takes whole
 IMPORTED = "<imported>"  # which names it imports
 NEEDED = "<needed>"  # what it imports under no test
 FRAMEWORK = "<framework>"  # whether it imports one
 DEFERS = "<defers>"  # whether its functions may import another package
 MENTIONS = "<mentions>"  # whether its text holds the word that follows
+# Their digest is the list itself. One lookup can need thousands, so the cache keeps them.
+LISTED = DEFINED, PROMISED
 
 
 # A part and its digest. It is a plain tuple, as those are the quickest to unpickle.
 Leaf = tuple[str, str, bytes]
 Node = Leaf | frozenset[int]
+Lists = dict[tuple[str, str], bytes]  # the digests of parts that are LISTED
 
 
 class Reads:

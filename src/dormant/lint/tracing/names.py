@@ -8,7 +8,6 @@ import ast
 import builtins
 import functools
 import os
-from collections.abc import Collection
 
 from ...calls import FRAMEWORKS
 from ..events import Event, Kind
@@ -238,17 +237,11 @@ class Names(Imports):
                 if node.names[0].name == ANY_NAME:
                     with self.as_an_import():
                         source = self._source_of(node, Scope(module))
-                    starred |= {name: (node, name) for name in self._offered(source)}
+                    if isinstance(source, Imported) and (file := source.location.file):
+                        starred |= {name: (node, name) for name in self.library.offered(file)}
             return starred | named
 
         return self.memory.recall((module, "promises"), index, {})
-
-    def _offered(self, source: Value) -> Collection[str]:
-        if not isinstance(source, Imported) or not source.location.file:
-            return ()
-        names = self.library.defined(source.location.file)
-        module = self._module_of(source) if source.location.folders else None
-        return names.union(self._promises(module)) if module else names
 
     def _inherited(
         self,
