@@ -175,6 +175,7 @@ EXPORT int cuDevicePrimaryCtxRelease_v2(int device) { return release_primary(dev
 EXPORT int cuDevicePrimaryCtxReset_v2(int device) { return release_primary(device, true); }
 
 EXPORT int cuCtxDestroy_v2(struct context *context) {
+    if (!context) return INVALID_VALUE;
     TRY(context_release(context, true));
     return context == context_current() ? context_pop(NULL) : SUCCESS;
 }

@@ -50,17 +50,19 @@ static int enter_context(void) {
 #define WAKE_THE_DRIVER()                                                                          \
     static struct site site = {.name = __func__, .effect = EFFECT_INITIALISE};                     \
     if (!machine_has_started()) observe_call(&site), machine_initialise()
+/* A start that found no device is the answer to every call, for good and in every thread. */
+#define UNLESS_NO_DEVICE(expression) (machine_initialise() == NO_DEVICE ? NO_DEVICE : (expression))
 #define QUIETLY(name, parameters, expression)                                                      \
     EXPORT int name parameters {                                                                   \
         WAKE_THE_DRIVER();                                                                         \
-        return remember(expression);                                                               \
+        return remember(UNLESS_NO_DEVICE(expression));                                             \
     }
 
 /* Errors and versions */
 
 EXPORT int cudaPeekAtLastError(void) {
     WAKE_THE_DRIVER();
-    return last_error;
+    return UNLESS_NO_DEVICE(last_error);
 }
 
 EXPORT int cudaGetLastError(void) {
@@ -68,7 +70,7 @@ EXPORT int cudaGetLastError(void) {
     int status = last_error;
     if (status == NOT_SUPPORTED) kernel_error_collected();
     last_error = SUCCESS;
-    return status;
+    return UNLESS_NO_DEVICE(status);
 }
 
 EXPORT const char *cudaGetErrorName(int code) {
@@ -81,7 +83,11 @@ EXPORT const char *cudaGetErrorString(int code) {
     return error_text(code) ? error_text(code) : "unrecognized error code";
 }
 
-QUIETLY(cudaDriverGetVersion, (int *version), GIVE(version, DRIVER_CUDA_VERSION))
+EXPORT int cudaDriverGetVersion(int *version) {
+    WAKE_THE_DRIVER();
+    return remember(GIVE(version, DRIVER_CUDA_VERSION));
+}
+
 EXPORT int cudaRuntimeGetVersion(int *version) { return remember(GIVE(version, RUNTIME_VERSION)); }
 ASKS(cudaGetDriverEntryPoint, (const char *name, void **function, uint64_t flags, int *missing),
      cuGetProcAddress_v2(name, function, RUNTIME_VERSION, flags, missing))
@@ -200,7 +206,7 @@ QUIETLY(cudaHostUnregister, (void *address), memory_unregister(address))
 EXPORT int cudaFree(void *address) {
     if (address) {
         WAKE_THE_DRIVER();
-        return remember(memory_free(MEMORY_DEVICE, address));
+        return remember(UNLESS_NO_DEVICE(memory_free(MEMORY_DEVICE, address)));
     }
     OBSERVE(EFFECT_INITIALISE, false);
     return remember(RESULT(enter_context()));

@@ -121,3 +121,13 @@ def test_each_runtime_call_reaches_cuinit_as_nvidias_does(project, libcuda):
     assert len(names) > 60
     assert set(names) - real == {"cudaRuntimeGetVersion"}
     assert starters("2xh100", "libcudart.so.13") == real
+
+
+def test_the_answers_with_no_device_are_nvidias(project, libcuda):
+    command = sys.executable, ROOT / "tests/simulation/programs/driver_answers.py", "--no-gpu"
+    [runtime] = Path(sysconfig.get_paths()["purelib"]).glob("nvidia/*/lib/libcudart.so.13")
+    real = project.execute(*command, env={"LD_LIBRARY_PATH": f"{libcuda.parent}:{runtime.parent}"})
+    del project.environ["LD_LIBRARY_PATH"]
+    answers = json.loads(real.stdout)
+    assert len(answers) > 150
+    assert json.loads(project.run(*command, machine="h100").stdout) == answers
