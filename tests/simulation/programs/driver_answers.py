@@ -47,7 +47,8 @@ def function(name):
 
 
 def made(create, *arguments):
-    assert create(out := Out(), *arguments) == 0
+    out = Out()
+    assert create(out, *arguments) == 0
     return out.pointer
 
 
@@ -60,7 +61,8 @@ def state():
 def gpu_uuid():
     assert function("nvmlInit_v2")() == 0
     gpu = made(lambda out: function("nvmlDeviceGetHandleByIndex_v2")(0, out))
-    assert function("nvmlDeviceGetUUID")(gpu, out := Out(), 96) == 0
+    out = Out()
+    assert function("nvmlDeviceGetUUID")(gpu, out, 96) == 0
     return out.text
 
 
