@@ -15,7 +15,7 @@ COMMANDS = dict(
 
 
 @pytest.mark.parametrize("version", ["broken", "repaired"])
-@pytest.mark.parametrize("rule", quickly(RULES.keys() - ONLY_IN_A_RUN, list(RULES)))
+@pytest.mark.parametrize("rule", quickly({"import-init", *PORTABILITY}, list(RULES)))
 def test_example(project, rule, version):
     shutil.copy(EXAMPLES / rule / f"{version}.py", project.folder)
     command, *arguments = COMMANDS[rule].replace("broken", version).split()

@@ -330,7 +330,8 @@ def test_the_findings_are_those_of_an_interpreter_for_each_module(project, judge
     assert (shared.status, shared.findings) == (alone.status, alone.findings)
 
 
-@pytest.mark.parametrize("machine", quickly(["2xascend"], ["2xascend", "2xh100"]))
+@pytest.mark.field
+@pytest.mark.parametrize("machine", ["2xascend", "2xh100"])
 def test_torch_goes_on_working_behind_a_package_that_starts_it(project, machine):
     ask = "if dormant.is_available(): torch.ones(1).to(dormant.accelerator_device())"
     project.write("pkg/__init__.py", f"{LOG}import dormant, torch\n{ask}  # reported: import-init")

@@ -4,6 +4,7 @@ import os
 import random
 from pathlib import Path
 
+import pytest
 from support import python_path
 
 BODIES = [
@@ -122,6 +123,7 @@ NESTED = {
 }
 
 
+@pytest.mark.field
 def test_after_edits_to_lazy_packages_in_lazy_packages(project):
     start = "import torch\nfrom typing import TYPE_CHECKING\n"
     lazy = "if TYPE_CHECKING:\n    from .inner import *\n__getattr__ = 0"

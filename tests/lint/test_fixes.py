@@ -4,6 +4,7 @@ import signal
 import sys
 
 import pytest
+from support import quickly
 
 TYPE, DEVICE = "dormant.accelerator_type(strict=True)", "dormant.accelerator_device(strict=True)"
 NTH = "dormant.accelerator_device(n, strict=True)"
@@ -104,7 +105,7 @@ def f_stage(x, n):
 """
 
 
-@pytest.mark.parametrize("helper", SETTINGS)
+@pytest.mark.parametrize("helper", quickly(["dormant"], SETTINGS))
 def test_a_safe_fix_changes_no_working_program_and_hides_no_error(project, helper):
     assert project.dormant("check", "--write-helper", "devices.py").returncode == 0
     project.write("pyproject.toml", f"[tool.dormant]\n{SETTINGS[helper]}")

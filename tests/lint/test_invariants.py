@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from lint.programs import KINDS, flags_for, write_cases
-from support import ROOT, Project, release
+from support import ROOT, Project, quickly, release
 
 field = pytest.mark.field
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
@@ -127,7 +127,7 @@ def assert_invariant(project, folder, *flags):
     assert before
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", quickly(KINDS.keys() - {"frameworks"}, KINDS))
 def test_on_the_cases(tmp_path, kind):
     project = Project(tmp_path)
     write_cases(project, kind, KINDS[kind])

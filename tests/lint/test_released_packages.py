@@ -18,7 +18,9 @@ def lines_of(project, requirement, rule, path):
     ("requirement", "path", "line", "helpers", "repaired"),
     [
         ("torchao==0.5.0", "torchao/float8/float8_utils.py", 21, 0, None),
-        ("torchao==0.15.0", "torchao/quantization/autoquant.py", 1101, 1, None),
+        pytest.param(
+            "torchao==0.15.0", "torchao/quantization/autoquant.py", 1101, 1, None, marks=field
+        ),
         ("kornia==0.6.8", "kornia/feature/adalam/adalam.py", 92, 2, "kornia==0.6.9"),
         ("netket==3.13.0", "netket/jax/sharding.py", 167, 0, "netket==3.14.0"),
         pytest.param(

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import ROOT, quickly, torchrun
+from support import ROOT, torchrun
 
 EXAMPLE = ROOT / "examples/checkpoint-broadcast"
 DONE = "every rank has the checkpoint, with sum 8386624\n"
@@ -138,7 +138,8 @@ def test_the_broadcast_example(project, machine):
     assert {place[:2] for place in result.places} == expected
 
 
-@pytest.mark.parametrize("machine", quickly(MACHINES[:1], MACHINES))
+@pytest.mark.field
+@pytest.mark.parametrize("machine", MACHINES)
 def test_the_broadcast_example_once_it_is_fixed(project, machine):
     shutil.copy(EXAMPLE / "hardcoded.py", project.folder)
     assert project.judge("check", "--no-cache", "--fix", "hardcoded.py").findings == []
