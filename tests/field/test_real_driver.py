@@ -29,6 +29,12 @@ def libcuda(project):
     return folder / "libcuda.so.1"
 
 
+@pytest.fixture
+def libcudart():
+    [path] = Path(sysconfig.get_paths()["purelib"]).glob("nvidia/*/lib/libcudart.so.13")
+    return path
+
+
 @pytest.mark.parametrize(
     "statement",
     [
@@ -102,11 +108,10 @@ print(json.dumps(children))
 """
 
 
-def test_each_runtime_call_reaches_cuinit_as_nvidias_does(project, libcuda):
+def test_each_runtime_call_reaches_cuinit_as_nvidias_does(project, libcuda, libcudart):
     source = (ROOT / "native/simulation/runtime.c").read_text()
     defined = set(re.findall(r"(?:^[A-Z_]+\(|^EXPORT [^(]*?)\b(cuda\w+)", source, re.MULTILINE))
-    [theirs] = Path(sysconfig.get_paths()["purelib"]).glob("nvidia/*/lib/libcudart.so.13")
-    names = sorted(name for name in defined if hasattr(ctypes.CDLL(theirs), name))
+    names = sorted(name for name in defined if hasattr(ctypes.CDLL(libcudart), name))
     project.write("main.py", EACH_RUNTIME_CALL)
 
     def starters(machine, library):
@@ -116,17 +121,18 @@ def test_each_runtime_call_reaches_cuinit_as_nvidias_does(project, libcuda):
         processes = read_folders([project.folder / machine])[0].processes
         return {children[str(p.pid)] for p in processes if p.driver_start()}
 
-    real = starters("real", theirs)
+    real = starters("real", libcudart)
     del project.environ["LD_LIBRARY_PATH"]
     assert len(names) > 60
     assert set(names) - real == {"cudaRuntimeGetVersion"}
     assert starters("2xh100", "libcudart.so.13") == real
 
 
-def test_the_answers_with_no_device_are_nvidias(project, libcuda):
+def test_the_answers_with_no_device_are_nvidias(project, libcuda, libcudart):
     command = sys.executable, ROOT / "tests/simulation/programs/driver_answers.py", "--no-gpu"
-    [runtime] = Path(sysconfig.get_paths()["purelib"]).glob("nvidia/*/lib/libcudart.so.13")
-    real = project.execute(*command, env={"LD_LIBRARY_PATH": f"{libcuda.parent}:{runtime.parent}"})
+    real = project.execute(
+        *command, env={"LD_LIBRARY_PATH": f"{libcuda.parent}:{libcudart.parent}"}
+    )
     del project.environ["LD_LIBRARY_PATH"]
     answers = json.loads(real.stdout)
     assert len(answers) > 150
