@@ -79,6 +79,7 @@ def build_libraries(folder, scratch):
         *(refusals(scratch, "nvml", "refuse_in_nvml"), *shared),
     )
     link(simulated / "libdormant-host-name.so", SIMULATION / "host_name.c")
+    link(simulated / "libdormant-files.so", NATIVE / "dry_run" / "files.c")
     link(simulated / "bin" / "nvidia-smi", SIMULATION / "nvidia_smi.c", kind="-pie")
     driver = link(
         simulated / "libcuda.so.1",

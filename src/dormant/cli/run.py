@@ -19,9 +19,11 @@ from .. import native
 from ..errors import DormantError
 from ..launch import nodes
 from ..launch.guardian import guarded
+from ..launch.originals import Keeper
 from ..launch.supervise import supervise
 from ..launch.undo import Undo
 from ..launch.watch import Watch
+from ..simulation.dry_run.notes import Notes
 from ..simulation.machines import Machine
 from ..vendors.catalogue import NVIDIA
 from .options import (
@@ -140,6 +142,8 @@ def main(arguments: argparse.Namespace) -> int:
         )
         watch.environ["DORMANT_MEMORY_SNAPSHOT"] = str(snapshot.absolute()) if snapshot else ""
         stack.enter_context(guarded(watch.prefix, None if arguments.record else str(folder), undo))
+        if undo:  # after the guardian's fork, since it starts a thread
+            Keeper(Notes(undo.address, watch.prefix)).start()
         detector = _verdicts().error_detector(watch, options) if arguments.fail_fast else None
         job = nodes.environments(watch.environ, arguments.nodes) if arguments.nodes > 1 else ()
         status = supervise(watch, command, arguments.timeout, detector, job, meanwhile=_verdicts)

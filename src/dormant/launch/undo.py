@@ -1,4 +1,4 @@
-"""Takes back what a dry run did to files. `simulation.dry_run.files` has made the notes."""
+"""Takes back what a dry run did to files. `originals.Keeper` has made the notes."""
 
 import contextlib
 import itertools
@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..simulation.dry_run import files
+from ..simulation.dry_run.notes import ABSENT, DIRECTORY, FILE
 
+ORIGINALS = ".dormant-originals-"  # the start of the name of a folder that holds them
 HEAD = 1 << 16  # how far into a checkpoint its mark may lie
 COMPANION_SIZE = 64 << 20  # anything larger beside a checkpoint may be a download
 POINTERS = ("latest", "last")  # how the name of a file that says where to resume begins
@@ -29,7 +31,8 @@ class Undo:
         self.folder = Path(tempfile.mkdtemp(prefix="dormant-")).resolve()
         for name in ("notes", "saved"):
             (self.folder / name).mkdir()
-        (self.folder / "start").symlink_to(Path.cwd())
+        self._start = Path.cwd()
+        (self.folder / "start").symlink_to(self._start)
         # A link through this leads nowhere once the launcher has gone, however that came about.
         self.address = f"/proc/{os.getpid()}/fd/{os.open(self.folder, os.O_RDONLY)}"
 
@@ -67,16 +70,16 @@ class Undo:
         notes = sorted(json.loads(note.read_text()) for note in self.folder.glob("notes/*"))
         undone = Undone([], [], [])
         try:
-            made = {Path(path) for path, kind, _ in notes if kind == files.ABSENT}
+            made = {Path(path) for path, kind, _ in notes if kind == ABSENT}
             undone.discarded.extend(self._discard(made, [kept for _, _, kept in notes if kept]))
         except OSError as error:
             undone.not_undone.append(f"the dry run's checkpoints could not all be removed: {error}")
-        keeps = set()
+        keeps = {str(self._start / f"{ORIGINALS}{self.folder.name}")}  # even if it got no note
         for path, kind, kept in notes:
             try:
-                if kind == files.DIRECTORY:
+                if kind == DIRECTORY:
                     os.makedirs(path, exist_ok=True)
-                elif kind == files.FILE:
+                elif kind == FILE:
                     keeps.add(kept.removesuffix(path))
                     undone.restored.extend(_restore(path, kept))
             except OSError as error:

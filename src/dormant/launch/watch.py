@@ -111,7 +111,9 @@ class Watch:
         self.environ[porting.VARIABLE] = _own_device(machine) if keep_going else ""
         self.undo = undo  # only a dry run has one
         self.environ[dry_run.VARIABLE] = undo.address if undo else ""
-        if undo:  # its tensors are small, and on a busy host OpenMP's threads wait for each other
+        if undo:
+            native.preload(self.environ, [native.simulated_folder() / "libdormant-files.so"])
+            # Its tensors are small, and on a busy host OpenMP's threads wait for each other.
             self.environ.setdefault("OMP_NUM_THREADS", "1")
         self.environ["DORMANT_COPY_SOURCE"] = "" if target else "1"  # `imports` keeps no recording
         inventory = _inventory(machine)

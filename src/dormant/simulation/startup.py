@@ -112,7 +112,7 @@ def start() -> None:
     imports.add("torch", lambda torch: _load("operands.follow_optimizers")())
     imports.add("torch", lambda torch: _load("loaders.install")())
     if dry_run.IS_ON:
-        _load("dry_run.files.protect")()
+        _load("dry_run.files.divert_renames")()
         for name, path in DRY_RUN:
             imports.add(name, lambda module, path=path: _load(f"dry_run.{path}")(module))  # type: ignore[misc]
     for name, variable in KERNEL_SWITCHES.items():

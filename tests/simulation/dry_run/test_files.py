@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+from faults.common import mount, small_and_large
 from support import DORMANT, python_path, release
 
 SAVES = """
@@ -101,6 +102,102 @@ def test_checkpoints_are_discarded_and_originals_kept(project, env):
     assert contents(project) == before | changes
     assert "checkpoints were discarded: " in result.limits
     assert "was put back: best.pt, last.pt, opened.pt" in result.limits
+
+
+SHELL = """
+    set -e
+    rm -r runs/checkpoint-1
+    find runs/checkpoint-2 -type f -delete
+    mv runs/checkpoint-3 runs/kept
+    mv -f best.pt last.pt
+    cp real.safetensors opened.pt
+    echo checkpoint-9 > runs/latest
+    sed -i s/real/new/ replaced.pt
+    ln -sf train.log exported.pt2
+    env -i /bin/rm sharded/.metadata
+    ./writer real.pt
+    echo " and more" >> train.log
+    echo new > "$(mktemp -d)/scratch" && echo new > metrics.json && echo shown > /dev/stdout
+    cat real.pt runs/latest
+"""
+WRITER = """
+    #include <stdio.h>
+    int main(int count, char **words) { return fputs("from C ", fopen(words[1], "w")) < 0; }
+"""
+
+
+def test_what_a_shell_and_compiled_code_change_is_put_back(project, env, tmp_path_factory):
+    project.compile("writer", WRITER)
+    project.write("job.sh", SHELL)
+    before = contents(project)
+    scratch = {"TMPDIR": tmp_path_factory.mktemp("scratch")}
+    result = project.run("bash", "job.sh", flags=["--dry-run"], env=scratch)
+    assert (result.status, result.stdout) == (0, "shown\nfrom C checkpoint-9\n"), result.stderr
+    changes = {"train.log": b"the real train.log and more\n", "metrics.json": b"new\n"}
+    assert contents(project) == before | changes
+
+
+def test_a_database_is_not_given_an_old_journal(project):
+    source = """
+        import sqlite3
+        with sqlite3.connect("runs.db") as database:
+            database.execute("pragma journal_mode = wal")
+            database.execute("create table if not exists runs (name)")
+            database.execute("insert into runs values ('one')")
+        print(database.execute("select count(*) from runs").fetchone()[0], flush=True)
+        os._exit(0) if sys.argv[1:] else database.close()
+    """
+    project.program(source)
+    project.execute(sys.executable, "main.py", "and leave the journal")
+    assert project.run(flags=["--dry-run"]).stdout == "2\n"
+    assert project.execute(sys.executable, "main.py").stdout == "3\n"
+
+
+@pytest.mark.parametrize("count", small_and_large(20, 200))
+def test_many_processes_change_files_at_once(project, count):
+    for number in range(count):
+        project.write(f"shards/{number}.bin", f"the real {number}")
+    source = f"""
+        import multiprocessing
+
+        def work(index):
+            driver.cuInit(0)  # reported: late-visibility
+            gate.wait()
+            os.remove(f"shards/{{index}}.bin")
+            open("shards/0.bin", "w").close()
+            os.environ[VARIABLE] = "1"
+            driver.cuInit(0)
+
+        fork = multiprocessing.get_context("fork")
+        gate = fork.Barrier({count})
+        workers = [fork.Process(target=work, args=[index]) for index in range({count})]
+        [worker.start() for worker in workers]
+        [worker.join() for worker in workers]
+        sys.exit(any(worker.exitcode for worker in workers))
+    """
+    project.program(source)
+    before = contents(project)
+    result = project.assert_as_marked(project.run(flags=["--dry-run"]))
+    assert (len(result.findings[0]["origins"]), result.problems) == (count, "")
+    assert contents(project) == before
+
+
+def test_with_a_full_disk_nothing_is_changed_that_could_not_be_put_back(project, env):
+    source = """
+        os.remove("best.pt")
+        with open(os.path.join(os.environ["TMPDIR"], "filler"), "wb", buffering=0) as filler:
+            while filler.write(bytes(4096)) and os.statvfs(filler.name).f_bavail:
+                pass
+        for attempt in range(2):
+            print(subprocess.run(["rm", "real.pt"]).returncode)
+    """
+    project.program(source)
+    project.environ["TMPDIR"] = str(mount(project, "size=256k", "disk"))
+    before = contents(project)
+    result = project.run(flags=["--dry-run"])
+    assert (result.status, result.stdout) == (3, "1\n1\n")
+    assert "No space left" in result.stderr
+    assert contents(project) == before
 
 
 def started(project, env, source):

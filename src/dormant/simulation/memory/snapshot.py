@@ -8,7 +8,6 @@ from typing import Any
 
 from ... import torch_compat
 from ...ranks import global_rank
-from ..dry_run import files
 from . import usage
 
 VARIABLE = "DORMANT_MEMORY_SNAPSHOT"
@@ -30,7 +29,8 @@ def write(path: Path) -> None:
         path = path.with_suffix(f".rank{rank}{path.suffix}")
     snapshot = _without_our_frames(torch_compat.memory_snapshot())
     if any(snapshot["device_traces"]):
-        with files.unwatched(), open(path, "wb") as file:
+        with open(path, "ab") as file:  # a dry run would put back what "wb" overwrites
+            file.truncate(0)
             pickle.dump(snapshot, file)
 
 
