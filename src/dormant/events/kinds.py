@@ -145,7 +145,8 @@ class MemoryGrowth(Event):
 class StandIn(Event):
     """A dry run gave the host a made-up value, in place of one that it did not compute."""
 
-    kind: str  # a "number", a "count", a "flag", or the "size" of an operator's result
+    # A "number", a "count", a "flag", the "size" of an operator's result, or a weight's "zeros".
+    kind: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -32,6 +32,12 @@ PROGRAMS = {
         main()
         assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 < 1.5 * GIB
     """,
+    "run_on_the_cpu": """
+        encoder, small = nn.Linear(1024, 1024), nn.Linear(1024, 4)
+        hidden = encoder(torch.ones(2, 1024))
+        scores = small(torch.ones(2, 1024))
+        words = nn.Embedding(1024, 1024)(torch.arange(4))
+    """,
     "what_steers_is_real": """
         ids = torch.arange(1 << 20, device="cuda").view(8, -1) % 1000
         mask = ids < 10
@@ -156,6 +162,7 @@ def test_programs(project):
         return {lines[each["line"] - 1].split()[0]: each["message"].split()[1] for each in found}
 
     assert steered("routing") == {"counts": "size", "loss": "branch"}
+    assert steered("run_on_the_cpu") == {"hidden": "layer", "words": "layer"}
     assert steered("collectives") == {"if": "branch"}
     assert steered("built_on_the_cpu") == steered("what_steers_is_real") == {}
 

@@ -12,11 +12,10 @@ from ...events.run import Run, only
 from .blame import Blame
 from .deaths import deaths
 
-BRANCH, SIZE, COUNT = (
-    "a branch rested on a stand-in",
-    "a size rested on a stand-in",
-    "an integer that may be a size or steer a branch was a stand-in",
-)
+BRANCH = "a branch rested on a stand-in"
+SIZE = "a size rested on a stand-in"
+COUNT = "an integer that may be a size or steer a branch was a stand-in"
+ZEROS = "a layer ran on the CPU with zeros in place of a large tensor's values"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -74,6 +73,8 @@ def stand_ins(run: Run) -> list[Related]:
         line = Blame(run).line(event)
         if event.kind == "size":
             found[line] = SIZE
+        elif event.kind == "zeros":
+            found.setdefault(line, ZEROS)
         elif _is_only_shown(line) or (event.stack and event.stack[-1].module == "torch.nn.init"):
             continue
         elif (

@@ -1,9 +1,11 @@
 """Keeps a model that is built or loaded on the CPU from taking the host's memory.
 
 A large parameter gives up its pages when a module is given it, and reads as zeros from then on.
-The operators that initialise, load, convert and merge weights leave it alone.
+The operators that initialise, load, convert and merge weights leave it alone. A line that runs a
+layer with it on the CPU is named in the report.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -20,6 +22,10 @@ IN_PLACE = (
     *("mul_.Tensor", "div_.Tensor", "add_.Tensor", "sub_.Tensor"),
 )
 MERGING = "aten::mm", "aten::mul.Tensor", "aten::add.Tensor"  # an adapter into its weight
+LAYERS = (
+    *("addmm", "addmv", "mv", "bmm", "index_select", "_embedding_bag", "mkldnn_rnn_layer"),
+    *("_embedding_bag_forward_only", "mkldnn_convolution", "_slow_conv2d_forward"),
+)
 
 
 def _drop_values(module: Any, name: str, parameter: Any) -> None:
@@ -49,6 +55,21 @@ def _unless_missing(name: str) -> dispatcher.Kernel:
     return kernel
 
 
+def _note_zeros(operands: Iterable[Any]) -> None:
+    if any(torch.is_tensor(x) and isinstance(values.state_of(x), Missing) for x in operands):
+        values.note_use("zeros")
+
+
+def _noting_zeros(name: str) -> dispatcher.Kernel:
+    compiled, keys = torch.library.get_kernel(name, "CPU"), torch_compat.key_set("CPU")
+
+    def kernel(*args: Any, **options: Any) -> Any:
+        _note_zeros(args)
+        return compiled.call_boxed(keys, *args, **options)
+
+    return kernel
+
+
 def _unless_made_up(name: str) -> dispatcher.Kernel:
     compiled, keys = torch.library.get_kernel(name, "CPU"), torch_compat.key_set("CPU")
 
@@ -59,6 +80,7 @@ def _unless_made_up(name: str) -> dispatcher.Kernel:
             return compiled.call_boxed(keys, *pair, **options)
         like = torch_compat.operator(name)(*(each.to("meta") for each in pair), **options)
         if not values.is_large(like):
+            _note_zeros(operands)
             result = compiled.call_boxed(keys, *pair, **options)
             values.set_state(result, STAND_INS)
             return result
@@ -77,3 +99,5 @@ def install(module: object) -> None:
     names = [f"aten::{name}" for name in IN_PLACE]
     dispatcher.register({name: _unless_missing(name) for name in names}, "CPU")
     dispatcher.register({name: _unless_made_up(name) for name in MERGING}, "CPU")
+    layers = [f"aten::{name}" for name in LAYERS]
+    dispatcher.register({name: _noting_zeros(name) for name in layers}, "CPU")
