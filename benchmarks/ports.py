@@ -1,6 +1,6 @@
 """Counts how many of the lines that five public ports changed `check` reports beforehand.
 
-    python benchmarks/ports.py [-v]
+    CLONES=FOLDER python benchmarks/ports.py [-v]    # FOLDER has a git clone of each project
 
 A line counts if the commit changed or removed it, it is in no test, and its code names CUDA or
 NCCL. With -v, each line that is not reported is printed.
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from support import DORMANT, cached
+from support import DORMANT, clone_of
 
 PORTS = {
     "lm-sys/FastChat": "cf676db4",  # to a Mac
@@ -28,11 +28,7 @@ NAMES_CUDA = re.compile(r"""\.cuda\b|\.is_cuda\b|["'](?:cuda|nccl)\b""")
 
 
 def git(repository: str, *arguments: str) -> str:
-    def clone(folder: Path) -> None:
-        url = f"https://github.com/{repository}"
-        subprocess.run(["git", "clone", "--quiet", "--bare", url, folder], check=True)
-
-    command = "git", "--git-dir", cached(f"git {repository}", clone), *arguments
+    command = "git", "-C", clone_of(repository.partition("/")[2]), *arguments
     return subprocess.check_output(command, text=True, errors="replace")
 
 

@@ -246,6 +246,14 @@ def python_beside(*requirements, torch=None):
     return cached(f"beside {requirements[0]} {digest}", create) / "bin/python"
 
 
+def clone_of(name):
+    """A git clone of another project, for what its releases leave out. Nothing is downloaded."""
+    clone = Path(os.environ.get("CLONES", CACHE / "clones"), name)
+    if not clone.is_dir():
+        pytest.skip(f"there is no clone of {name} in {clone.parent}, which CLONES can change")
+    return clone
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -1,18 +1,16 @@
 """Runs the GPU tests of three projects on the newest torch, and plants bugs in one of them.
 
-Their releases leave out test files, so `CLONES` must name a folder that has a git clone of each.
+Their releases leave out test files, so each needs a git clone, which `support.clone_of` finds.
 """
 
-import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from field.test_gpu_suites import outcome
-from support import ROOT, python_path, release
+from support import ROOT, clone_of, python_path, release
 
 pytestmark = pytest.mark.field
 
@@ -92,10 +90,7 @@ BUGS = {
 
 
 def check_out(project, name):
-    clone = Path(os.environ.get("CLONES", "")) / name
-    if "CLONES" not in os.environ or not clone.is_dir():
-        pytest.skip(f"CLONES names no folder with a clone of {name}")
-    archive = subprocess.check_output(["git", "-C", clone, "archive", COMMITS[name]])
+    archive = subprocess.check_output(["git", "-C", clone_of(name), "archive", COMMITS[name]])
     subprocess.run(["tar", "-x", "-C", project.folder], input=archive, check=True)
     folders = project.folder, ROOT / "tests/field/programs", *map(release, NEEDS)
     project.environ.update(python_path(*folders), OMP_NUM_THREADS="1")

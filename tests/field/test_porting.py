@@ -7,23 +7,16 @@ import sys
 
 import numpy
 import pytest
-from support import cached, python_path, release, torchrun
+from support import clone_of, python_path, release, torchrun
 
 pytestmark = pytest.mark.field
 
-NANOGPT = "karpathy/nanoGPT", "3adf61e154c3fe3fca428ad6bc3818b27a3b8291"
-DINO = "facebookresearch/dino", "7c446df5b9f45747937fb0d72314eb9f7b66930a"
+NANOGPT = "nanoGPT", "3adf61e154c3fe3fca428ad6bc3818b27a3b8291"
+DINO = "dino", "7c446df5b9f45747937fb0d72314eb9f7b66930a"
 
 
-def copy_from_github(project, repository, commit, *files):
-    def clone(folder):
-        url = f"https://github.com/{repository}"
-        subprocess.run(["git", "clone", "--quiet", "--bare", url, folder], check=True)
-
-    try:
-        git = "git", "--git-dir", cached(f"git {repository}", clone)
-    except subprocess.CalledProcessError:
-        pytest.skip(f"cannot clone {repository}")
+def copy_files(project, repository, commit, *files):
+    git = "git", "-C", clone_of(repository)
     for name in files:
         (project.folder / name).write_bytes(
             subprocess.check_output([*git, "show", f"{commit}:{name}"])
@@ -62,7 +55,7 @@ class NanoGpt:
 
     def __init__(self, project, ranks):
         self.project, self.ranks = project, ranks
-        copy_from_github(project, *NANOGPT, "train.py", "model.py", "configurator.py")
+        copy_files(project, *NANOGPT, "train.py", "model.py", "configurator.py")
         (data := project.folder / "data/tiny").mkdir(parents=True)
         for name in ("train.bin", "val.bin"):
             (numpy.arange(999) % 7).astype("uint16").tofile(data / name)
@@ -112,7 +105,7 @@ class Dino:
 
     def __init__(self, project):
         self.project, self.runs = project, 0
-        copy_from_github(project, *DINO, "main_dino.py", "utils.py", "vision_transformer.py")
+        copy_files(project, *DINO, "main_dino.py", "utils.py", "vision_transformer.py")
         project.environ.update(python_path(release("torchvision==0.29.2", "pillow")))
         # Its options list the models of another repository, which would be downloaded.
         project.write("torch_home/hub/facebookresearch_xcit_main/hubconf.py", "")
