@@ -21,7 +21,7 @@ def stands_for(table: dict[str, Kernel], *names: str) -> Callable[[Kernel], Kern
     """Return a decorator that adds a kernel to a table, under each of these aten names."""
 
     def add(function: Kernel) -> Kernel:
-        table.update({f"aten::{name}": function for name in names})
+        table.update({f"aten::{name.removeprefix('aten::')}": function for name in names})
         return function
 
     return add
