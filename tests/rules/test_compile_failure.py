@@ -14,9 +14,9 @@ START = """
             at = tl.arange(0, SIZE)
             tl.store(x + at, tl.gather(tl.load(x + at, at < 9), at ^ (SIZE - 1), 0) + 2, at < 9)
 
-        def tuned(kernel, *sizes):
+        def tuned(kernel, *sizes, **options):
             configs = [triton.Config({"SIZE": size}, num_warps=32) for size in sizes]
-            return triton.autotune(configs, [], cache_results=True)(kernel)
+            return triton.autotune(configs, [], cache_results=True, **options)(kernel)
 """
 FAILING = {
     "misspelt": """
@@ -45,9 +45,12 @@ FAILING = {
 }
 FINE = {
     "first_that_fits": """
-        (kernel := tuned(spread, 32768, 1, 4, 2))[(1,)](x)
+        (kernel := tuned(spread, 32768, 1, 4, 2, restore_value=["x"]))[(1,)](x)
         assert kernel.best_config.kwargs == {"SIZE": 4}
-        assert x[0, :5].tolist() == [3, 3, 3, 3, 1]  # it ran once""",
+        assert x[0, :5].tolist() == [3, 3, 3, 3, 1]""",
+    "trials_that_add_up": """
+        tuned(spread, 4, 2)[(1,)](x)
+        assert x[0, 0] > 3  # as on hardware, for want of restore_value""",
     "fallback": """
         try:
             spread[(1,)](x, 32768, num_warps=32)

@@ -25,6 +25,7 @@ def pick_the_first_that_fits(module: Any) -> None:
             return SLOWEST
 
         def call_once(kernel_call: Callable[[], None], **options: Any) -> list[float]:
+            """Run the kernel, so that a missing `reset_to_zero` shows as it does on hardware."""
             kernel_call()
             tuner.has_found_a_fit = True
             return FASTEST

@@ -41,8 +41,6 @@ class Launcher:
 
     def __call__(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
         _, _, described, on_entry, on_exit, *arguments = rest
-        if failures.is_on_trial():
-            return
         if on_entry:
             on_entry(described)
         self._kernel.launch((x, y, z), stream, arguments)

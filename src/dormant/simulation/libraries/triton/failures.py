@@ -30,14 +30,9 @@ CURES = {
 _thread = threading.local()
 
 
-def is_on_trial() -> bool:
-    """Return whether an autotuner is only trying whether a configuration fits."""
-    return getattr(_thread, "failures", None) is not None
-
-
 @contextlib.contextmanager
 def on_trial() -> Iterator[None]:
-    """Record only a failure that leaves the block."""
+    """Record only a failure that leaves the block, in which an autotuner tries a configuration."""
     outer, _thread.failures = getattr(_thread, "failures", None), []
     try:
         yield
@@ -87,7 +82,7 @@ def _watch(owner: Any, name: str, kernel_of: Any, kind: Any = Exception) -> None
             raise
         except kind as error:
             kernel = kernel_of(args[0] if args else kwargs.get("src"))
-            if is_on_trial():
+            if getattr(_thread, "failures", None) is not None:
                 _thread.failures.append((error, kernel))
             else:
                 _record(error, kernel)
