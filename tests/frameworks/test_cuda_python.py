@@ -48,8 +48,8 @@ def test_no_adapter_is_loaded_before_its_framework(project):
     assert project.run(sys.executable, "-c", source).stdout == "[]\n"
 
 
-@pytest.mark.parametrize("machine", ["cpu", "2xascend"])
-def test_a_machine_with_no_gpu_gives_no_answers(project, machine):
+@pytest.mark.parametrize("machine", ["cpu", "2xascend", "mi300x"])
+def test_a_machine_with_no_gpu_of_nvidias_gives_no_answers(project, machine):
     source = "from cuda.bindings import runtime as r; print(r.cudaGetDeviceCount()[1])"
     assert project.run(sys.executable, "-c", source, machine=machine).stdout == "None\n"
 

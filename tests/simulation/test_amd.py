@@ -108,11 +108,16 @@ def test_it_is_found_in_a_worker_whose_error_is_not_the_programs(project):
         def in_thread():
             subprocess.run("nvidia-smi -L", shell=True, check=True)  # reported: cuda-only-api
 
+        def with_bindings():
+            from cuda.bindings import driver
+            driver.cuInit(0)  # reported: cuda-only-api
+
         fork = multiprocessing.get_context("fork")
-        for worker in fork.Process(target=in_process), threading.Thread(target=in_thread):
+        workers = [fork.Process(target=target) for target in (in_process, with_bindings)]
+        for worker in *workers, threading.Thread(target=in_thread):
             worker.start(), worker.join()
     """
-    assert len(judge(project, source).findings) == 2
+    assert len(judge(project, source).findings) == 3
 
 
 def test_a_fallback_is_no_finding(project):

@@ -42,6 +42,8 @@ def _missing_file(error: BaseException) -> str | None:
     if isinstance(error, OSError):
         file = os.path.basename(str(error.filename or str(error).partition(": cannot open")[0]))
         return file if file.startswith(NVIDIA_LIBRARIES) or file == "nvidia-smi" else None
+    if "DynamicLibNotFoundError" in class_names(error):  # from cuda-python's loader
+        return "driver library"
     is_from_command = "CalledProcessError" in class_names(error)
     return "nvidia-smi" if is_from_command and "nvidia-smi" in str(error) else None
 

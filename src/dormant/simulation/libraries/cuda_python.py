@@ -9,7 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ...recording.hooks.wrap import disguise
+from ...vendors import simulated
 from .. import cudart
+
+INSUFFICIENT_DRIVER = 35  # what the runtime answers where it finds no driver of NVIDIA's
 
 # The class that it wraps a function's result in.
 HANDLES = {
@@ -49,9 +52,12 @@ def answer_runtime(module: Any) -> None:
     is_alias = module.cudaGetDevice.__module__ != module.__name__
     if major not in (12, 13) or is_alias:
         return
+    is_amd = simulated.vendor_name() == "AMD"
 
     def forward(name: str) -> Callable[..., Any]:
         def answer(*arguments: int) -> tuple[Any, ...]:
+            if is_amd:
+                return INSUFFICIENT_DRIVER, *(None for _ in cudart.RESULTS[name])
             if name == "cudaDeviceGetPCIBusId":
                 arguments = (min(arguments[0], 32), *arguments[1:])
             status, *results = cudart.call(name, *arguments)
@@ -62,6 +68,8 @@ def answer_runtime(module: Any) -> None:
 
     def properties(device: int) -> tuple[int, Any]:
         found = module.cudaDeviceProp()
+        if is_amd:
+            return INSUFFICIENT_DRIVER, found
         return cudart.fill_properties(found.getPtr(), device, major), found
 
     for name in cudart.RESULTS:
