@@ -187,21 +187,47 @@ def test_a_test_that_needs_what_is_not_simulated_is_skipped(suite):
     )
 
 
-@pytest.mark.field
-@pytest.mark.parametrize("options", [(), ("-n", "1")])
-def test_an_expected_error_that_was_dormants_is_a_warning(suite, options):
+@pytest.mark.parametrize("workers", quickly(["0"], ["0", "1"]))
+def test_an_expected_error_that_was_dormants_does_not_pass(suite, workers):
     suite.makepyfile("""
         import pytest, torch
+        from cuda_api import *
 
-        def test_bad_grid():
+        @pytest.mark.parametrize("turn", [1, 2])
+        def test_bad_grid(turn):
             x = torch.zeros(1, 1, 1, 1, device="cuda")
             with pytest.raises(RuntimeError):
                 torch._cslt_compress(x)
+
+        def test_unchecked():
+            runtime.cudaGraphCreate()
+
+        def test_unchecked_again():
+            runtime.cudaGraphCreate()
 
         def test_bad_shapes():
             with pytest.raises(RuntimeError):
                 torch.ones(2, device="cuda") + torch.ones(3, device="cuda")
     """)
-    result = suite.runpytest_subprocess("--dormant-machine", "t4", *options)
-    result.assert_outcomes(passed=2, warnings=1)
-    result.stdout.fnmatch_lines(["*::test_bad_grid", "*py:3: *aten::_cslt_compress, and the*"])
+    result = suite.runpytest_subprocess("--dormant-machine", "t4", "-n", workers)
+    result.assert_outcomes(passed=1, skipped=4)
+    result.stdout.fnmatch_lines(["  2 x *cannot run the operator aten::_cslt_compress, at *py:8*"])
+
+
+def test_under_run_only_a_skip_excuses_refused_work(project):
+    source = """
+        from cuda_api import *
+
+        def test_checked():
+            runtime.cudaGetErrorString.restype = ctypes.c_char_p
+            raise RuntimeError(runtime.cudaGetErrorString(runtime.cudaMallocArray()).decode())
+
+        def test_unchecked():
+            runtime.cudaGraphCreate()
+    """
+    project.write("test_it.py", source)
+    assert project.run("pytest", "test_it.py::test_checked").status == 0
+    result = project.run("pytest")
+    assert result.status == 3
+    assert "cudaGraphCreate" in result.problems
+    assert "cudaMallocArray" not in result.problems

@@ -102,10 +102,15 @@ void observe_nvml(const char *kind, int gpu) {
 
 void observe_gap(const char *kind, const char *name) {
     struct event event;
-    if (!journal_is_open() || !event_begin(&event, "gap")) return;
+    if (!journal_is_open()) return;
+    struct stack stack = stack_capture();
+    /* Once for each stack, since each test that meets a gap must be told. */
+    uint64_t hash = hash_text(hash_text(hash_text(0, kind), name), stack.json ?: "");
+    if (seen[hash % SEEN_SLOTS] == hash || !event_begin(&event, "gap")) return free(stack.json);
     event_string(&event, "kind", kind);
     event_string(&event, "name", name);
-    event_write_with(&event, stack_capture());
+    event_write_with(&event, stack);
+    seen[hash % SEEN_SLOTS] = hash;
 }
 
 void observe_inside_init(bool inside) { inside_init = inside; }

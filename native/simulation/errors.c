@@ -84,14 +84,18 @@ static int refuse_as(const char *kind, const char *what) {
     if (host_code_stops()) return NOT_SUPPORTED; /* the CPU's kernel does without it */
     snprintf(last_refusal, sizeof last_refusal,
              "operation not supported: dormant's simulated machine does not model %s", what);
-    if (is_first_refusal(what)) {
+    if (is_first_refusal(what))
         fprintf(stderr, "dormant: the simulated machine does not model %s\n", what);
-        observe_gap(kind, what);
-    }
+    observe_gap(kind, what);
     return NOT_SUPPORTED;
 }
 
-int refuse(const char *function) { return refuse_as("function", function); }
+int refuse_question(const char *what) { return refuse_as("function", what); }
+
+int refuse(const char *function) {
+    bool only_asks = strstr(function, "Get") || strstr(function, "Query");
+    return only_asks ? refuse_question(function) : refuse_as("work", function);
+}
 
 /* A native kernel cannot run here, so its launch is an error that names it. */
 

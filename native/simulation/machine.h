@@ -211,8 +211,10 @@ int memory_file(const char *name);
 
 /* errors.c */
 
-/* Says that `function` is not modelled, and returns NOT_SUPPORTED. */
+/* These say that a function is not modelled, and return NOT_SUPPORTED. A program must expect that
+ * answer to a question on hardware too, but work that was not done leaves the run no verdict. */
 EXPORT int refuse(const char *function);
+EXPORT int refuse_question(const char *what);
 /* These return NULL for a code that the simulation never gives. */
 EXPORT const char *error_name(int code, bool for_runtime);
 EXPORT const char *error_text(int code);

@@ -17,7 +17,7 @@ bool is_gpu(const struct gpu *gpu) {
 }
 
 int refuse_in_nvml(const char *function) {
-    refuse(function);
+    refuse_question(function);
     return NVML_NOT_SUPPORTED;
 }
 

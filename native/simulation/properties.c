@@ -79,7 +79,7 @@ int properties_attribute(int device, int attribute, int *value) {
     if (attribute == SINGLE_TO_DOUBLE_RATIO) return GIVE(value, double_ratio(gpu));
     char name[48];
     snprintf(name, sizeof name, "device attribute %d", attribute);
-    return refuse(name);
+    return refuse_question(name);
 }
 
 static void store(void *properties, int offset, const void *value, size_t size) {

@@ -32,8 +32,9 @@ def test_kernels_give_torchs_results(project, torch):
     result = project.run(python, PROGRAMS / "triton_kernels.py")
     outcomes = json.loads((project.folder / "checks.json").read_text())
     assert (len(outcomes), [failure for failure in outcomes.values() if failure]) == (16, [])
-    assert (result.status, result.findings) == (0, [])
-    assert "the Triton kernel in_assembly" in result.limits
+    assert (result.status, result.findings) == (3, [])
+    [problem] = result.problems.splitlines()
+    assert "the Triton kernel in_assembly" in problem
 
 
 @pytest.mark.parametrize("dtypes", quickly(["bfloat16"], ["bfloat16", ""]))

@@ -1,6 +1,6 @@
 """The stand-in for torch_npu. tests/field/test_torch_npu.py compares it with the wheel."""
 
-from shared_import import check_each
+from shared_import import run_each
 
 ORDINARY = """
     import glob, pickle, warnings, torch, torch_npu
@@ -142,7 +142,9 @@ FLOAT64 = """
 
 def test_the_package(project):
     programs = {"ordinary": ORDINARY, "lacking": LACKING, "transfer": TRANSFER, "wide": FLOAT64}
-    result, printed = check_each(project, "import torch._dynamo", programs, machine="2xascend")
+    result, printed = run_each(project, "import torch._dynamo", programs, machine="2xascend")
+    project.assert_as_marked(result)
+    assert ["at lacking.py:11" in line for line in result.problems.splitlines()] == [True] * 5
     assert printed["ordinary"] == "1\n"
     assert printed["wide"] == "8.0\n"
     assert printed["transfer"] == "hccl hccl\n"

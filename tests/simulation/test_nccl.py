@@ -205,5 +205,6 @@ def test_each_name_that_torch_gives_its_backends(project, torch):
 
 def test_through_ctypes(project):
     result = run(project, programs({"ctypes_caller": CTYPES}))
-    assert (result.status, result.findings) == (0, [])
-    assert "does not model ncclCommGrow, which failed at ctypes_caller.py:14" in result.limits
+    assert (result.status, result.findings) == (3, [])
+    [problem] = result.problems.splitlines()
+    assert "cannot run ncclCommGrow, at ctypes_caller.py:14" in problem

@@ -56,9 +56,17 @@ def test_nccl_has_every_name_that_nvidias_has():
     assert names - set(simulated("libnccl.so.2")) == set()
 
 
-def test_a_refusal_that_the_program_swallows_is_still_reported(project):
-    result = project.check("assert runtime.cudaGraphCreate() == 801")
-    assert "does not model cudaGraphCreate, which failed at main.py:2" in result.limits
+def test_work_that_was_refused_leaves_no_verdict_though_the_program_goes_on(project):
+    project.program("assert runtime.cudaGraphCreate() == 801")
+    result = project.run()
+    assert (result.status, result.findings) == (3, [])
+    assert "cannot run cudaGraphCreate, at main.py:2" in result.problems
+    assert project.run(flags=["--select", "import-init,fork-after-init"]).status == 0
+
+
+def test_a_question_with_no_answer_is_only_a_limit(project):
+    result = project.check("assert runtime.cudaGetMipmappedArrayLevel() == 801")
+    assert "does not model cudaGetMipmappedArrayLevel, which failed at main.py:2" in result.limits
 
 
 def test_entry_points_by_name_follow_the_version(project):

@@ -25,7 +25,6 @@ def test_values(project, machine):
     assert_all_passed(project.folder / "checks.json", at_least=12)
     if machine == MIXED:
         assert "dormant:" not in result.stderr
-        assert "aten::_cslt_compress" in result.limits
 
 
 @pytest.mark.parametrize(

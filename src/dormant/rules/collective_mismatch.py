@@ -83,7 +83,8 @@ REASONS = {
 def _is_explained(run: Run, crash: Crash) -> bool:
     """Return True if a rank died of what another rule reports, or of a gap in the simulation."""
     blame, events = Blame(run), run.process_of(crash).events
-    causes = [*only(Failure, events), *(g for g in only(Gap, events) if g.kind == "function")]
+    refusals = (gap for gap in only(Gap, events) if gap.kind in ("function", "work"))
+    causes = [*only(Failure, events), *refusals]
     return any(blame.line(cause) == blame.line(crash) for cause in causes)
 
 

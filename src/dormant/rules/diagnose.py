@@ -31,7 +31,7 @@ def _last_failure(run: Run, report: Report) -> Iterator[str]:
 
 def _last_refusal(run: Run) -> Iterator[str]:
     """Yield a sentence on the last call that the simulation could not run."""
-    refusals = (gap for gap in run.events(Gap) if gap.kind in ("function", "launch"))
+    refusals = (gap for gap in run.events(Gap) if gap.kind in ("function", "work", "launch"))
     if gap := max(refusals, key=lambda event: event.time, default=None):
         yield (
             f"The simulation may be the cause, and not the program: it cannot run {gap.name}, "

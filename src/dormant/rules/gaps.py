@@ -49,6 +49,8 @@ WITHOUT_CUDA = (
 PROBLEMS = {
     "pretended": f"{WITHOUT_CUDA}. The first such tensor was made at {{place}}",
     "memory": "dormant's simulated machine cannot run {name}, at {place}",
+    "work": "dormant's simulated machine cannot run {name}, at {place}, so what would have "
+    "followed was not judged",
     "launch": "the simulated machine cannot run {name}, launched at {place}",
     "budget": "{process} made so many device calls during imports that later ones were not traced",
     "child": "the command that {name}() started at {place} was not watched, because the program "
@@ -185,6 +187,15 @@ def describe_gap(run: Run, gap: Gap) -> str:
     return template.format(name=gap.name, place=Blame(run).line(gap), process=run.process_of(gap))
 
 
+def _is_a_limit(run: Run, gap: Gap) -> bool:
+    """Return True if the run has a verdict in spite of a gap."""
+    if gap.kind != "work":
+        return gap.kind in LIMITS
+    # An import is judged by the driver's start alone, and a skipped test claims nothing.
+    skips = (each.name for each in run.events(Gap) if each.kind == "skipped")
+    return bool(run.target) or any(gap.name in reason for reason in skips)
+
+
 def find_gaps(run: Run) -> Report:
     report = Report(run.machine, problems=list(_losses(run)), limits=list(_limits(run)))
     if run.is_dry:
@@ -192,13 +203,13 @@ def find_gaps(run: Run) -> Report:
     reported = set()
     for gap in run.events(Gap):
         kind = gap.kind
-        if kind == "switch" or (kind in ("fallback", "pretended") and run.target):
-            continue  # these bear only on models that run
+        if kind in ("switch", "skipped") or (kind in ("fallback", "pretended") and run.target):
+            continue  # the last two bear only on models that run
         if (kind, gap.name) not in reported:  # once, however many ranks there are
             reported.add((kind, gap.name))
-            texts = report.limits if kind in LIMITS else report.problems
+            texts = report.limits if _is_a_limit(run, gap) else report.problems
             texts.append(describe_gap(run, gap))
-            if kind == "pretended":
+            if kind in ("pretended", "work"):
                 report.bears_on[texts[-1]] = NEED_TENSORS
     switches = dict.fromkeys(gap.name for gap in run.events(Gap) if gap.kind == "switch")
     if switches and not run.target:

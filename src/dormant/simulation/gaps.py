@@ -6,7 +6,6 @@ import sys
 from ..recording.journal import Journal, stack_from
 
 _recorded: set[tuple[object, ...]] = set()
-_refused: set[str] = set()
 
 
 class NotSimulatedError(RuntimeError):
@@ -20,12 +19,9 @@ def is_first(*key: object) -> bool:
     return is_new
 
 
-def start_afresh() -> list[str]:
-    """Forget what has been recorded, as between tests, and return what could not be simulated."""
-    refused = sorted(_refused)
-    _refused.clear()
+def start_afresh() -> None:
+    """Forget what has been recorded, as between tests."""
     _recorded.clear()
-    return refused
 
 
 def record(event: str, **fields: object) -> None:
@@ -48,10 +44,9 @@ def record_gap(kind: str, name: str = "", aloud: str = "", **fields: object) -> 
             print(f"dormant: {aloud}", file=sys.stderr)
 
 
-def refusal(what: str, advice: str = "", kind: str = "function") -> NotSimulatedError:
+def refusal(what: str, advice: str = "", kind: str = "work") -> NotSimulatedError:
     """Record a gap, and return the error to raise. `what` is such as "the Triton kernel fill"."""
     record_gap(kind, what)
-    _refused.add(what)
     return NotSimulatedError(
         f"dormant's simulated machine cannot run {what}. {advice}".rstrip(". ")
     )

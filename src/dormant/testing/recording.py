@@ -24,7 +24,6 @@ class Judgement:
     findings: list[Finding] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
     gap: str = ""  # why the simulation cannot judge it
-    child_gap: str = ""  # the same, if a process has died of it
     lacks_cuda: str = ""  # the same, if the cause is the installed torch
     paths: set[str] = field(default_factory=set)  # the files on the stacks that led to `lacks_cuda`
 
@@ -36,7 +35,7 @@ class Judgement:
         self.findings += other.findings
         self.limits += other.limits
         self.paths |= other.paths
-        self.gap, self.child_gap = self.gap or other.gap, self.child_gap or other.child_gap
+        self.gap = self.gap or other.gap
         self.lacks_cuda = self.lacks_cuda or other.lacks_cuda
 
     def noted(self, gap: str = "") -> dict[str, Any]:
@@ -80,7 +79,7 @@ class Recording:
 
     def _judgement(self, run: Run, report: Report, error: BaseException | None) -> Judgement:
         judgement = Judgement(list(map(_from_the_test, report.findings)))
-        died = any(crash.name == "NotSimulatedError" for crash in run.events(Crash))
+        has_died_of_it = any(crash.name == "NotSimulatedError" for crash in run.events(Crash))
         problems = set(report.problems)
         for gap in run.events(Gap):
             text = describe_gap(run, gap)
@@ -89,8 +88,10 @@ class Recording:
                 judgement.paths.update(frame.path for frame in gap.stack)
             elif gap.kind in CANNOT_JUDGE:
                 judgement.gap = shorten(text)
-            elif gap.kind == "function" and error and died:
-                judgement.child_gap = shorten(text)
+            elif gap.kind == "work":
+                # A test that goes on, and then fails for a reason of its own, must stay red.
+                if has_died_of_it if error else text in problems:
+                    judgement.gap = shorten(text)
             else:
                 continue
             report = replace(report, problems=[p for p in report.problems if p != text])

@@ -8,7 +8,6 @@ from typing import Any
 import pytest
 
 from ..reports.text import describe
-from .items import record_warning
 from .recording import Judgement, Recording
 
 # The error is matched by its message, since it may come from C or from another process.
@@ -28,20 +27,20 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _take_refusals() -> list[str]:
-    """Return and clear the calls that the simulation has refused.
+def _loaded_gaps() -> Iterator[Any]:
+    """Yield the module `simulation.gaps`, under each name by which it has been loaded.
 
     In a process that was started on the machine, the simulation is in the package `_dormant`.
     """
     modules = (sys.modules.get(f"{name}.simulation.gaps") for name in ("dormant", "_dormant"))
-    return [what for module in modules if module for what in module.start_afresh()]
+    return filter(None, modules)
 
 
 def _gap(judgement: Judgement, error: BaseException | None) -> str:
     """Return why the simulation cannot judge a phase, or nothing."""
     matches = (REFUSAL.search(str(each)) for each in _with_causes(error))
     refusal = next((match[0].rstrip(QUOTES) for match in matches if match), "")
-    return judgement.lacks_cuda or judgement.gap or refusal or judgement.child_gap
+    return judgement.lacks_cuda or refusal or judgement.gap
 
 
 def _overrule(report: Any, outcome: str, text: object) -> None:
@@ -89,10 +88,7 @@ class Verdicts:
     ) -> Generator[None, Any, None]:
         report = (yield).get_result()
         error = call.excinfo.value if call.excinfo else None
-        judgement, refused = (
-            self._judge(item, call.when, error if report.failed else None),
-            _take_refusals(),
-        )
+        judgement = self._judge(item, call.when, error if report.failed else None)
         has_xfailed = report.skipped and hasattr(report, "wasxfail")
         is_left_out = report.skipped and not has_xfailed  # so its gaps bear on nothing
         gap = "" if is_left_out or judgement.errors else _gap(judgement, error)
@@ -104,12 +100,10 @@ class Verdicts:
             _overrule(report, "failed", f"dormant cannot judge this test: {gap}")
         elif gap and call.when != "teardown":
             _overrule(report, "skipped", (path, line, f"Skipped: {gap}"))
-        elif refused and report.passed and call.when == "call":
-            text = (
-                f"dormant's simulated machine cannot run {', '.join(refused)}, and the test passed "
-                "all the same. An error that it expected or caught may have been dormant's."
-            )
-            record_warning(item.config, text, path, line, item.nodeid)
+        for gaps in _loaded_gaps():
+            if gap and not self.recording:  # `dormant run` judges the session, and must know
+                gaps.record_gap("skipped", gap)
+            gaps.start_afresh()
         judgement.findings += self.of_collection.findings
         judgement.limits += self.of_collection.limits
         report.dormant, self.of_collection = judgement.noted(gap), Judgement()

@@ -367,12 +367,6 @@ def check_cuda_sees_each_profile():
         torch.empty(16 << 30, dtype=torch.uint8, device="cuda:3")
 
 
-def check_cuda_names_an_operator_with_no_cpu_kernel():
-    x = torch.zeros(1, 1, 1, 1, device=FIRST)
-    with raises("cannot run the operator aten::_cslt_compress", RuntimeError):
-        torch._cslt_compress(x)
-
-
 def check_cuda_kernels_in_python_give_way_to_the_cpus_or_the_default():
     library = torch.library.Library("checks", "DEF")
     for number, key in enumerate(["CPU", "CompositeExplicitAutograd", "Meta"]):

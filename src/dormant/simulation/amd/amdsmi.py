@@ -232,11 +232,11 @@ class _Unmodelled:
         self.name = name
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise refusal(f"amdsmi.{self.name}")
+        raise refusal(f"amdsmi.{self.name}", kind="function")
 
     def __getattr__(self, member: str) -> NoReturn:
         if member.isupper():
-            raise refusal(f"amdsmi.{self.name}.{member}")
+            raise refusal(f"amdsmi.{self.name}.{member}", kind="function")
         raise AttributeError(member)
 
 
