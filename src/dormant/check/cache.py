@@ -49,7 +49,8 @@ def is_unchanged(stamps: Stamps) -> bool:
 def file_for(key: object) -> Path:
     """Return the cache's file. Its name changes with dormant's source, not only with a release."""
     package = Path(__file__).parent.parent
-    own = (path for part in ("check", "calls", "rules") for path in (package / part).rglob("*.py"))
+    parts = "check", "calls", "rules", "source_files"
+    own = (path for part in parts for path in (package / part).rglob("*.py"))
     version = ascii((sys.version, sorted(stamp(str(path)) for path in own)))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     name = f"{zlib.crc32(ascii(key).encode()):08x}-{zlib.crc32(version.encode()):08x}"

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..events.frames import INSTALLED, Frame
+from ..source_files.notebook import locate
 from .finder import Finder
 from .library import Library
-from .notebook import locate
 from .spelling import answer_on_cuda
 from .summary import CALLED, OWN, UNKNOWN, Body, Guard, Joined, Kind, is_followed
 

@@ -5,8 +5,8 @@ import functools
 from dataclasses import dataclass
 
 from ..source_files.loader import decode, is_notebook, read_bytes, with_plain_line_ends
+from ..source_files.notebook import Cells, read_cells
 from .fixes.edits import Edit, Position
-from .notebook import Cells, read_cells
 
 
 @dataclass

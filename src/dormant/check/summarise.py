@@ -10,9 +10,9 @@ from ..errors import unknown
 from ..rules.catalogue import RULES
 from ..source_files import IGNORE, SourceFile, last_name
 from ..source_files.loader import TOO_DEEP, UnreadableError, parse
+from ..source_files.notebook import locate
 from .conditions import merged
 from .expressions import SPELLED_SWITCHES
-from .notebook import locate
 from .scope import Notes, Scope
 from .source import Source, read
 from .statements import block, function

@@ -6,12 +6,11 @@ A file that cannot be read or parsed counts as empty.
 import ast
 import functools
 import io
-import json
 import re
 import tokenize
 
 from ..events.frames import Frame
-from . import loader
+from . import loader, notebook
 
 # With no list it silences every rule, so a typo such as `ignore: some-rule` must not match.
 IGNORE = re.compile(r"#\s*dormant:\s*ignore(?: *\[([^\]]*)\]|(?![\w-]|[ :=]*(?:[\[(]|\w+-\w)))")
@@ -70,27 +69,18 @@ class SourceFile:
 
 class _Cell(SourceFile):
     def _code(self) -> str:
-        # A magic is no Python, and must not hide the statements around it.
-        return re.sub(r"^([ \t]*)[%!]\w.*", r"\1pass", self.text, flags=re.MULTILINE)
+        return "\n".join(notebook.without_magics(self.text))
 
 
 _files: dict[tuple[str, int], SourceFile] = {}
 
 
 @functools.cache
-def _cells(path: str) -> list[str]:
+def _cells(path: str) -> dict[int, str]:
     try:
-        cells = json.loads(loader.read_bytes(path))["cells"]
-        return ["".join(cell.get("source", "")) for cell in cells]
-    except (
-        loader.UnreadableError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ):
-        return []
+        return notebook.code_cells(loader.read_bytes(path))
+    except (loader.UnreadableError, ValueError):
+        return {}
 
 
 def load(path: str) -> SourceFile:
@@ -103,7 +93,7 @@ def load(path: str) -> SourceFile:
 def file_of(frame: Frame) -> SourceFile:
     path, cell = key = frame.copy or frame.path, frame.cell
     if key not in _files:
-        _files[key] = _Cell("".join(_cells(path)[cell - 1 : cell])) if cell else load(path)
+        _files[key] = _Cell(_cells(path).get(cell, "")) if cell else load(path)
     return _files[key]
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ...source_files import notebook
 from ...source_files.loader import UnreadableError, decode, is_notebook, parse, read_bytes
-from .. import notebook
 from ..source import read
 from . import imports
 from .edits import END, HELPER, Edit, Fix

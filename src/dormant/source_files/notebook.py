@@ -1,16 +1,10 @@
-"""A notebook's code cells as one program, with IPython's own syntax taken out line for line."""
+"""Reads a notebook's code cells as Python, replacing IPython's own syntax line for line."""
 
 import json
 import re
 from typing import Any
 
-from ..source_files.loader import (
-    MAX_BYTES,
-    UnreadableError,
-    parse,
-    refuse_past,
-    with_plain_line_ends,
-)
+from .loader import MAX_BYTES, UnreadableError, parse, refuse_past
 
 Cells = tuple[tuple[int, int], ...]  # the first line and the number of each
 
@@ -24,6 +18,7 @@ MAGIC = re.compile(r"(\s*)(?:[%!?].*|[\w.*]+\?\??\s*|(?:pip|conda|cd|ls|cat|mkdi
 
 
 def _as_python(line: str) -> str | None:
+    """Return the Python that stands for a magic or a shell command, or None for any other line."""
     if match := ENVIRONMENT.fullmatch(line):
         return f"{match[1]}__import__('os').environ[{match[2]!r}] = {match[3].strip()!r}"
     if match := TIMED.fullmatch(line):
@@ -35,7 +30,8 @@ def _as_python(line: str) -> str | None:
     return None
 
 
-def _without_magics(cell: str) -> list[str]:
+def without_magics(cell: str) -> list[str]:
+    """Return the cell's lines as Python. Raise UnreadableError if they still do not parse."""
     lines = cell.split("\n")
     if (magic := CELL_MAGIC.match(cell)) and magic[1] not in PYTHON_CELLS:
         return []
@@ -67,13 +63,15 @@ def load(data: bytes) -> Any:
     return notebook
 
 
-def _code_cells(notebook: Any) -> dict[int, str]:
+def code_cells(data: bytes) -> dict[int, str]:
+    """Return the source of each Python cell, by its number among all the cells."""
+    notebook = load(data)
     try:
         metadata = notebook.get("metadata", {})
         language = metadata.get("kernelspec", {}).get("language")
         language = language or metadata.get("language_info", {}).get("name") or "python"
         return {
-            number: with_plain_line_ends("".join(cell["source"]))
+            number: re.sub(r"\r\n?", "\n", "".join(cell["source"]))
             for number, cell in enumerate(notebook["cells"], start=1)
             if cell["cell_type"] == "code" and "python" in language.lower()
         }
@@ -82,15 +80,15 @@ def _code_cells(notebook: Any) -> dict[int, str]:
 
 
 def read_cells(path: str, data: bytes) -> tuple[str, Cells, tuple[str, ...]]:
-    """Return the code, where its cells start, and the problems."""
-    cells = _code_cells(load(data))
+    """Return the cells as one program, where each starts in it, and those that do not parse."""
+    cells = code_cells(data)
     refuse_past(MAX_BYTES, sum(map(len, cells.values())))
     lines: list[str] = []
     starts, problems = [], []
     for number, cell in cells.items():
         starts.append((len(lines) + 1, number))
         try:
-            lines += _without_magics(cell)
+            lines += without_magics(cell)
         except UnreadableError as error:
             problems.append(f"cannot check {path}:cell {number}:{error.line}: {error}")
     return "\n".join(lines) + "\n", tuple(starts), tuple(problems)
