@@ -4,7 +4,7 @@ import ast
 import functools
 from dataclasses import dataclass
 
-from ..source_files.loader import decode, is_notebook, read_bytes, with_plain_line_ends
+from ..source_files.loader import decode, is_notebook
 from ..source_files.notebook import Cells, read_cells
 from .fixes.edits import Edit, Position
 
@@ -47,7 +47,7 @@ class Source:
         return Edit(start, (line, column + 1), text) if is_plain else None
 
 
-def read(path: str) -> Source:
+def source_of(path: str, data: bytes) -> Source:
     if is_notebook(path):
-        return Source(path, *read_cells(path, read_bytes(path)))
-    return Source(path, with_plain_line_ends(decode(read_bytes(path))[0]))
+        return Source(path, *read_cells(path, data))
+    return Source(path, decode(data))

@@ -9,12 +9,12 @@ from ..calls.spellings import COMMAND_LINES, VISIBILITY
 from ..errors import unknown
 from ..rules.catalogue import RULES
 from ..source_files import IGNORE, SourceFile, last_name
-from ..source_files.loader import TOO_DEEP, UnreadableError, parse
+from ..source_files.loader import TOO_DEEP, UnreadableError, parse, read_bytes
 from ..source_files.notebook import locate
 from .conditions import merged
 from .expressions import SPELLED_SWITCHES
 from .scope import Notes, Scope
-from .source import Source, read
+from .source import Source, source_of
 from .statements import block, function
 from .summary import CALLED, Body, Context, Doubt, Kind, Outline, Step, Summary, is_followed
 from .uses import uses_in
@@ -120,7 +120,7 @@ def _outline(source: Source, tree: ast.Module, summary: Summary) -> Outline:
 def summarise(path: str, is_needed: bool = False) -> tuple[Outline, Summary | None]:
     """Return the summary too if it is needed, or if the file mentions a device."""
     try:
-        source = read(path)
+        source = source_of(path, read_bytes(path))
         tree, is_whole = parse(source.text), is_needed or _mentions_a_device(source.text)
         summary = _summary(source, tree, is_whole)
         return _outline(source, tree, summary), summary if is_whole else None

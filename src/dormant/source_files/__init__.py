@@ -20,7 +20,7 @@ class SourceFile:
     """A module, or one cell of a notebook."""
 
     def __init__(self, text: str) -> None:
-        self.text = loader.with_plain_line_ends(text)
+        self.text = text
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -85,7 +85,7 @@ def _cells(path: str) -> dict[int, str]:
 
 def load(path: str) -> SourceFile:
     try:
-        return SourceFile(loader.decode(loader.read_bytes(path))[0])
+        return SourceFile(loader.decode(loader.read_bytes(path)))
     except (loader.UnreadableError, ValueError):  # a recorded path can hold a NUL
         return SourceFile("")
 

@@ -2,11 +2,10 @@
 
 import ast
 import os
-import re
 import stat
 import sys
-import tokenize
 import warnings
+from importlib.util import decode_source
 from io import FileIO  # which a test's mock of `open` does not reach
 
 MAX_BYTES = 4 << 20
@@ -43,24 +42,12 @@ def read_bytes(path: str) -> bytes:
         raise UnreadableError(str(error.strerror)) from None
 
 
-def decode(data: bytes) -> tuple[str, str]:
-    """Return the text of a source file, with its own line ends, and its encoding."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise UnreadableError("it is saved as UTF-16, which Python cannot read")
+def decode(data: bytes) -> str:
+    """Return the text of a source file, with every line end as a newline."""
     try:
-        # Python allows other bytes than UTF-8 around the coding line, and tokenize does not.
-        lines = iter(data[:1000].decode("utf-8", "ignore").encode().splitlines(keepends=True))
-        encoding = tokenize.detect_encoding(lines.__next__)[0]
-        return data.decode(encoding), encoding
-    except UnicodeDecodeError as error:
-        reason = f"it is not valid {error.encoding}, and no coding line names another encoding"
-        raise UnreadableError(reason, data.count(b"\n", 0, error.start) + 1) from None
+        return decode_source(data)
     except (SyntaxError, LookupError, UnicodeError) as error:
-        raise UnreadableError(str(error)) from None
-
-
-def with_plain_line_ends(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text) if "\r" in text else text
+        raise UnreadableError(f"it cannot be decoded: {error}. Save it as UTF-8") from None
 
 
 def parse(text: str) -> ast.Module:

@@ -1,18 +1,20 @@
 """Makes a file's new contents. All that no edit touches stays the same, byte for byte."""
 
 import difflib
+import io
 import json
 import os
 import re
 import stat
 import tempfile
+import tokenize
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from ...source_files import notebook
-from ...source_files.loader import UnreadableError, decode, is_notebook, parse, read_bytes
-from ..source import read
+from ...source_files.loader import UnreadableError, is_notebook, parse, read_bytes
+from ..source import source_of
 from . import imports
 from .edits import END, HELPER, Edit, Fix
 from .helper import Helpers
@@ -96,7 +98,8 @@ def _edited(text: str, edits: Sequence[Edit]) -> str:
 
 
 def _script(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Change:
-    old, encoding = decode(data)
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    old = data.decode(encoding)  # with its own line ends
     if old.encode(encoding) != data:
         raise UnreadableError(f"it would not be saved the same in {encoding}")
     new = _edited(old, edits)
@@ -145,12 +148,12 @@ def _notebook(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Chan
 
 def change_for(path: str, fixes: Sequence[Fix], helpers: Helpers) -> Change:
     """Raise UnreadableError if the file cannot be changed safely."""
-    data, source, fixes = read_bytes(path), read(path), _apart(fixes)
+    data, fixes = read_bytes(path), _apart(fixes)
+    source = source_of(path, data)
     edits = [edit for fix in fixes for edit in fix.edits]
     first_use = min(edit.start[0] for edit in edits)
-    lines = source.text.split("\n")
     wanted = helpers.imports(helpers_of(fixes))
-    plan = imports.plan(parse(source.text), lines, first_use, wanted)
+    plan = imports.plan(parse(source.text), source.lines, first_use, wanted)
 
     def spell(call: re.Match[str]) -> str:
         text = helpers.spell(call[1], call[2], plan.names)
