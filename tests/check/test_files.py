@@ -131,6 +131,29 @@ def test_a_notebook_is_checked_by_cell_and_fixed(project):
     )
 
 
+@pytest.mark.parametrize(
+    ("cell", "fixed"),
+    [
+        ("%time y = x.cuda()", "import dormant\n\n%time y = x.{}"),
+        ("%%time\ny = x.cuda()", "%%time\nimport dormant\n\ny = x.{}"),
+    ],
+)
+def test_a_fix_keeps_the_magic_around_it(project, cell, fixed):
+    path = project.write("train.ipynb", notebook(cell))
+    project.write("requirements.txt", "dormant")
+    project.dormant("check", "--fix")
+    assert path.read_text() == notebook(fixed.format("to(dormant.accelerator_type(strict=True))"))
+
+
+def test_a_fix_does_not_rewrite_a_magic(project):
+    before = notebook("%env DEVICE=cuda\nx = 1")
+    path = project.write("train.ipynb", before)
+    project.write("requirements.txt", "dormant")
+    result = project.judge("check", "--fix", "--unsafe-fixes")
+    assert "a fix would change the magic '%env DEVICE=cuda'" in result.problems
+    assert path.read_text() == before
+
+
 def test_a_broken_cell_does_not_hide_the_others(project):
     project.write("a.ipynb", notebook("x = = 1", "x.cuda()"))
     project.write("b.ipynb", "{")

@@ -10,7 +10,7 @@ Cells = tuple[tuple[int, int], ...]  # the first line and the number of each
 
 # The cell magics whose body is Python that runs in the kernel.
 PYTHON_CELLS = ("time", "timeit", "capture", "prun", "debug")
-CELL_MAGIC = re.compile(r"\s*%%(\w+)")
+CELL_MAGIC = re.compile(r"(\s*)%%(\w+).*")
 ENVIRONMENT = re.compile(r"(\s*)%(?:set_)?env\s+(\w+)\s*[=\s]\s*(.*)")
 TIMED = re.compile(r"(\s*)%time(?:it)?\s+(?!-)(.+)")
 CAPTURED = re.compile(r"(\s*[\w., ]+=\s*)[!%].*")
@@ -32,11 +32,14 @@ def _as_python(line: str) -> str | None:
 
 def without_magics(cell: str) -> list[str]:
     """Return the cell's lines as Python. Raise UnreadableError if they still do not parse."""
+    if magic := CELL_MAGIC.match(cell):
+        if magic[2] not in PYTHON_CELLS:
+            return []
+        # A blank line and not `pass`, or a fix might put its import above the magic.
+        cell = magic[1] + cell[magic.end() :]
     lines = cell.split("\n")
-    if (magic := CELL_MAGIC.match(cell)) and magic[1] not in PYTHON_CELLS:
-        return []
-    margin = re.match(r"(?:[ \t]*\n)*([ \t]*)", cell)  # IPython removes the first line's
-    lines = [line.removeprefix(margin[1]) for line in lines] if margin else lines
+    if margin := re.match(r"(?:[ \t]*\n)*([ \t]+)\S", cell):  # IPython removes the first line's
+        lines = [line.removeprefix(margin[1]) for line in lines]
     while True:
         try:
             parse("\n".join(lines))

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from ...source_files import notebook
 from ...source_files.loader import UnreadableError, is_notebook, parse, read_bytes
-from ..source import source_of
+from ..source import Source, source_of
 from . import imports
-from .edits import END, HELPER, Edit, Fix
+from .edits import END, HELPER, Edit, Fix, Position
 from .helper import Helpers
 
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -97,7 +97,7 @@ def _edited(text: str, edits: Sequence[Edit]) -> str:
     return text
 
 
-def _script(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Change:
+def _script(source: Source, data: bytes, edits: Sequence[Edit], count: int) -> Change:
     encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
     old = data.decode(encoding)  # with its own line ends
     if old.encode(encoding) != data:
@@ -105,7 +105,7 @@ def _script(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Change
     new = _edited(old, edits)
     parse(new)
     mark = "\ufeff" if encoding == "utf-8-sig" else ""
-    return Change(path, data, new.encode(encoding), [("", mark + old, mark + new)], count)
+    return Change(source.path, data, new.encode(encoding), [("", mark + old, mark + new)], count)
 
 
 def _dumped_as(document: object, data: bytes, like: object) -> bytes:
@@ -126,24 +126,37 @@ def _dumped_as(document: object, data: bytes, like: object) -> bytes:
     raise UnreadableError("its JSON is laid out in a way that could not be kept")
 
 
-def _notebook(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Change:
-    (_, cells, problems), document = notebook.read_cells(path, data), notebook.load(data)
+def _in_cell(edit: Edit, source: Source, cell_text: str) -> Edit:
+    """Return the edit with its positions in a cell, which still has its margin and its magics."""
+    written = [line.rstrip("\r\n") for line in LINE.findall(cell_text)]
+
+    def position(line: int, column: int) -> Position:
+        number = notebook.locate(source.cells, line)[1]
+        if edit.end[1] == 0:  # it inserts whole lines
+            return number, 0
+        python = source.lines[line - 1]
+        if not written[number - 1].endswith(python):
+            raise UnreadableError(f"a fix would change the magic {written[number - 1]!r}")
+        return number, column + len(written[number - 1]) - len(python)
+
+    return Edit(position(*edit.start), position(*edit.end), edit.text)
+
+
+def _notebook(source: Source, data: bytes, edits: Sequence[Edit], count: int) -> Change:
     by_cell: dict[int, list[Edit]] = {}
     for edit in edits:
-        cell, line = notebook.locate(cells, edit.start[0])
-        end = edit.end[0] - edit.start[0] + line, edit.end[1]
-        by_cell.setdefault(cell, []).append(Edit((line, edit.start[1]), end, edit.text))
-    texts = []
+        by_cell.setdefault(notebook.locate(source.cells, edit.start[0])[0], []).append(edit)
+    document, texts = notebook.load(data), []
     for number, cell_edits in sorted(by_cell.items()):
         cell = document["cells"][number - 1]
         old = "".join(cell["source"])
-        new = _edited(old, cell_edits)
+        new = _edited(old, [_in_cell(edit, source, old) for edit in cell_edits])
         cell["source"] = new if isinstance(cell["source"], str) else LINE.findall(new)
         texts.append((f":cell {number}", old, new))
     after = _dumped_as(document, data, notebook.load(data))
-    if len(notebook.read_cells(path, after)[2]) > len(problems):
+    if len(source_of(source.path, after).problems) > len(source.problems):
         raise UnreadableError("a cell would no longer parse")
-    return Change(path, data, after, texts, count)
+    return Change(source.path, data, after, texts, count)
 
 
 def change_for(path: str, fixes: Sequence[Fix], helpers: Helpers) -> Change:
@@ -163,4 +176,4 @@ def change_for(path: str, fixes: Sequence[Fix], helpers: Helpers) -> Change:
 
     edits = [e._replace(text=CALL.sub(spell, e.text)) for e in edits]
     make = _notebook if is_notebook(path) else _script
-    return make(path, data, [*plan.edits, *edits], len(fixes))
+    return make(source, data, [*plan.edits, *edits], len(fixes))
