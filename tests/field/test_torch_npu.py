@@ -41,7 +41,7 @@ TRANSFERRED = """
     owners = {"torch": torch, "tensor": torch.Tensor, "module": torch.nn.Module, "cuda": torch.cuda}
     before = {key: dict(vars(owner)) for key, owner in owners.items()}
     from torch_npu.contrib import transfer_to_npu
-    from dormant.simulation.ascend.transfer import SEE_THE_TRUTH
+    from dormant.simulation.ascend.transfer import EXEMPT_FUNCTIONS
 
     changed = {
         key: [name for name, value in vars(owner).items() if before[key].get(name) is not value]
@@ -51,7 +51,7 @@ TRANSFERRED = """
         name for name in changed["cuda"]
         if getattr(getattr(torch.cuda, name), "__wrapped__", 0) is getattr(torch.npu, name, 1)
     ]
-    changed["exempt"] = [f"{m}.{n}" for m, names in SEE_THE_TRUTH.items() for n in names.split()]
+    changed["exempt"] = [f"{m}.{n}" for m, names in EXEMPT_FUNCTIONS.items() for n in names.split()]
     print(json.dumps(changed))
 """
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from ..calls.portability import RAISING
 from ..simulation.python_device import legacy_types
-from ..simulation.python_device.wrappers import proxy_class, wrap, wrapped
+from ..simulation.python_device.wrappers import converting, proxy_class, wrap, wrapped
 from ..torch_compat import bindings
 from .target import Target
 
@@ -25,13 +25,7 @@ RESTORE_PRIORITY = 19  # just before CUDA's
 
 
 def _redirect_factories(target: Target) -> None:
-    def make(original: Any, /, *args: Any, **options: Any) -> Any:
-        if "device" in options:
-            options["device"] = target.place(options["device"], takes_index=True)
-        if options.get("pin_memory") and target.is_cpu:
-            options["pin_memory"] = not target.redirects("pinning", "pin_memory=True", "")
-        return original(*args, **options)
-
+    make = converting(device=target.place_or_index, pin_memory=target.pins)
     operators = bindings.operators_that_take_a_device() - {"to"}
     wrap(torch.Tensor, [*operators, "new_tensor"], make)
     spaces = [(torch, name, name) for name in (*operators, *FROM_DATA)]
@@ -44,13 +38,6 @@ def _redirect_factories(target: Target) -> None:
 
 
 def _redirect_moves(target: Target) -> None:
-    def to(original: Any, tensor: Any, /, *args: Any, **options: Any) -> Any:
-        if "device" in options:
-            options["device"] = target.place(options["device"], takes_index=True)
-        elif args:
-            args = (target.place(args[0], takes_index=True), *args[1:])
-        return original(tensor, *args, **options)
-
     def cuda(original: Any, tensor: Any, device: Any = None, *args: Any, **options: Any) -> Any:
         if not target.redirects("call", ".cuda()", f'.to("{target.kind}")'):
             return original(tensor, device, *args, **options)
@@ -67,13 +54,10 @@ def _redirect_moves(target: Target) -> None:
             return None
         return torch.serialization.default_restore_location(storage, given)
 
-    def enter(original: Any, context: Any, device: Any) -> None:
-        original(context, target.place(device))
-
-    wrap(torch.Tensor, "to", to)
+    wrap(torch.Tensor, "to", converting(target.place_or_index, device=target.place_or_index))
     wrap(torch.Tensor, "cuda", cuda)
     wrap(torch.Tensor, "pin_memory", pin_memory)
-    wrap(bindings.device_context_class(), "__init__", enter)
+    wrap(bindings.device_context_class(), "__init__", converting(target.place, device=target.place))
     torch.serialization.register_package(RESTORE_PRIORITY, lambda storage: None, restore)
 
 
@@ -141,35 +125,28 @@ def _redirect_cuda_module(target: Target) -> None:
 
 
 def _redirect_process_groups(target: Target) -> None:
-    def connect(original: Any, /, *args: Any, **options: Any) -> Any:
-        call = inspect.signature(original).bind(*args, **options)
-        given = call.arguments
-        if "backend" in given:
-            given["backend"] = target.connection(given["backend"])
-        if (device := given.get("device_id")) is not None:
-            placed = target.place(device, takes_index=True)
-            given["device_id"] = None if target.is_cpu and placed is not device else placed
-        if "device_type" in given:
-            given["device_type"] = target.place(given["device_type"])
-        return original(*call.args, **call.kwargs)
+    def device_id(device: Any) -> Any:
+        placed = target.place_or_index(device)
+        return None if target.is_cpu and placed is not device else placed
 
     def replicate(original: Any, /, *args: Any, **options: Any) -> Any:
         call = inspect.signature(original).bind(*args, **options)
         given = call.arguments
         asked = list(given.get("device_ids") or ())
-        placed = [target.place(device, takes_index=True) for device in asked]
+        placed = [target.place_or_index(device) for device in asked]
         if placed != asked:
             output = target.renamed(given.get("output_device"))
-            given["device_ids"], given["output_device"] = (
-                (None, None) if target.is_cpu else (placed, output)
-            )
+            given["device_ids"] = None if target.is_cpu else placed
+            given["output_device"] = None if target.is_cpu else output
         return original(*call.args, **call.kwargs)
 
+    connect = converting(target.place_backend, backend=target.place_backend, device_id=device_id)
+    mesh = converting(target.place, device_type=target.place)
     for module in (dist, dist.distributed_c10d):
         wrap(module, "init_process_group new_group", connect)
     for module in (dist, dist.device_mesh):
-        wrap(module, "init_device_mesh", connect)
-    wrap(dist.device_mesh.DeviceMesh, "__init__", connect)
+        wrap(module, "init_device_mesh", mesh)
+    wrap(dist.device_mesh.DeviceMesh, "__init__", mesh)
     wrap(torch.nn.parallel.DistributedDataParallel, "__init__", replicate)
 
 

@@ -61,16 +61,24 @@ class Target:
                 record("redirect", kind=kind, asked=str(asked), given=str(given))
         return self._decided[key]
 
-    def place(self, value: Any, takes_index: bool = False) -> Any:
+    def place(self, value: Any) -> Any:
         """Return the device to use when the program asks for `value`."""
-        # A bare index means the accelerator, so it fails only where there is none.
-        is_index = takes_index and self.is_cpu and type(value) is int and value >= 0
-        given = self.kind if is_index else self.renamed(value)
-        if given is value:
-            return value
-        return given if self.redirects("index" if is_index else "device", value, given) else value
+        given = self.renamed(value)
+        return given if given is not value and self.redirects("device", value, given) else value
 
-    def connection(self, backend: Any) -> Any:
+    def place_or_index(self, value: Any) -> Any:
+        """Do as `place` does, for a call that also takes a bare index as its device."""
+        # An index means the accelerator, so it fails only where there is none.
+        if self.is_cpu and type(value) is int and value >= 0:
+            return self.kind if self.redirects("index", value, self.kind) else value
+        return self.place(value)
+
+    def pins(self, pin_memory: Any) -> Any:
+        """Return the `pin_memory=` to use. Pinning needs an accelerator."""
+        is_skipped = pin_memory and self.is_cpu and self.redirects("pinning", "pin_memory=True", "")
+        return False if is_skipped else pin_memory
+
+    def place_backend(self, backend: Any) -> Any:
         """Return the backend for "nccl", or for a list such as "cpu:gloo,cuda:nccl"."""
         if not isinstance(backend, str):
             return backend

@@ -5,6 +5,7 @@ It changes what the real module changes and no more, so that what still fails on
 """
 
 import warnings
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 
 from ...torch_compat import bindings, get_group_backend
 from ..python_device.package import StandIn
-from ..python_device.wrappers import Handler, wrap, wrapped
+from ..python_device.wrappers import Handler, converting, wrap, wrapped
 from .hccl.backend import ProcessGroupHCCL
 
 TORCH_FUNCTIONS = """
@@ -31,9 +32,8 @@ CUDA_FUNCTIONS = """
     memory_reserved max_memory_reserved set_per_process_memory_fraction
     reset_max_memory_allocated reset_max_memory_cached reset_peak_memory_stats
 """
-DEVICE_KEYWORDS = ("device", "device_type", "map_location", "device_id")
 # The package lets these see that there is no CUDA. Its apis_config.json lists them.
-SEE_THE_TRUTH = {
+EXEMPT_FUNCTIONS = {
     "transformers.training_args": "TrainingArguments.__post_init__",
     "transformers.trainer": "Trainer._load_rng_state Trainer._save_rng_state",
     "transformers.trainer_utils": "TrainerMemoryTracker.start",
@@ -56,44 +56,36 @@ SEE_THE_TRUTH = {
 }
 
 
-def _renamed(value: Any, takes_index: bool = False) -> Any:
+def _renamed(value: Any) -> Any:
     """Replace "cuda" with "npu". Like torch_npu, do so in any string, even a checkpoint's path."""
-    if isinstance(value, str):
-        return value.replace("cuda", "npu")
     if isinstance(value, torch.device) and value.type == "cuda":
         return torch.device("npu", value.index)
-    if takes_index and type(value) is int:
-        return f"npu:{value}"
     if isinstance(value, dict):
         return {_in_text(key): _in_text(item) for key, item in value.items()}
-    return value
+    return _in_text(value)
 
 
 def _in_text(value: Any) -> Any:
-    return _renamed(value) if isinstance(value, str) else value
+    return value.replace("cuda", "npu") if isinstance(value, str) else value
 
 
-def _on_the_npu(original: Any, /, *args: Any, **options: Any) -> Any:
-    for name in DEVICE_KEYWORDS:
-        if name in options:
-            options[name] = _renamed(options[name], takes_index=True)
-    if isinstance(ids := options.get("device_ids"), (list, tuple)):
-        options["device_ids"] = type(ids)(map(_renamed, ids))
-    return original(*map(_renamed, args), **options)
+def _device(value: Any) -> Any:
+    return f"npu:{value}" if type(value) is int else _renamed(value)
 
 
-def _moving_to_the_npu(original: Any, /, *args: Any, **options: Any) -> Any:
-    return _on_the_npu(original, *(_renamed(arg, takes_index=True) for arg in args), **options)
+def _devices(ids: Any) -> Any:
+    return type(ids)(map(_renamed, ids)) if isinstance(ids, (list, tuple)) else ids
 
 
-def _with_hccl(original: Any, /, *args: Any, **options: Any) -> Any:
-    def renamed(value: Any) -> Any:
-        # Not a subclass, so dist.Backend("nccl") would stay as it is.
-        return _renamed(value).replace("nccl", "hccl") if type(value) is str else value
+def _backend(value: Any) -> Any:
+    # Not a subclass, so dist.Backend("nccl") would stay as it is.
+    return _renamed(value).replace("nccl", "hccl") if type(value) is str else value
 
-    if "backend" in options:
-        options["backend"] = renamed(options["backend"])
-    return original(*map(renamed, args), **options)
+
+_KEYWORDS = dict.fromkeys(("device", "device_type", "map_location", "device_id"), _device)
+_on_the_npu = converting(_renamed, **_KEYWORDS, device_ids=_devices)
+_moving_to_the_npu = converting(_device, **_KEYWORDS)
+_with_hccl = converting(_backend, backend=_backend)
 
 
 def _asking_about_the_npu(original: Any, device_type: str | None = None) -> Any:
@@ -113,10 +105,7 @@ def _copy_exports(source: ModuleType, target: ModuleType) -> None:
 def _replace_cuda_module(package: StandIn) -> None:
     cuda, npu = torch.cuda, package.module("npu")
     for path in ("amp", "amp.autocast_mode", "random"):
-        target = cuda
-        for name in path.split("."):
-            target = getattr(target, name)
-        _copy_exports(package.module(f"npu.{path}"), target)
+        _copy_exports(package.module(f"npu.{path}"), attrgetter(path)(cuda))
     cuda.amp.common, cuda.amp.grad_scaler = npu.amp.common, npu.amp.grad_scaler
     _copy_exports(npu, cuda)
     wrap(cuda, CUDA_FUNCTIONS, _on_the_npu)
@@ -170,24 +159,23 @@ def _replace_nccl() -> None:
 def _replace_profiler(profiler: Any) -> None:
     for name in ("profile", "schedule", "tensorboard_trace_handler", "ProfilerAction"):
         setattr(torch.profiler, name, getattr(profiler, name))
-    activities = torch.profiler.ProfilerActivity
-    activities.CUDA = profiler.ProfilerActivity.NPU
+    torch.profiler.ProfilerActivity.CUDA = profiler.ProfilerActivity.NPU
 
 
-def _seeing(is_available: Any) -> Handler:
+def _with_real_is_available(is_available: Any) -> Handler:
     def handler(original: Any, /, *args: Any, **options: Any) -> Any:
-        pretence, torch.cuda.is_available = torch.cuda.is_available, is_available
+        patched, torch.cuda.is_available = torch.cuda.is_available, is_available
         try:
             return original(*args, **options)
         finally:
-            torch.cuda.is_available = pretence
+            torch.cuda.is_available = patched
 
     return handler
 
 
 def _exempt_libraries(handler: Handler) -> None:
-    """Import the libraries in SEE_THE_TRUTH, and wrap their functions, as torch_npu does."""
-    for module, names in SEE_THE_TRUTH.items():
+    """Import the libraries in EXEMPT_FUNCTIONS, and wrap their functions, as torch_npu does."""
+    for module, names in EXEMPT_FUNCTIONS.items():
         try:
             imported = __import__(module, fromlist=["*"])
         except Exception:  # absent, or a release that cannot be imported here
@@ -210,4 +198,4 @@ def apply(package: StandIn) -> None:
     torch.jit.script = lambda obj, *args, **options: obj
     torch.jit.script_method = lambda fn: fn
     bindings.prefer_device_type("npu")
-    _exempt_libraries(_seeing(is_available))
+    _exempt_libraries(_with_real_is_available(is_available))

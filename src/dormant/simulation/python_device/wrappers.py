@@ -8,6 +8,7 @@ from typing import Any
 from ...recording.hooks.wrap import leave_traceback
 
 Handler = Callable[..., Any]  # takes the original, and then the call's arguments
+Converter = Callable[[Any], Any]
 
 
 class _Builtin:
@@ -43,6 +44,24 @@ class _Builtin:
 
     def __repr__(self) -> str:
         return repr(self.original)
+
+
+def converting(positional: Converter | None = None, /, **keywords: Converter) -> Handler:
+    """Return a handler that calls the original with some of its arguments replaced.
+
+    `positional` converts every positional argument, and each of `keywords` the one of its name.
+    This is how `--keep-going` and `transfer_to_npu` send a call that names CUDA to another device.
+    """
+
+    def handler(original: Any, /, *args: Any, **options: Any) -> Any:
+        if positional:
+            args = tuple(map(positional, args))
+        for name, convert in keywords.items():
+            if name in options:
+                options[name] = convert(options[name])
+        return original(*args, **options)
+
+    return handler
 
 
 def wrapped(original: Any, handler: Handler) -> Any:
