@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from ..calls.spellings import BUILD_TESTS, CUDA_TESTS, WAIT_FOR_A_START
 from ..source_files import last_name
+from ..source_files.syntax import key_of, text_of, words_in
 from . import spelling
 from .scope import Binding, Scope, common_origin
 from .summary import OWN, UNKNOWN, Branch, Context, Doubt, Guard, Joined, Named, Value
-from .syntax import key_of, text_of, words_in
 
 CUDA_TEXT = re.compile(r"(?i)(?:cuda|nccl)\b.*|gpu")
 # These are true only if what they are given is.

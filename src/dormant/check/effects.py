@@ -6,11 +6,11 @@ import re
 from ..calls import row_for
 from ..calls.spellings import BACKEND_POSITIONS, FACTORIES, VISIBILITY
 from ..source_files import last_name
+from ..source_files.syntax import argument, key_of, line_of, text_of
 from . import spelling
 from .conditions import assume
 from .scope import Scope
 from .summary import CALLED, Context, Kind
-from .syntax import argument, key_of, line_of, text_of
 
 MOVE = "torch.Tensor.cuda"  # the row for any way of putting a tensor on the device
 CONNECT = "torch._C._cuda_getDeviceCount"  # the row that making an NCCL group reaches

@@ -4,11 +4,11 @@ import ast
 
 from ..calls.portability import NVIDIA_FUNCTIONS, NVIDIA_LIBRARIES
 from ..calls.spellings import PROPERTIES, SWITCHES
+from ..source_files.syntax import key_of, line_of, text_of
 from . import effects
 from .conditions import assume, binding_of, enter, shows_cuda
 from .scope import Binding, Scope
 from .summary import CALLED, OWN, SPLAT, UNKNOWN, Branch, Context, Doubt, Kind, Step, is_followed
-from .syntax import key_of, line_of, text_of
 
 COUNT = f"torch.cuda.device_count.{CALLED}"
 NAMES_CUDA = "cuda", "nccl", "NCCL", "torch.cuda."

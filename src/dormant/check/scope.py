@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from ..calls.spellings import ALIASES
 from ..events.rule import Wording
+from ..source_files.syntax import Function, line_of, text_of
 from .fixes.edits import Fix
 from .source import Source
 from .summary import CALLED, OWN, UNKNOWN, Body, Branch, Context, Kind, Step, Summary, Use, Value
-from .syntax import Function, line_of, text_of
 
 ALIASED = tuple(ALIASES)
 

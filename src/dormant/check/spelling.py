@@ -3,7 +3,7 @@
 import functools
 import re
 
-from .syntax import split_words
+from ..source_files.syntax import split_words
 
 TABLE: dict[str, re.Pattern[str]] = {}
 

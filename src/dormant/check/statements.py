@@ -7,12 +7,12 @@ from ..calls import CALLS
 from ..calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ..calls.portability import NVIDIA_LIBRARIES
 from ..source_files import last_name
+from ..source_files.syntax import Function, defaults_of, inside, key_of, text_of, words_in
 from . import spelling
 from .conditions import assume, binding_of, enter, join, merged
 from .expressions import arm, assign, call, choose, expression, loop
 from .scope import Binding, Scope, canonical
 from .summary import CALLED, OWN, Body, Branch, Context, Doubt, Kind, Named, Value, is_followed
-from .syntax import Function, defaults_of, inside, key_of, text_of, words_in
 
 
 def _import(node: ast.Import | ast.ImportFrom, context: Context, scope: Scope) -> None:

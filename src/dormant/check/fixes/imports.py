@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..syntax import IMPORTS, first_line
+from ...source_files.syntax import IMPORTS, first_line
 from .edits import OURS, Edit
 
 

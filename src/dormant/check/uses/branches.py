@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from ...calls.portability import GO_WITH_A_MOVE
 from ...rules import cuda_only_test, cuda_or_cpu
 from ...source_files import last_name
+from ...source_files.syntax import inside, key_of, text_of, words_in
 from .. import spelling
 from ..conditions import conjuncts, shows_cuda
 from ..fixes.edits import ACCELERATOR_TYPE, Edit, Fix
 from ..scope import Scope, Site
 from ..summary import Use
-from ..syntax import inside, key_of, text_of, words_in
 
 Arm = Sequence[ast.AST]
 

@@ -6,12 +6,12 @@ import re
 from ...calls.portability import AMP, EVERYWHERE, IDLE, NEARLY_EVERYWHERE, PORTABLE, RAISING
 from ...rules import cuda_only_api, hardcoded_device
 from ...source_files import last_name
+from ...source_files.syntax import argument, inside, key_of, text_of, words_in
 from .. import spelling
 from ..effects import is_cuda_method
 from ..fixes.edits import ACCELERATOR_DEVICE, ACCELERATOR_TYPE, TORCH, Edit, Fix, helper
 from ..scope import Scope, Site
 from ..summary import Use
-from ..syntax import argument, inside, key_of, text_of, words_in
 from . import values
 
 

@@ -6,12 +6,12 @@ import re
 from ...calls.portability import NAMES_A_DEVICE, NAMES_NO_DEVICE, SETS_PRECISION
 from ...rules import hardcoded_backend, hardcoded_device
 from ...source_files import last_name
+from ...source_files.syntax import key_of, text_of
 from .. import spelling
 from ..conditions import any_of, join
 from ..fixes.edits import ACCELERATOR_DEVICE, ACCELERATOR_TYPE, Edit, Fix, helper
 from ..scope import Scope, Site
 from ..summary import Guard, Use, is_followed
-from ..syntax import key_of, text_of
 from . import values
 
 CUDA = re.compile(r"cuda(?::[\d%{].*|:)?")

@@ -6,11 +6,11 @@ import re
 
 from ...rules import unmapped_load
 from ...source_files import last_name
+from ...source_files.syntax import argument, key_of, split_words, words_in
 from .. import spelling
 from ..fixes.edits import Edit, Fix
 from ..scope import Scope, Site
 from ..summary import Use
-from ..syntax import argument, key_of, split_words, words_in
 from .values import holder_of, reads_of
 
 # A file that calls one of these runs as one rank of several.

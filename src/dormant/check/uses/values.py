@@ -5,9 +5,9 @@ import ast
 from ...calls.portability import PLACES_DATA
 from ...calls.spellings import BACKEND_POSITIONS, FACTORIES
 from ...source_files import last_name
+from ...source_files.syntax import argument, defaults_of, key_of, text_of, words_in
 from .. import spelling
 from ..scope import Scope
-from ..syntax import argument, defaults_of, key_of, text_of, words_in
 
 LOOKUPS = "get", "pop", "getenv", "getattr", "setdefault"  # their last argument is a fallback
 OPTIONS = "add_argument", "option", "Option", "field", "Field"  # they are given a default

@@ -12,6 +12,7 @@ from ...calls import PLUGIN_BACKENDS
 from ...calls.spellings import TAKE_A_DEVICE, USE_THE_CURRENT
 from ...events.frames import Frame
 from ...source_files import SourceFile, last_name
+from ...source_files.syntax import arguments_of, inside, text_of
 
 DEVICE_NAME = "|".join(["cuda", "xpu", *PLUGIN_BACKENDS])
 MAX_HOPS = 4
@@ -26,13 +27,13 @@ def _has_index(value: ast.expr, file: SourceFile, hops: int = MAX_HOPS) -> Itera
         case ast.Constant(value=str(text)) if re.match(DEVICE_NAME, text):
             yield ":" in text
         case ast.JoinedStr(values=pieces):
-            if any(isinstance(p, ast.Constant) and ":" in str(p.value) for p in pieces):
+            if any(":" in text_of(piece) for piece in pieces):
                 yield True
         case ast.Call() if last_name(value) in USE_THE_CURRENT:
             yield False
-        case ast.Call(args=args) if last_name(value) == "device":
-            parts = [*args, *(keyword.value for keyword in value.keywords)][-1:]
-            if len(args) + len(value.keywords) > 1:
+        case ast.Call() if last_name(value) == "device":
+            parts = arguments_of(value)[-1:]
+            if len(arguments_of(value)) > 1:
                 yield True
         case ast.Name() | ast.Attribute():
             parts = file.bindings.get(ast.unparse(value), [])
@@ -55,7 +56,8 @@ def _devices_in(statement: ast.AST, file: SourceFile) -> Iterator[bool]:
             continue
         callee = last_name(node)
         given = [k.value for k in node.keywords if k.arg in ("device", "map_location")]
-        given += node.args[:1] if callee in TAKE_A_DEVICE or callee == "to" else []
+        if callee in TAKE_A_DEVICE or callee == "to":
+            given += node.args[:1]
         if callee in USE_THE_CURRENT or (callee in TAKE_A_DEVICE and not given):
             yield False
         for value in given:
@@ -64,20 +66,15 @@ def _devices_in(statement: ast.AST, file: SourceFile) -> Iterator[bool]:
 
 def names_its_device(frame: Frame) -> bool:
     """Return True if the statement names a device by index, and never uses the default device."""
-    statement = source_files.simple_statement(frame)
-    return statement is not None and set(_devices_in(statement, source_files.file_of(frame))) == {
-        True
-    }
+    if (statement := source_files.simple_statement(frame)) is None:
+        return False
+    return set(_devices_in(statement, source_files.file_of(frame))) == {True}
 
 
 def may_map_locations(frame: Frame) -> bool:
     """Return True if the statement, which loads tensors, may pass a `map_location`."""
-    calls = (
-        node
-        for statement in source_files.statements_around(frame)[-1:]
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Call)
-    )
+    nodes = inside(source_files.statements_around(frame)[-1:])
+    calls = (node for node in nodes if isinstance(node, ast.Call))
     return any(
         any(keyword.arg in ("map_location", None) for keyword in call.keywords)
         or (last_name(call) == "load" and len(call.args) > 1)

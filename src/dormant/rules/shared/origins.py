@@ -15,6 +15,7 @@ from ... import source_files
 from ...events.frames import Frame
 from ...events.kinds import Redirect
 from ...source_files import last_name
+from ...source_files.syntax import Function, argument, arguments_of, defaults_of, text_of
 from .stacks import is_framework
 
 BARE_CUDA = re.compile("cuda")
@@ -22,8 +23,6 @@ ANY_CUDA = re.compile("cuda(:.*)?")
 NCCL = re.compile("(.*:)?nccl(,.*)?", re.IGNORECASE)
 # These calls return their argument, or something made of it, so the search goes through them.
 PASS_THROUGH = ("device", "str", "format", "get", "getenv", "getattr", "pop", "Backend", "field")
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class _Value(NamedTuple):
@@ -35,28 +34,28 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
     """Yield the nodes of a module, class or function, without entering nested scopes."""
     for child in ast.iter_child_nodes(scope):
         yield child
-        if not isinstance(child, (*FUNCTIONS, ast.ClassDef)):
+        if not isinstance(child, Function | ast.ClassDef):
             yield from _own_nodes(child)
 
 
-def _assignments(nodes: Iterator[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
-    for node in nodes:
-        if isinstance(node, ast.Assign):
-            yield from ((target, node.value) for target in node.targets)
-        elif isinstance(node, (ast.AnnAssign, ast.NamedExpr)) and node.value:
-            yield node.target, node.value
+def _assignments(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
+    """Return each target that the node assigns to, with its value."""
+    if isinstance(node, ast.Assign):
+        return [(target, node.value) for target in node.targets]
+    if isinstance(node, (ast.AnnAssign, ast.NamedExpr)) and node.value:
+        return [(node.target, node.value)]
+    return []
 
 
 def _bound_in(scope: ast.AST, name: str) -> list[ast.expr]:
-    pairs = _assignments(_own_nodes(scope))
+    pairs = (pair for node in _own_nodes(scope) for pair in _assignments(node))
     return [value for target, value in pairs if getattr(target, "id", "") == name]
 
 
 def _option_name(call: ast.Call) -> str:
     """Return the attribute that an option fills: `dist_backend` for "--dist-backend"."""
-    named = [keyword.value for keyword in call.keywords if keyword.arg == "dest"]
-    texts = [str(node.value) for node in named or call.args if isinstance(node, ast.Constant)]
-    return max(texts, key=len, default="").lstrip("-").replace("-", "_")
+    flag = max(map(text_of, call.args), key=len, default="")
+    return text_of(argument(call, None, "dest")) or flag.lstrip("-").replace("-", "_")
 
 
 def _imported_files(file: Frame, folder: str) -> Iterator[Frame]:
@@ -96,29 +95,29 @@ class _Search:
         if owner:  # a method's caller does not pass `self`
             names = names[1:]
         callee = owner if function.name == "__init__" else function.name
+        position = names.index(name) if name in names else None
         for node, file in self._everywhere():
-            if isinstance(node, ast.Call) and last_name(node) == callee:
-                given = dict(zip(names, node.args, strict=False))
-                given |= {keyword.arg or "": keyword.value for keyword in node.keywords}
-                yield from (_Value(value, file) for key, value in given.items() if key == name)
+            if not isinstance(node, ast.Call) or last_name(node) != callee:
+                continue
+            if value := argument(node, position, name):
+                yield _Value(value, file)
 
     def _variable(self, name: str, use: Frame) -> Iterator[_Value]:
         """Yield the values that the variable `name` may have at the line `use`."""
         around = source_files.statements_around(use)
         for depth, scope in reversed(list(enumerate(around))):
-            if isinstance(scope, FUNCTIONS):
-                values, spec = _bound_in(scope, name), scope.args
-                positional = [a.arg for a in (*spec.posonlyargs, *spec.args)]
-                defaults: dict[str, ast.expr | None] = dict.fromkeys(positional)
-                defaults |= zip(reversed(positional), reversed(spec.defaults), strict=False)
-                defaults |= zip((a.arg for a in spec.kwonlyargs), spec.kw_defaults, strict=True)
-                yield from (_Value(v, use) for v in (*values, defaults.get(name)) if v)
-                if name in defaults:
-                    outer = around[depth - 1] if depth else None
-                    owner = outer.name if isinstance(outer, ast.ClassDef) else ""
-                    yield from self._arguments(scope, owner, name)
-                if values or name in defaults:
-                    return
+            if not isinstance(scope, Function):
+                continue
+            values, spec = _bound_in(scope, name), scope.args
+            values += (default for parameter, default in defaults_of(spec) if parameter.arg == name)
+            yield from (_Value(value, use) for value in values)
+            if any(p.arg == name for p in (*spec.posonlyargs, *spec.args, *spec.kwonlyargs)):
+                outer = around[depth - 1] if depth else None
+                owner = outer.name if isinstance(outer, ast.ClassDef) else ""
+                yield from self._arguments(scope, owner, name)
+                return
+            if values:
+                return
         here = [_Value(value, use) for value in _bound_in(source_files.file_of(use).tree, name)]
         yield from here or self._constants(name)
 
@@ -130,7 +129,7 @@ class _Search:
         """Yield the values given to any attribute, class variable or option of this name."""
         yield from self._constants(name)
         for node, file in self._everywhere():
-            values = [v for t, v in _assignments(iter([node])) if getattr(t, "attr", "") == name]
+            values = [v for t, v in _assignments(node) if getattr(t, "attr", "") == name]
             if isinstance(node, ast.ClassDef):
                 values += _bound_in(node, name)
             elif isinstance(node, ast.Call) and last_name(node) in ("add_argument", "option"):
@@ -156,8 +155,9 @@ class _Search:
             case ast.IfExp() if "is_available" not in ast.unparse(node.test):
                 parts = [node.body, node.orelse]
             case ast.Call() if last_name(node) in PASS_THROUGH:
-                parts = [*node.args, *(keyword.value for keyword in node.keywords)]
-                parts += [getattr(node.func, "value", node)] if last_name(node) == "format" else []
+                parts = list(arguments_of(node))
+                if isinstance(node.func, ast.Attribute) and node.func.attr == "format":
+                    parts.append(node.func.value)
             case ast.JoinedStr() | ast.FormattedValue() | ast.BinOp() | ast.BoolOp():
                 parts = list(ast.iter_child_nodes(node))
             case ast.List() | ast.Tuple():
@@ -168,12 +168,10 @@ class _Search:
     def passed_at(self, frame: Frame) -> Iterator[Frame]:
         """Yield the line of each matching string that the calls on a line may be passed."""
         for statement in source_files.statements_around(frame)[-1:]:
-            for node in _own_nodes(statement):
-                if isinstance(node, ast.Call) and node.lineno <= frame.line <= (
-                    node.end_lineno or 0
-                ):
-                    for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
-                        yield from self.literals(argument, frame)
+            for call in (node for node in _own_nodes(statement) if isinstance(node, ast.Call)):
+                if call.lineno <= frame.line <= (call.end_lineno or 0):
+                    for value in arguments_of(call):
+                        yield from self.literals(value, frame)
 
 
 def origins(redirect: Redirect, folder: str) -> list[Frame]:

@@ -1,4 +1,4 @@
-"""Small questions about syntax trees and names."""
+"""Small questions about syntax trees and names, for the linter and the rules."""
 
 import ast
 import functools
@@ -34,6 +34,11 @@ def argument(call: ast.Call, position: int | None, *keywords: str | None) -> ast
     return next((given.value for given in call.keywords if given.arg in keywords), None)
 
 
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """Return all that a call passes, by position or by keyword."""
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
 def line_of(node: ast.expr) -> int:
     """Return the line that a traceback would show: for a method, that of its name."""
     callee = node.func if isinstance(node, ast.Call) else node
@@ -41,10 +46,12 @@ def line_of(node: ast.expr) -> int:
 
 
 def first_line(node: ast.stmt) -> int:
+    """Return the line on which a statement begins, counting its decorators."""
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
 def defaults_of(signature: ast.arguments) -> Iterator[tuple[ast.arg, ast.expr]]:
+    """Yield each parameter that has a default, with that default."""
     positional = [*signature.posonlyargs, *signature.args]
     yield from zip(reversed(positional), reversed(signature.defaults), strict=False)
     for parameter, default in zip(signature.kwonlyargs, signature.kw_defaults, strict=True):
