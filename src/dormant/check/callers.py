@@ -22,6 +22,8 @@ class Mention(NamedTuple):
 
 @dataclass
 class Callers:
+    """The project, with the answers that this module has worked out so far."""
+
     project: Project
     indexes: dict[str, dict[str, list[Mention]]] = field(default_factory=dict)
     guarded: dict[Target, bool] = field(default_factory=dict)
@@ -60,8 +62,8 @@ def mentions(callers: Callers, target: Target, by_name: bool = False) -> Iterato
         if mention.name != mention.step.name and not project.is_class(target):
             continue
         is_on_an_object = mention.name[0] == UNKNOWN or CALLED in mention.name
-        is_namesake = by_name and cls and is_on_an_object and word != "__init__"
-        if is_namesake or callee(project, mention.inside.path, mention.name) == target:
+        may_be_it = by_name and cls and is_on_an_object and word != "__init__"
+        if may_be_it or callee(project, mention.inside.path, mention.name) == target:
             yield mention
 
 
@@ -73,15 +75,17 @@ def _insists(project: Project, path: str, name: str) -> bool:
 
 
 def is_guarded_at(callers: Callers, inside: Target, after: int, context: Context) -> bool:
-    """Return True if a test for CUDA, or a call that insists on it, comes first in this body."""
+    """Return True if only a machine with CUDA gets past the first `after` steps of a body.
+
+    That takes a test for CUDA or a call that asserts it, in the body or in all its callers.
+    """
     project = callers.project
     if holds(project, inside.path, context.guard):
         return True
     steps = project.library.summary(inside.path).bodies[inside.name].steps[:after]
     calls = (s for s in steps if s.kind is Kind.CALL and not s.context.is_caught)
-    return any(
-        _insists(project, inside.path, s.name) and context.is_in(s.context.block) for s in calls
-    )
+    names = (step.name for step in calls if context.is_in(step.context.block))
+    return any(_insists(project, inside.path, n) for n in names) or is_guarded(callers, inside)
 
 
 def _is_inside(inner: Target, outer: Target) -> bool:
@@ -91,11 +95,9 @@ def _is_inside(inner: Target, outer: Target) -> bool:
 def _has_only_guarded_callers(callers: Callers, target: Target) -> bool:
     others = (m for m in mentions(callers, target, True) if not _is_inside(m.inside, target))
     for inside, number, step, _ in others:
-        if not is_guarded_at(callers, inside, number, step.context) and not is_guarded(
-            callers, inside
-        ):
+        if not is_guarded_at(callers, inside, number, step.context):
             return False
-    # A namesake can show that a method is not guarded, but not that it is.
+    # A call that only shares its name can show that a method is not guarded, but not that it is.
     return not all(_is_inside(mention.inside, target) for mention in mentions(callers, target))
 
 
@@ -145,13 +147,13 @@ def _replacements(callers: Callers, target: Target, parameter: str) -> Iterator[
         elif parameter in (*step.keywords, *names[: step.positional]):
             yield True
         elif SPLAT in step.keywords and callee(project, inside.path, name) is None:
-            yield True  # only a namesake that plainly leaves it out counts against the method
+            yield True  # it may be another method, so it counts only if it plainly omits this
         elif not project.library.summary(inside.path).is_scratch(step.context):
-            yield is_guarded_at(callers, inside, index, step.context) or is_guarded(callers, inside)
+            yield is_guarded_at(callers, inside, index, step.context)
 
 
-def is_never_taken(callers: Callers, target: Target, parameter: str) -> bool:
-    """Return True if every caller replaces a default, or it repeats one that a base is told of."""
+def is_default_unused(callers: Callers, target: Target, parameter: str) -> bool:
+    """Return True if every caller replaces a default, or it repeats one reported in a base."""
     cls, _, method = target.name.rpartition(".")
     base = callee(callers.project, target.path, f"{OWN}.{cls}.super.{method}") if cls else None
     is_repeated = base is not None and _has_default(callers.project, base, parameter)

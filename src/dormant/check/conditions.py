@@ -20,6 +20,7 @@ SAME, DIFFERENT = (ast.Eq, ast.Is, ast.In), (ast.NotEq, ast.IsNot, ast.NotIn)
 
 
 def join(needs_all: bool, guards: Iterable[Guard]) -> Guard:
+    """Return the `and` of the guards if `needs_all`, or else their `or`, simplified."""
     parts: dict[Guard, None] = {}
     for guard in guards:
         if guard is (not needs_all):
@@ -32,8 +33,7 @@ def join(needs_all: bool, guards: Iterable[Guard]) -> Guard:
 
 
 def any_of(*guards: Guard) -> Guard:
-    given = [guard for guard in guards if guard]
-    return join(False, given) if given[1:] else bool(given) and given[0]
+    return join(False, guards)
 
 
 def _by_spelling(name: str, truth: bool) -> Guard:
@@ -55,6 +55,7 @@ def _by_origin(origin: str, truth: bool) -> Guard:
 
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr, truth: bool, scope: Scope) -> Guard:
+    """Return whether a comparison has this truth value only where there is CUDA."""
     match right:
         case ast.Call(_, [first, *_]) if text_of(first):
             return _comparison(left, op, first, truth, scope)
@@ -62,9 +63,8 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr, truth: bool, sco
             return join(True, (_comparison(left, op, item, truth, scope) for item in items))
         case ast.Constant(str(text)) | ast.Attribute(_, "CUDA" | "NCCL" | "GPU" | "NPU" as text):
             is_equal = isinstance(op, SAME) == truth
-            return (is_equal and text == "cuda" and key_of(left) == "type") or _by_text(
-                text, is_equal
-            )
+            is_device_type = text == "cuda" and key_of(left) == "type"
+            return (is_equal and is_device_type) or _by_text(text, is_equal)
         case ast.Constant(int() | None as number):
             # With no device a count is 0, and an index is -1.
             absent = -1 if number == 0 and isinstance(op, (ast.GtE, ast.Lt)) else 0
@@ -110,9 +110,8 @@ def shows_cuda(node: ast.expr, truth: bool, scope: Scope) -> Guard:
         case ast.UnaryOp(ast.Not(), operand):
             return shows_cuda(operand, not truth, scope)
         case ast.BoolOp(op, values):
-            return join(
-                isinstance(op, ast.Or) == truth, (shows_cuda(v, truth, scope) for v in values)
-            )
+            needs_all = isinstance(op, ast.Or) == truth
+            return join(needs_all, (shows_cuda(value, truth, scope) for value in values))
         case ast.Compare(left, [comparison], [right]):
             return _comparison(left, comparison, right, truth, scope)
         case ast.IfExp(test, body, orelse) if _is_never(orelse, truth):
@@ -121,6 +120,7 @@ def shows_cuda(node: ast.expr, truth: bool, scope: Scope) -> Guard:
 
 
 def _is_never(node: ast.expr | None, truth: bool) -> bool:
+    """Return True if the node is a literal that has the other truth value."""
     if isinstance(node, (ast.List, ast.Tuple)):
         return bool(node.elts) != truth
     return isinstance(node, ast.Constant) and bool(node.value) != truth
@@ -180,6 +180,7 @@ def _doubt(part: ast.expr, truth: bool, scope: Scope) -> tuple[Doubt, str]:
 
 
 def enter(context: Context, branch: Branch, guard: Guard = False) -> Context:
+    """Return the context inside a branch."""
     branches, block = (*context.branches, branch), (*context.block, branch)
     return context._replace(guard=any_of(context.guard, guard), branches=branches, block=block)
 

@@ -44,11 +44,10 @@ def _on_cuda(node: ast.expr, context: Context, scope: Scope, hops: int = 4) -> C
 def _placement(call: ast.Call, callee: str, context: Context, scope: Scope) -> None:
     name = last_name(call)
     is_factory = callee.startswith("torch.") and name.removesuffix("_like") in FACTORIES
+    device = argument(call, None if is_factory else 0, "device")
     if is_cuda_method(call, scope):
         scope.add(Kind.START, ".cuda()", line_of(call), context, MOVE)
-    elif (is_factory or name == "to") and (
-        device := argument(call, None if is_factory else 0, "device")
-    ):
+    elif device and (is_factory or name == "to"):
         if on_cuda := _on_cuda(device, context, scope):
             shown = callee if is_factory else ".to"
             scope.add(Kind.START, f"{shown}() on CUDA", line_of(call), on_cuda, MOVE)
@@ -115,6 +114,7 @@ def _environment(call: ast.Call, method: str, context: Context, scope: Scope) ->
 
 
 def of_call(call: ast.Call, callee: str, context: Context, scope: Scope) -> None:
+    """Add the steps for what a call does. `callee` is the origin of its function."""
     if call.keywords or callee.endswith((".to", ".cuda")):
         _placement(call, callee, context, scope)
     if callee.endswith(".cache_clear"):

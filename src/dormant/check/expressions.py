@@ -46,7 +46,8 @@ def call(node: ast.Call, context: Context, scope: Scope) -> None:
     keywords = tuple(keyword.arg or SPLAT for keyword in node.keywords)
     for part in (*given, *(keyword.value for keyword in node.keywords)):
         # A generator that is handed to a call is taken to be consumed by it.
-        (_comprehension if isinstance(part, ast.GeneratorExp) else expression)(part, context, scope)
+        walk = _children if isinstance(part, ast.GeneratorExp) else expression
+        walk(part, context, scope)
     for name in filter(SWITCHES.__contains__, keywords):
         scope.body.switches.setdefault(name, node.lineno)
     scope.notes.called.add(last := callee.rpartition(".")[2])
@@ -55,10 +56,8 @@ def call(node: ast.Call, context: Context, scope: Scope) -> None:
     if kind is Kind.CALL:
         effects.of_call(node, callee, context, scope)
     if callee != UNKNOWN and is_followed(callee):
-        step = Step(
-            kind, callee, line_of(node), context, "", scope.class_name, len(given), keywords
-        )
-        scope.body.steps.append(step)
+        step = Step(kind, callee, line_of(node), context, in_class=scope.class_name)
+        scope.body.steps.append(step._replace(positional=len(given), keywords=keywords))
 
 
 def choose(test: ast.expr, context: Context, scope: Scope) -> tuple[Context, Context]:
@@ -78,7 +77,8 @@ def loop(target: ast.expr, items: ast.expr, context: Context, scope: Scope) -> C
     return inside
 
 
-def _comprehension(node: ast.AST, context: Context, scope: Scope) -> None:
+def _children(node: ast.AST, context: Context, scope: Scope) -> None:
+    """Walk the expressions in a node, inside its `for` and `if` clauses if it has any."""
     for head in getattr(node, "generators", ()):
         context = loop(head.target, head.iter, context, scope)
         for test in head.ifs:
@@ -114,14 +114,14 @@ def expression(node: ast.AST, context: Context, scope: Scope) -> None:
             for part, inside in zip((body, orelse), choose(test, context, scope), strict=True):
                 expression(part, inside, scope)
         case ast.GeneratorExp() | ast.Lambda():
-            _comprehension(node, enter(context, arm(node, 0, Doubt.NEVER)), scope)
+            _children(node, enter(context, arm(node, 0, Doubt.NEVER)), scope)
         case ast.NamedExpr(target, value):
             expression(value, context, scope)
             assign(target, value, context, scope)
         case _:
             if isinstance(node, (ast.Yield, ast.YieldFrom)):
                 scope.body.is_lazy = "contextmanager" not in scope.body.decorators
-            _comprehension(node, context, scope)
+            _children(node, context, scope)
 
 
 def assign(
@@ -144,9 +144,8 @@ def assign(
                 assign(part, value, context, scope, node or of)
         case ast.Attribute(owner, name) if (origin := scope.origin(owner)).startswith(f"{OWN}."):
             key = f"{origin.removeprefix(f'{OWN}.').removesuffix(f'.{CALLED}')}.{name}"
-            scope.notes.attributes.setdefault(key, []).append(
-                binding_of(name, node, context, scope)
-            )
+            binding = binding_of(name, node, context, scope)
+            scope.notes.attributes.setdefault(key, []).append(binding)
         case ast.Subscript(table, index):
             expression(target, context, scope)
             if scope.origin(table) == "os.environ":

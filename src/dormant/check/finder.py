@@ -13,11 +13,15 @@ MAX_NAMESPACE_DEPTH = 3  # folders with no __init__.py between a module and its 
 
 
 class Location(NamedTuple):
+    """Where a module is on disk."""
+
     file: str  # empty for a namespace package or a compiled module
     folders: tuple[str, ...] = ()  # those of its submodules
 
 
 class Place(NamedTuple):
+    """The module that a file would be imported as."""
+
     root: str  # the folder that would be on sys.path
     name: str
     is_in_package: bool
@@ -31,7 +35,7 @@ class Finder:
         self.names_in = functools.cache(self._names_in)
         self.find = functools.cache(self._search)
         self.place = functools.cache(self._place)
-        self._home = functools.cache(self._find_home)
+        self._package_of = functools.cache(self._find_package)
 
     def _names_in(self, folder: str) -> frozenset[str]:
         names = self.stamps[os.path.join(folder, "")] = listing(folder)
@@ -99,19 +103,20 @@ class Finder:
 
     def _place(self, path: str) -> Place:
         folder, file = os.path.split(path)
-        root, package, is_in_package, _ = self._home(folder)
+        root, package = self._package_of(folder)
         name = ".".join([*package, file.rpartition(".")[0] or file]).removesuffix(".__init__")
-        return Place(root, name, is_in_package)
+        return Place(root, name, is_in_package=bool(package or INSTALLED.search(path)))
 
     def parents(self, path: str) -> list[str]:
         """Return the __init__.py files that run before a module does, outermost first."""
-        return [file for file in self._home(os.path.dirname(path))[3] if file != path]
+        root, package = self._package_of(os.path.dirname(path))
+        folders = (os.path.join(root, *package[: depth + 1]) for depth in range(len(package)))
+        files = (self.package_at(folder).file for folder in folders)
+        return [file for file in files if file and file != path]
 
-    def _find_home(self, folder: str) -> tuple[str, list[str], bool, list[str]]:
+    def _find_package(self, folder: str) -> tuple[str, list[str]]:
+        """Return the folder that would be on sys.path, and the parts of this folder's package."""
         installed = list(INSTALLED.finditer(os.path.join(folder, "")))
         # Among installed packages, any folder is a package.
         root = folder[: installed[-1].end() - 1] if installed else self.root_of(folder)
-        package = list(filter(None, folder[len(root) :].split(os.sep)))
-        folders = (os.path.join(root, *package[: depth + 1]) for depth in range(len(package)))
-        parents = [file for inner in folders if (file := self.package_at(inner).file)]
-        return root, package, bool(package or installed), parents
+        return root, list(filter(None, folder[len(root) :].split(os.sep)))

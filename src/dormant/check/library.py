@@ -45,17 +45,19 @@ class Library:
     stamps: Stamps = field(default_factory=dict)  # of the files that this check has asked for
     summaries: dict[str, Summary] = field(default_factory=dict)
 
-    def read(self, paths: Sequence[str], is_needed: bool = False) -> None:
+    def _is_stale(self, path: str) -> bool:
+        """Stamp the file, and return True if it has no record, or has changed since that."""
+        now = self.stamps[path] = stamp(path)
+        return now == UNSETTLED or path not in self.records or self.records[path].stamp != now
+
+    def read(self, paths: Sequence[str]) -> None:
         """Bring the records of these files up to date."""
-        self.stamps |= {path: stamp(path) for path in paths}
-        old = {path: record.stamp for path in paths if (record := self.records.get(path))}
-        stale = [p for p in paths if self.stamps[p] == UNSETTLED or old.get(p) != self.stamps[p]]
-        fresh = [_record(path, True) for path in stale] if is_needed else _records(stale)
-        self.records |= zip(stale, fresh, strict=True)
+        stale = list(filter(self._is_stale, paths))
+        self.records |= zip(stale, _records(stale), strict=True)
 
     def outline(self, path: str) -> Outline:
-        if path not in self.stamps:
-            self.read([path], is_needed=True)
+        if path not in self.stamps and self._is_stale(path):
+            self.records[path] = _record(path, is_needed=True)
         return self.records[path].outline
 
     def summary(self, path: str) -> Summary:

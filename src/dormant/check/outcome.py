@@ -1,4 +1,4 @@
-"""What a check is asked, and what it comes to."""
+"""The input and the results of a check."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from .fixes.edits import Fix
 
 
 class Question(NamedTuple):
+    """All that a check depends on, apart from the contents of files."""
+
     files: list[str]
     roots: tuple[str, ...]  # where absolute imports start from
     rules: frozenset[str]
@@ -16,6 +18,8 @@ class Question(NamedTuple):
 
 
 class Found(NamedTuple):
+    """A finding, with what the linter needs to fix it or to merge it with others."""
+
     finding: Finding
     fix: Fix | None = None
     owner: str = ""  # the qualified name of the function that a fix would port

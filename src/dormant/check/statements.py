@@ -101,15 +101,15 @@ def _after(node: ast.stmt, context: Context, *ends: Context | None) -> Context |
 
 
 def _catches(classes: Iterable[ast.expr | None]) -> bool:
+    """Return True if one of these exception classes catches the error for a missing device."""
     names = {last_name(part) for one in classes for part in getattr(one, "elts", [one])}
     return not names.isdisjoint(CATCH_ALL.union(DEVICE_ERRORS))
 
 
 def _is_exit(node: ast.AST) -> bool:
     """Return True if the statement raises, or ends the program or the test."""
-    if isinstance(node, ast.Expr) and isinstance(
-        callee := getattr(node.value, "func", 0), ast.expr
-    ):
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        callee = node.value.func
         owner = key_of(getattr(callee, "value", None))
         return bool(spelling.EXIT.fullmatch(f"{owner}.{key_of(callee)}"))
     return isinstance(node, ast.Raise)
@@ -118,9 +118,8 @@ def _is_exit(node: ast.AST) -> bool:
 def _try(node: ast.Try, context: Context, scope: Scope) -> Context | None:
     carry_on = (h.type for h in node.handlers if not any(map(_is_exit, inside(h.body))))
     attempt = enter(context, arm(node, 0, Doubt.CERTAIN))
-    end = block(
-        node.body, attempt._replace(is_caught=context.is_caught or _catches(carry_on)), scope
-    )
+    is_caught = context.is_caught or _catches(carry_on)
+    end = block(node.body, attempt._replace(is_caught=is_caught), scope)
     ends = [end and block(node.orelse, end._replace(is_caught=context.is_caught), scope)]
     for handler in node.handlers:
         branch = Branch((handler.lineno, 0), 1, Doubt.OPTION, "an error")
@@ -192,11 +191,11 @@ def _statement(node: ast.stmt, context: Context, scope: Scope) -> Context | None
                 assign(target, None, context, scope)
         case _ if hasattr(node, "handlers"):  # with `except`, or with Python 3.11's `except*`
             return _try(node, context, scope)  # type: ignore[arg-type]
+        case ast.Break() | ast.Continue():
+            return None
         case _:
             expression(node, context, scope)
-            return (
-                None if _is_exit(node) or isinstance(node, (ast.Break, ast.Continue)) else context
-            )
+            return None if _is_exit(node) else context
     return context
 
 

@@ -117,8 +117,8 @@ def _outline(source: Source, tree: ast.Module, summary: Summary) -> Outline:
     )
 
 
-def summarise(path: str, is_needed: bool = False) -> tuple[Outline, Summary | None]:
-    """Return the summary too if it is needed, or if the file mentions a device."""
+def summarise(path: str, is_needed: bool) -> tuple[Outline, Summary | None]:
+    """Return a file's outline, and its summary if that is needed or the file mentions a device."""
     try:
         source = source_of(path, read_bytes(path))
         tree, is_whole = parse(source.text), is_needed or _mentions_a_device(source.text)

@@ -27,13 +27,15 @@ def is_followed(name: str) -> bool:
 
 
 class Named(NamedTuple):
-    """Holds if the name has this truth value only where there is CUDA."""
+    """A guard that holds if the name has this truth value only where there is CUDA."""
 
     name: str
     truth: bool
 
 
 class Joined(NamedTuple):
+    """A guard that is the `and`, or else the `or`, of others."""
+
     needs_all: bool
     parts: "tuple[Guard, ...]"
 
@@ -54,10 +56,12 @@ class Doubt(IntEnum):
 
 
 class Branch(NamedTuple):
+    """One arm of an `if`, a loop, a `try` or the like."""
+
     test: tuple[int, int]  # its line and column
     arm: int
     doubt: Doubt = Doubt.TESTED
-    option: str = ""
+    option: str = ""  # the environment variable or the error that it takes
     lacks_cuda: Guard = False  # whether CUDA would have taken the other arm
 
 
@@ -79,7 +83,7 @@ class Context(NamedTuple):
 
 
 class Kind(Enum):
-    """The comments say what a step's `name` and `value` hold."""
+    """What a step does. Each comment says what its `name` holds, and after a `;` its `value`."""
 
     CALL = auto()
     REFER = auto()  # a name that is read, and not called
@@ -91,20 +95,22 @@ class Kind(Enum):
     COUNT = auto()  # a call that counts the devices
     REUSE = auto()  # a variable that keeps a count; the line that counted
     CLEAR = auto()  # a cache is cleared
-    METHOD = auto()  # ; multiprocessing's new start method
+    METHOD = auto()  # set_start_method; the new start method
     POOL = auto()  # a pool, which forks as it is made
     TASK = auto()  # the function that a child runs; the process or the pool
     LAUNCH = auto()  # another program starts
 
 
 class Step(NamedTuple):
+    """One thing that a body does, such as a call or an import."""
+
     kind: Kind
     name: str
     line: int
     context: Context
     value: str = ""
-    in_class: str = ""
-    positional: int = 0
+    in_class: str = ""  # the class in whose body it stands
+    positional: int = 0  # how many such arguments a call passes
     keywords: tuple[str, ...] = ()
 
 
@@ -175,7 +181,7 @@ class Outline(NamedTuple):
     starts: bool = False  # its top level itself starts the driver
     has_uses: bool = False
     has_order: bool = False  # it chooses devices or starts children
-    insisting: tuple[str, ...] = ()  # its functions that may refuse to return without CUDA
+    insisting: tuple[str, ...] = ()  # its functions that may assert that there is CUDA
     is_program: bool = False  # it shows some sign of being run
     imports_pytest: bool = False
     defines_tests: bool = False

@@ -16,7 +16,7 @@ PROPERTIES = {"property", "cached_property"}
 
 
 class Event(NamedTuple):
-    """A step, with the way to it."""
+    """A step, with the calls and the branches that lead to it."""
 
     step: Step
     stack: Stack = ()
@@ -57,11 +57,11 @@ def functions_run(project: Project, path: str, step: Step, anywhere: bool) -> It
         yield target
 
 
-def _follow(trace: Trace, inside: Target, steps: Iterable[Step], way: Event | None = None) -> None:
-    """Add the events of these steps of a body."""
+def _follow(trace: Trace, inside: Target, steps: Iterable[Step], call: Event | None = None) -> None:
+    """Add the events of these steps of a body, which `call` has entered."""
     project, path = trace.project, inside.path
     for step in steps:
-        context, outer = step.context, way or Event(step)
+        context, outer = step.context, call or Event(step)
         is_call = step.kind is Kind.CALL or (step.kind is Kind.REFER and CALLED in step.name)
         if step.name.startswith(UNKNOWN) if is_call else step.kind in ONLY_NAME:
             continue
@@ -99,11 +99,13 @@ def _enter(trace: Trace, path: str, call: Event) -> None:
 def events_of(
     project: Project, inside: Target, steps: Iterable[Step], anywhere: bool
 ) -> list[Event]:
+    """Return what these steps do, through every call. Dependencies count if `anywhere` is set."""
     _follow(trace := Trace(project, anywhere), inside, steps)
     return trace.events
 
 
 def events_in_child(project: Project, task: Event) -> list[Event]:
+    """Return what the function that a worker process is given does."""
     _enter(trace := Trace(project, False), task.frame.path, task)
     return trace.events
 

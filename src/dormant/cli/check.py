@@ -63,7 +63,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 class Check:
-    """`after_a_run` is for `dormant run --fix`, which has seen lines fail and is porting them."""
+    """Checks the paths in `arguments`, and fixes and reports what it finds.
+
+    `after_a_run` is for `dormant run --fix`, which has seen lines fail and is porting them.
+    """
 
     def __init__(self, arguments: argparse.Namespace, after_a_run: bool = False) -> None:
         self.arguments = arguments
@@ -98,7 +101,7 @@ class Check:
         return list(map(self._advised, found)), gaps
 
     def _advised(self, found: Found) -> Found:
-        """Return it with its advice and its fix as they are for this project's helpers."""
+        """Return the finding with its advice and its fix adapted to this project's helpers."""
         finding = found.finding
         if finding.rule not in PORTABILITY:
             return found
@@ -131,19 +134,15 @@ class Check:
         else:
             changes = session.write(changes, self.gaps)
             source_files.forget()
-        count = sum(change.fixes for change in changes)
+        fixes = plural(sum(change.fixes for change in changes), "fix")
         verb = "would make" if self.arguments.diff else "made"
-        announce(
-            f"{verb} {count} {'fix' if count == 1 else 'fixes'} in {plural(len(changes), 'file')}."
-        )
+        announce(f"{verb} {fixes} in {plural(len(changes), 'file')}.")
         paths = {change.path for change in changes}
         return [one for one in fixable if one.finding.frame.path in paths]
 
     def list_the_rest(self, fixed: list[Found], found: list[Found]) -> None:
         """Name the lines that still need CUDA in each function that has been fixed in part."""
-        left: dict[tuple[str, str], list[str]] = {
-            (f.finding.frame.path, f.owner): [] for f in fixed
-        }
+        left = {(one.finding.frame.path, one.owner): list[str]() for one in fixed}
         for one in sorted(self.wanted(found), key=lambda one: one.finding.place[1:]):
             frame = one.finding.frame
             if one.finding.rule in PORTABILITY and (frame.path, one.owner) in left:
@@ -155,11 +154,11 @@ class Check:
 
     def _merge_by_helper(self, found: list[Found]) -> list[Finding]:
         """Make one error of the statements that start the driver through one helper."""
-        groups: dict[tuple[Frame, str], list[Finding]] = {}
+        groups: dict[tuple[Frame | None, str], list[Finding]] = {}
         # A baseline has to hold each statement, so that it can tell a new one.
         shared = [] if self.arguments.write_baseline else [one for one in found if one.helper]
-        for finding, _, _, helper in self.wanted(shared):
-            groups.setdefault((helper or finding.frame, finding.severity), []).append(finding)
+        for one in self.wanted(shared):
+            groups.setdefault((one.helper, one.finding.severity), []).append(one.finding)
         merged: dict[Finding, Finding | None] = {}
         for first, *others in groups.values():
             frames = dict.fromkeys(other.frame for other in others if other.frame != first.frame)
@@ -174,15 +173,11 @@ class Check:
         return report
 
 
-def _write_helper(path: Path) -> int:
-    name = write_helper(path)
-    announce(f'wrote {path}. For fixes to use it, set helper-module = "{name}" in [tool.dormant].')
-    return 0
-
-
 def main(arguments: argparse.Namespace) -> int:
-    if arguments.write_helper:
-        return _write_helper(arguments.write_helper)
+    if path := arguments.write_helper:
+        setting = f'helper-module = "{write_helper(path)}"'
+        announce(f"wrote {path}. For fixes to use it, set {setting} in [tool.dormant].")
+        return 0
     if arguments.diff and (arguments.output or arguments.write_baseline):
         raise DormantError("--diff prints no report, so it takes no --output or --write-baseline")
     job = Check(arguments)

@@ -102,9 +102,8 @@ def _write_text(survey: dict[str, Any], stream: TextIO) -> None:
         headers = "Physical", "Visible as", "Name", "UUID", "Free / total GiB", "Compute"
         table = Table(*headers, box=None, pad_edge=False)
         for device in survey["devices"]:
-            table.add_row(
-                *map(printable, _cells(device)), style=None if device["visible"] else "dim"
-            )
+            style = None if device["visible"] else "dim"
+            table.add_row(*map(printable, _cells(device)), style=style)
         console.print(table, width=max(console.width, 90), crop=False)
     else:
         console.print("No accelerator is installed.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import os
 import sys
@@ -27,11 +28,9 @@ def names(text: str) -> list[str]:
 
 
 def seconds(text: str) -> float:
-    try:
+    with contextlib.suppress(ValueError):
         if 0 < float(text) < float("inf"):
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
 
 
@@ -106,7 +105,7 @@ class Options:
             arguments.format = suffix if suffix in ("html", "json", "sarif") else "text"
         self.draws_timelines = arguments.format == "html"
         self._check_files()
-        given = [getattr(arguments, name) for name in ("select", "ignore", "baseline")]
+        given = arguments.select, arguments.ignore, arguments.baseline
         if any(given) or self.settings.keys() - {"machine"}:
             self._check_policy()
 
@@ -136,11 +135,7 @@ class Options:
         output, written = self.arguments.output, self.arguments.write_baseline
         for path in filter(None, [output, written]):
             check_writable(path)
-        baselines = [
-            written,
-            self.arguments.baseline,
-            self.root / self.settings.get("baseline", ""),
-        ]
+        baselines = written, self.arguments.baseline, self.root / self.settings.get("baseline", "")
         if output and output.resolve() in [path.resolve() for path in baselines if path]:
             raise DormantError(f"cannot write the report to {output}: that is the baseline")
         if written:
@@ -172,7 +167,7 @@ class Options:
         from ..reports.baseline import write_baseline
 
         path = self.arguments.write_baseline
-        command = {"report": "run"}.get(self.arguments.command_name, self.arguments.command_name)
+        command = "run" if self.arguments.command_name == "report" else self.arguments.command_name
         added, removed = write_baseline(path, command, report, self.root)
         count = words.plural(len(report.findings), "finding")
         announce(f"wrote {count} to {path} ({added} added, {removed} removed).")

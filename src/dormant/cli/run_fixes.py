@@ -22,9 +22,11 @@ from .options import announce
 
 RULES = HARDCODED_DEVICE.name, HARDCODED_BACKEND.name, CUDA_ONLY_API.name
 
+Line = tuple[str, int]  # a file's real path, and a line in it
 
-def _evidence(run: Run, findings: Sequence[Finding]) -> dict[tuple[Frame, str], set[Frame]]:
-    """For each reported line and kind of redirect, the lines where a fix could mend it."""
+
+def _lines_to_fix(run: Run, findings: Sequence[Finding]) -> dict[tuple[Frame, str], set[Frame]]:
+    """Map each reported line and kind of redirect to the lines where a fix could mend it."""
     reported = {finding.frame for finding in findings if finding.rule in RULES}
     evidence: dict[tuple[Frame, str], set[Frame]] = {}
     for redirect in {(r.kind, r.stack): r for r in run.events(Redirect)}.values():
@@ -39,33 +41,32 @@ def _is_the_projects(frame: Frame, root: str) -> bool:
     return is_inside and not frame.is_installed and os.path.isfile(frame.path)
 
 
-def _span(frame: Frame) -> Iterator[tuple[str, int]]:
-    """The lines of its statement, since `check` may point at another of them."""
+def _line_of(frame: Frame) -> Line:
+    return os.path.realpath(frame.path), frame.line
+
+
+def _span(frame: Frame) -> Iterator[Line]:
+    """Yield the lines of the frame's statement, since `check` may point at another of them."""
     statement = source_files.simple_statement(frame)
     first, last = (statement.lineno, statement.end_lineno) if statement else (frame.line, None)
     return ((os.path.realpath(frame.path), line) for line in range(first, (last or first) + 1))
 
 
-def _kept_lines(path: str, before: list[str]) -> dict[tuple[str, int], int]:
-    """The new number of each line that has not changed."""
+def _kept_lines(path: str, before: list[str]) -> dict[Line, int]:
+    """Return the new number of each line that has not changed."""
     matcher = difflib.SequenceMatcher(None, before, source_files.load(path).lines, autojunk=False)
     blocks = matcher.get_matching_blocks()
     return {(path, old + n + 1): new + n + 1 for old, new, size in blocks for n in range(size)}
 
 
-def _make_fixes(lines: set[tuple[str, int]]) -> None:
+def _make_fixes(lines: set[Line]) -> None:
     parser = argparse.ArgumentParser()
     check.configure(parser)
     parser.set_defaults(command_name="check")
     paths = sorted({path for path, _ in lines})
     flags = "--fix", "--unsafe-fixes", "--force-exclude", "--select", ",".join(RULES)
     job = check.Check(parser.parse_args([*flags, "--", *paths]), after_a_run=True)
-    found = [
-        one
-        for one in job.run()[0]
-        if one.fix and (os.path.realpath(one.finding.frame.path), one.finding.frame.line) in lines
-    ]
-    fixed = job.fix(found)
+    fixed = job.fix([one for one in job.run()[0] if _line_of(one.finding.frame) in lines])
     if any(one.finding.limit for one in fixed):
         announce("the changes need torch 2.6 or later, which the project does not yet require.")
     elif any(one.finding.fix == "unsafe" for one in fixed):
@@ -78,7 +79,7 @@ def _make_fixes(lines: set[tuple[str, int]]) -> None:
 
 def fix(run: Run, findings: Sequence[Finding], root: str) -> None:
     """Change the files under `root`, and say which findings are left."""
-    evidence = _evidence(run, findings)
+    evidence = _lines_to_fix(run, findings)
     spans = {frame: set(_span(frame)) for frames in evidence.values() for frame in frames}
     before = {}
     for frame in (frame for frame in spans if _is_the_projects(frame, root)):
@@ -96,10 +97,7 @@ def fix(run: Run, findings: Sequence[Finding], root: str) -> None:
     for (line, _), cures in evidence.items():
         if not any(spans[cure] & changed for cure in cures):
             unmended.add(line)
-    left = sorted(
-        (frame.path, kept.get((os.path.realpath(frame.path), frame.line), frame.line))
-        for frame in unmended
-    )
+    left = sorted((frame.path, kept.get(_line_of(frame), frame.line)) for frame in unmended)
     if left:
         announce(f"there is no fix for {plural(len(left), 'line')}:")
         for path, number in left:

@@ -20,8 +20,6 @@ from ..recording.reader import read_run
 from ..simulation.machines import Machine
 from .plan import Plan
 
-IMPORT_ONE = "from _dormant.imports.worker import main; main({only_outcome})"
-IMPORT_MANY = "from _dormant.imports.sharing import main; main({only_outcome})"
 MARSHAL_VERSION = 4  # every Python from 3.4 on reads it
 # A line of faulthandler's dump, which lists the innermost frame first.
 DUMPED_FRAME = re.compile(r'^  File "(?!<)(.+)", line (\d+) in ', re.MULTILINE)
@@ -38,6 +36,8 @@ def _last_output(output: str) -> str:
 
 @dataclass
 class Interpreter:
+    """The Python to import in. Its recordings go below `folder`."""
+
     python: str
     folder: Path
     timeout: float
@@ -75,14 +75,13 @@ class Interpreter:
             raise DormantError(f"cannot run {self.python}: {error.strerror}") from error
         if answer.returncode:
             said = _last_output(answer.stderr.decode(errors="replace"))
-            raise DormantError(
-                f"{self.python} exited with status {answer.returncode} {said}".strip()
-            )
+            message = f"{self.python} exited with status {answer.returncode} {said}"
+            raise DormantError(message.strip())
         return answer.stdout.decode(errors="replace")
 
     def import_one(self, module: str, machine: Machine, only_outcome: bool) -> Run:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        code = IMPORT_ONE.format(only_outcome=only_outcome)
+        code = f"from _dormant.imports.worker import main; main({only_outcome})"
         return self._record(folder, code, module, machine, lambda: None)
 
     def import_many(
@@ -99,7 +98,7 @@ class Interpreter:
             self.progress(*map(sum, zip(*self._batches.copy().values(), strict=True)))
             return begun.stat().st_mtime
 
-        code = IMPORT_MANY.format(only_outcome=only_outcome)
+        code = f"from _dormant.imports.sharing import main; main({only_outcome})"
         return self._record(folder, code, str(folder / "plan"), machine, latest_step)
 
     def _record(

@@ -91,6 +91,8 @@ def _batches(modules: Sequence[str], jobs: int) -> list[list[str]]:
 
 @dataclass
 class _Judge:
+    """Judges a batch of modules on the machine, and on the CPU those that touched a device."""
+
     interpreter: Interpreter
     machine: Machine
     named: Sequence[str]  # the rest are their submodules

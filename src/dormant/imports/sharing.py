@@ -15,9 +15,8 @@ from . import snapshot
 from .steps import Import, ImportChain, Steps
 from .worker import Importer
 
-Group = (
-    str | tuple[Import, dict[str, ImportChain]]
-)  # a module, or an import and those that make it next
+# A module alone, or an import with the modules that would all make it next.
+Group = str | tuple[Import, dict[str, ImportChain]]
 
 
 class WatchedKey(str):

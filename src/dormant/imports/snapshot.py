@@ -51,8 +51,7 @@ def _has_a_file_to_read() -> bool:
 
 def is_possible() -> bool:
     """Return True if a copy of the process would behave as the process does."""
-    has_threads = bool(thread_frames())
-    if has_threads or _has_children() or _has_a_file_to_read():
+    if thread_frames() or _has_children() or _has_a_file_to_read():
         return False
     is_simulated = "DORMANT_MACHINE" in os.environ
     return bool(is_simulated and _fork_without_handlers) or not _has_touched_the_driver()

@@ -23,9 +23,8 @@ def _subfolders(folders: list[str], name: str) -> list[str]:
 
 
 def _source(folders: list[str], name: str) -> str:
-    paths = (
-        os.path.join(f, name) + end for f in folders for end in (f"{os.sep}__init__.py", ".py")
-    )
+    ends = f"{os.sep}__init__.py", ".py"
+    paths = (os.path.join(folder, name) + end for folder in folders for end in ends)
     return next(filter(os.path.isfile, paths), "")
 
 

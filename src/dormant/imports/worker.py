@@ -39,6 +39,7 @@ class Searches:
 
     def record_absent(self) -> None:
         """Record the imports that failed. The code behind them was not judged."""
+        journal = recorder.current.journal
         searched, self.first = self.first, {}
         for name, (imported, stack) in searched.items():
             if name in sys.modules:
@@ -46,9 +47,7 @@ class Searches:
             installed = _is_installed(name)
             if imported if installed else "." not in name:
                 self.absent.append(name)
-                recorder.current.journal.write(
-                    "absent", name=name, installed=installed, stack=stack
-                )
+                journal.write("absent", name=name, installed=installed, stack=stack)
         self.first.clear()  # `_is_installed` has just added searches of its own
 
 

@@ -1,5 +1,6 @@
 """Chooses the repository's line at which to show a finding, since a review shows no others."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -13,15 +14,10 @@ class Checkout:
     def __init__(self) -> None:
         here = Path.cwd()
         self.root = next((f for f in (here, *here.parents) if (f / ".git").exists()), here)
-        self._names: dict[str, str | None] = {}
+        self.name = functools.cache(self._name)
 
-    def name(self, frame: Frame) -> str | None:
+    def _name(self, frame: Frame) -> str | None:
         """Return the path of the frame's file from the root, if it is one of the project's."""
-        if frame.path not in self._names:
-            self._names[frame.path] = self._find(frame)
-        return self._names[frame.path]
-
-    def _find(self, frame: Frame) -> str | None:
         # A virtual environment, or a whole Python, may lie inside the checkout.
         if frame.is_installed or frame.is_standard_library or not os.path.isfile(frame.path):
             return None

@@ -21,11 +21,11 @@ def highest(peaks: Sequence[Peak]) -> Peak:
 
 
 def _table(peaks: Sequence[Peak]) -> Iterator[Line]:
-    rows = [HEADERS]
+    rows: list[tuple[str, ...]] = [HEADERS]
     for peak in peaks:
         sizes = peak.usage.allocated, peak.usage.reserved, peak.usage.capacity
         where = brief_place(peak.frame) if peak.frame else ""
-        rows.append((peak.owner, *map(amount, sizes), outcome(peak), where))  # type: ignore[arg-type]
+        rows.append((peak.owner, *map(amount, sizes), outcome(peak), where))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         numbers = "".join(f"  {cell:>{w}}" for cell, w in zip(row[1:-1], widths[1:], strict=False))

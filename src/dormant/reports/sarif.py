@@ -51,10 +51,9 @@ def _location(frame: Frame, checkout: Checkout, message: str = "") -> Json:
         physical["region"] = {"startLine": 1}
         message = f"cell {frame.cell}, line {frame.line}: {message}".removesuffix(": ")
     elif frame.line > 0:
-        code = source_files.line_at(frame)
-        physical["region"] = {"startLine": frame.line} | (
-            {"snippet": {"text": code}} if code else {}
-        )
+        physical["region"] = {"startLine": frame.line}
+        if code := source_files.line_at(frame):
+            physical["region"]["snippet"] = {"text": code}
     return {"physicalLocation": physical} | ({"message": _message(message)} if message else {})
 
 

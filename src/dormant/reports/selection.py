@@ -45,6 +45,8 @@ def _per_file(table: Mapping[str, Sequence[str]], root: Path) -> Callable[[str],
 
 @dataclass(frozen=True)
 class Policy:
+    """The settings and options that select findings."""
+
     rules: frozenset[str]
     allowed_packages: frozenset[str]
     strict: bool
@@ -109,14 +111,12 @@ class Policy:
         findings = self.baseline.new(wanted) if self.baseline else wanted
         if self.strict:
             findings = [replace(finding, severity="error") for finding in findings]
-        problems = dict.fromkeys(report.problems)
+        problems = [p for p in report.problems if self.rules & report.bears_on.get(p, self.rules)]
         limits = [*report.limits, *(finding.limit for finding in findings if finding.limit)]
         return replace(
             report,
             findings=findings,
-            problems=[
-                p for p in problems if not self.rules.isdisjoint(report.bears_on.get(p, self.rules))
-            ],
+            problems=list(dict.fromkeys(problems)),
             limits=list(dict.fromkeys(limits)),
             baselined=report.baselined + len(wanted) - len(findings),
         )

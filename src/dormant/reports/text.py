@@ -75,13 +75,6 @@ def _comparison(comparison: Comparison) -> Iterator[Line]:
                 yield _row("    ", [[(where(cell), "cyan")] for cell in cells])
 
 
-def _others(findings: Sequence[Finding]) -> Iterator[Line]:
-    places = ", ".join(brief_place(finding.frame) for finding in findings)
-    yield from _paragraph(
-        "also:", "bold", f"{words.plural(len(findings), 'more line')}: {places}", "  "
-    )
-
-
 def _entry(findings: Sequence[Finding], all_frames: bool, said: set[str]) -> Iterator[Line]:
     """Yield the lines of the first finding, and the places of the others.
 
@@ -101,7 +94,9 @@ def _entry(findings: Sequence[Finding], all_frames: bool, said: set[str]) -> Ite
     if origins := words.origins(finding):
         yield from _paragraph("seen:", "bold", origins, "  ")
     if others:
-        yield from _others(others)
+        places = ", ".join(brief_place(other.frame) for other in others)
+        count = words.plural(len(others), "more line")
+        yield from _paragraph("also:", "bold", f"{count}: {places}", "  ")
     for label, style, text in (
         ("breaks:", "bold", finding.breaks),
         ("help:", "bold green", finding.help),

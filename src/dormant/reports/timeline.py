@@ -237,9 +237,7 @@ def timeline(run: Run, findings: Sequence[Finding]) -> Timeline:
         for victim in finding.processes or [run.importer]:
             if victim:
                 firsts.setdefault((finding.place, victim), finding)
-    chains = [
-        (place, _steps(blame, finding, victim)) for (place, victim), finding in firsts.items()
-    ]
+    chains = [(place, _steps(blame, first, victim)) for (place, victim), first in firsts.items()]
     lanes = Lanes(run, {step for _, steps in chains for step in steps})
     roots = [lanes.lane(p) for p in run.processes if p.parent is None and p in lanes.shown]
     trails = []

@@ -15,7 +15,8 @@ MACHINES = {"real": "this machine", "cpu": "a machine with no accelerator"}
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'es' if noun.endswith('s') else 's'}" if count != 1 else f"1 {noun}"
+    ending = "es" if noun.endswith(("s", "x")) else "s"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}{ending}"
 
 
 def headline(finding: Finding) -> str:

@@ -84,6 +84,7 @@ def _cells(path: str) -> dict[int, str]:
 
 
 def load(path: str) -> SourceFile:
+    """Return a module as it is on disk now."""
     try:
         return SourceFile(loader.decode(loader.read_bytes(path)))
     except (loader.UnreadableError, ValueError):  # a recorded path can hold a NUL
@@ -91,6 +92,7 @@ def load(path: str) -> SourceFile:
 
 
 def file_of(frame: Frame) -> SourceFile:
+    """Return the frame's module or cell as it was when it ran. The result is cached."""
     path, cell = key = frame.copy or frame.path, frame.cell
     if key not in _files:
         _files[key] = _Cell(_cells(path).get(cell, "")) if cell else load(path)

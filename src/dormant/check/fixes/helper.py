@@ -58,7 +58,7 @@ class Helpers(NamedTuple):
 
     @property
     def is_at_hand(self) -> bool:
-        """Whether every installation of the project has what the fixes call."""
+        """Return True if every installation of the project has what the fixes call."""
         if self.module != TORCH or self.declared.has_accelerator:
             return True
         return self.is_chosen and not self.declared.allows_old_torch

@@ -51,11 +51,10 @@ def declared_for(folder: Path, roots: tuple[str, ...]) -> Declared:
             if sign not in ("<", "<=", "!="):
                 floors[-1] = max(floors[-1], version)
             is_last = minor and (sign in ("", "==", "===", "<=", "~") or (sign == "~=" and patch))
-            is_capped |= (
-                version <= ACCELERATOR_SINCE
-                if sign == "<"
-                else bool(is_last) and version < ACCELERATOR_SINCE
-            )
+            if sign == "<":
+                is_capped |= version <= ACCELERATOR_SINCE
+            elif is_last:
+                is_capped |= version < ACCELERATOR_SINCE
     return Declared(
         has_dormant=bool(re.search(r"(?im)^\s*dormant(?![\w.-])", listed)),
         has_accelerator=bool(floors) and min(floors) >= ACCELERATOR_SINCE,

@@ -10,6 +10,7 @@ import tempfile
 import tokenize
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import NamedTuple
 
 from ...source_files import notebook
@@ -38,7 +39,7 @@ class Change(NamedTuple):
                 yield line if line[-1] in "\r\n" else f"{line}\n\\ No newline at end of file\n"
 
     def write(self) -> None:
-        """Write it in one step, so that a failure leaves the old file whole."""
+        """Replace the file in one step, so that a failure leaves the old file whole."""
         target = os.path.realpath(self.path)
         if read_bytes(target) != self.before:
             raise UnreadableError("it changed while it was being checked")
@@ -62,7 +63,7 @@ class Change(NamedTuple):
 
 
 def remove_drafts(folder: str) -> None:
-    """Remove those that a killed run left behind."""
+    """Remove the temporary files that a killed run left behind."""
     with suppress(OSError):
         for name in os.listdir(folder):
             if name.startswith(DRAFT):
@@ -73,8 +74,8 @@ def helpers_of(fixes: Sequence[Fix]) -> set[str]:
     return {name for fix in fixes for edit in fix.edits for name, _ in CALL.findall(edit.text)}
 
 
-def _apart(fixes: Sequence[Fix]) -> list[Fix]:
-    """Of two fixes that overlap, keep the one that starts first."""
+def _without_overlaps(fixes: Sequence[Fix]) -> list[Fix]:
+    """Return the fixes, keeping of two that overlap the one that starts first."""
     kept: list[Fix] = []
     for fix in sorted(set(fixes)):
         others = (other for taken in kept for other in taken.edits)
@@ -84,10 +85,9 @@ def _apart(fixes: Sequence[Fix]) -> list[Fix]:
 
 
 def _edited(text: str, edits: Sequence[Edit]) -> str:
+    """Return the text with the edits made. A new line ends as the line above it does."""
     lines = LINE.findall(text)
-    starts = [0]
-    for line in lines:
-        starts.append(starts[-1] + len(line))
+    starts = [0, *accumulate(map(len, lines))]
     for (line, column), (last, end), new in sorted(edits, reverse=True):
         ending = re.search(r"\r\n?|\n", text[starts[max(0, min(line, len(lines)) - 2)] :])
         new = new.replace("\n", ending[0] if ending else "\n")
@@ -160,8 +160,8 @@ def _notebook(source: Source, data: bytes, edits: Sequence[Edit], count: int) ->
 
 
 def change_for(path: str, fixes: Sequence[Fix], helpers: Helpers) -> Change:
-    """Raise UnreadableError if the file cannot be changed safely."""
-    data, fixes = read_bytes(path), _apart(fixes)
+    """Return what the fixes make of a file. Raise UnreadableError if that is not safe to write."""
+    data, fixes = read_bytes(path), _without_overlaps(fixes)
     source = source_of(path, data)
     edits = [edit for fix in fixes for edit in fix.edits]
     first_use = min(edit.start[0] for edit in edits)

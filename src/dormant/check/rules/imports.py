@@ -85,6 +85,7 @@ def _suspects(project: Project) -> Iterator[str]:
 
 
 def _note_dependencies(project: Project, gaps: Report) -> None:
+    """Add the limits for dependencies: their own imports, and those that are not installed."""
     missing, has_any = set(), False
     for path in (path for path in project.files if not project.is_test(path)):
         outline = project.library.outline(path)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ...calls.errors import FORK_REFUSAL
 from ...calls.spellings import VISIBILITY
 from ...events.effects import CONTEXT, FORK_FLAG
-from ...events.findings import Finding, Related
+from ...events.findings import Finding, Related, Severity
 from ...events.rule import Rule
 from ...rules import fork_after_init as forks
 from ...rules import late_visibility as late
@@ -19,19 +19,14 @@ from ..trace import Event, events_in_child, events_of
 
 CHANGED = "the variable is changed here"
 Events = Sequence[Event]
+Texts = tuple[str, str, str]  # a finding's message, what it breaks, and its help
+Notes = dict[str, Event | None]  # its notes, each with the event that it points at
 
 
-def _finding(
-    rule: Rule,
-    at: Event,
-    texts: tuple[str, str, str],
-    notes: dict[str, Event | None],
-    is_sure: bool,
-) -> Finding:
+def _finding(rule: Rule, at: Event, texts: Texts, notes: Notes, is_sure: bool) -> Finding:
     related = tuple(Related(event.frame, note) for note, event in notes.items() if event)
-    return Finding(
-        rule.name, *texts, at.frame, at.stack, related, "error" if is_sure else "warning"
-    )
+    severity: Severity = "error" if is_sure else "warning"
+    return Finding(rule.name, *texts, at.frame, at.stack, related, severity)
 
 
 def _along(event: Event, others: Events, *kinds: Kind) -> list[Event]:
@@ -48,6 +43,7 @@ def _apart(event: Event, other: Event) -> Doubt:
 
 
 def _starts(event: Event, others: Events) -> list[Event]:
+    """Return the others that start the driver, and are likely to run whenever the event does."""
     return [s for s in _along(event, others, Kind.START) if _apart(s, event) < Doubt.OPTION]
 
 
@@ -63,12 +59,13 @@ def _change(write: Event) -> str:
 
 def _late_write(write: Event, earlier: Events, later: Events) -> Iterator[Finding]:
     name, backend = write.step.name, VISIBILITY[write.step.name]
-    starts = [
-        s for s in _starts(write, earlier) if s.row.backend == backend and s.row.effect != FORK_FLAG
-    ]
-    writes = _along(write, earlier[: earlier.index(starts[0])], Kind.WRITE) if starts else []
+    starts = _starts(write, earlier)
+    starts = [s for s in starts if s.row.backend == backend and s.row.effect != FORK_FLAG]
+    if not starts:
+        return
+    writes = _along(write, earlier[: earlier.index(starts[0])], Kind.WRITE)
     frozen = [UNSET, *(other.step.value for other in writes if other.step.name == name)][-1]
-    if not starts or write.step.value in (RESTORED, frozen):
+    if write.step.value in (RESTORED, frozen):
         return
     turns = _along(write, later, Kind.START, Kind.PLACE, Kind.WRITE)
     use = next((e for e in turns if e.step.kind is not Kind.WRITE or e.step.name == name), None)
@@ -76,7 +73,8 @@ def _late_write(write: Event, earlier: Events, later: Events) -> Iterator[Findin
     has_a_child = _along(write, between, Kind.LAUNCH, Kind.POOL, Kind.TASK)
     if use.step.kind is Kind.WRITE if use else has_a_child:
         return  # the value is replaced in time, or is for a child
-    at, notes = starts[0], {f"{CHANGED}, too late": write}
+    at = starts[0]
+    notes: Notes = {f"{CHANGED}, too late": write}
     message = f"{at.step.name} starts the {backend.upper()} driver before {_change(write)}"
     help = late.ASK_LATER.format(name, f"torch.{backend}")
     if any(start.row.effect == CONTEXT for start in starts):
@@ -85,9 +83,8 @@ def _late_write(write: Event, earlier: Events, later: Events) -> Iterator[Findin
         help = late.SET_IT_FIRST.format(name, f"torch.{backend}.set_device()")
     is_sure = use is not None and not has_a_child and _is_sure(starts[0], write)
     texts = message, late.BREAKS, help
-    yield _finding(
-        late.LATE_VISIBILITY, at, texts, notes | {"the driver is used here": use}, is_sure
-    )
+    notes["the driver is used here"] = use
+    yield _finding(late.LATE_VISIBILITY, at, texts, notes, is_sure)
 
 
 def _stale_count(write: Event, earlier: Events, later: Events) -> Iterator[Finding]:
@@ -101,17 +98,12 @@ def _stale_count(write: Event, earlier: Events, later: Events) -> Iterator[Findi
         is_compared = sum(other.frame == use.frame for other in later) > 1 and not use.cache
         for count in [] if is_compared else _along(write, earlier, Kind.COUNT):
             is_cached = bool(use.cache) and use.frame == count.frame
-            if is_cached or (use.frame.path, use.step.value) == (
-                count.frame.path,
-                str(count.step.line),
-            ):
+            is_kept = use.frame.path == count.frame.path and use.step.value == str(count.step.line)
+            if is_cached or is_kept:
                 keeper = f"{use.cache}()" if is_cached else f"`{use.step.name}`"
                 texts = f"{keeper} keeps its old answer after {_change(write)}", stale.BREAKS, help
                 reader = use._replace(stack=use.stack[:-1]) if is_cached else use
-                notes: dict[str, Event | None] = {
-                    CHANGED: write,
-                    "the old answer is used here": reader,
-                }
+                notes: Notes = {CHANGED: write, "the old answer is used here": reader}
                 # A variable may be meant to hold the old count, as when a total is logged.
                 yield _finding(stale.STALE_COUNT, count, texts, notes, is_sure=is_cached)
 
@@ -124,6 +116,7 @@ def _writes(events: Events) -> Iterator[Finding]:
 
 
 def _child(task: Event, earlier: Events, events: Events, method: str) -> Iterator[Finding]:
+    """Yield the findings of a worker that does `events`. `method` is the default start method."""
     named = re.search(r"\((\w*)\)", task.step.value)
     if (named[1] if named else method) != "fork":  # a fresh interpreter imports the script again
         yield from _writes([*(event for event in earlier if event.doubt < Doubt.VALUES), *events])
@@ -140,10 +133,8 @@ def _child(task: Event, earlier: Events, events: Events, method: str) -> Iterato
     if any(start.row.effect == CONTEXT for start in starts):
         at, notes, help = uses[0], {"the parent started the driver here": at}, forks.SPAWN_INSTEAD
         message = "a forked child uses the device, which its parent had already begun to use"
-    texts, is_sure = (
-        (message, f'The child fails with "{FORK_REFUSAL}".', help),
-        _is_sure(starts[0], task),
-    )
+    texts = message, f'The child fails with "{FORK_REFUSAL}".', help
+    is_sure = _is_sure(starts[0], task)
     yield _finding(forks.FORK_AFTER_INIT, at, texts, {"forked here": task, **notes}, is_sure)
 
 

@@ -21,6 +21,7 @@ def _function_of(project: Project, path: str, use: Use) -> Target:
 
 
 def _is_exempt(callers: Callers, path: str, use: Use) -> bool:
+    """Return True if a use cannot fail without CUDA, or is in code that nobody would port."""
     project, context, owner = callers.project, use.context, Target(path, use.owner)
     summary = project.library.summary(path)
     if context.is_caught or summary.is_scratch(context):
@@ -32,7 +33,7 @@ def _is_exempt(callers: Callers, path: str, use: Use) -> bool:
         return True
     if facts.is_guarded_at(callers, _function_of(project, path, use), use.after, context):
         return True
-    if use.default_of and facts.is_never_taken(callers, owner, use.default_of):
+    if use.default_of and facts.is_default_unused(callers, owner, use.default_of):
         return True
     return facts.is_guarded(callers, owner)
 

@@ -16,6 +16,7 @@ SCRIPTS = re.compile(r"jit\.script|torch\.jit import")  # it also compiles whate
 
 
 def _usable(fix: Fix, site: Site) -> Fix | None:
+    """Return the fix as the code around it allows, or None if it cannot be made there."""
     source, around = site.scope.notes.source, list(site.scope.ancestors(site.node))
     decorators = {last_name(d) for node in around for d in getattr(node, "decorator_list", ())}
     if decorators & COMPILERS or any("#" in source.between(e.start, e.end) for e in fix.edits):
@@ -23,10 +24,8 @@ def _usable(fix: Fix, site: Site) -> Fix | None:
     if any(isinstance(parent, ast.FormattedValue) for parent in around):
         return None  # before Python 3.12, neither positions nor quotes can be relied on there
     is_compiled = "compile" in decorators or SCRIPTS.search(source.text)
-    steps = (
-        s for s in site.scope.module.body.steps if s.kind is Kind.IMPORT and not s.context.block
-    )
-    has_torch = any(step.name.partition(".")[0] == "torch" for step in steps)
+    imports = (step for step in site.scope.module.body.steps if step.kind is Kind.IMPORT)
+    has_torch = any(s.name.partition(".")[0] == "torch" and not s.context.block for s in imports)
     return fix._replace(is_safe=fix.is_safe and not is_compiled, has_torch=has_torch)
 
 

@@ -38,6 +38,7 @@ def _actions(arm: Arm) -> set[str]:
 
 
 def _offers_others(nodes: Arm) -> bool:
+    """Return True if the code names an accelerator other than CUDA."""
     return any(map(spelling.ACCELERATOR.fullmatch, words_in(nodes)))
 
 
@@ -84,6 +85,7 @@ def _is_of_a_tensor(part: ast.expr) -> bool:
 
 
 def stands_for_the_accelerator(site: Site) -> Use | None:
+    """Return a use if this test asks whether a tensor is on CUDA, and means any accelerator."""
     scope = site.scope
     for truth, (part, holds) in ((t, p) for t in (True, False) for p in conjuncts(site.node, t)):
         if not _is_of_a_tensor(part) or shows_cuda(part, holds, scope) is not True:
@@ -91,11 +93,8 @@ def stands_for_the_accelerator(site: Site) -> Use | None:
         on_cuda, elsewhere = _arms(scope.parents[site.node], truth, scope)
         origins = map(scope.origin, inside([site.node, *on_cuda]))
         is_meant = any(origin.startswith("torch.cuda.") for origin in origins)
-        if (
-            is_meant
-            or _offers_others([site.node, *elsewhere])
-            or not _only_moves(on_cuda, elsewhere)
-        ):
+        is_meant |= _offers_others([site.node, *elsewhere])
+        if is_meant or not _only_moves(on_cuda, elsewhere):
             return None
         if "cuda" in _actions(on_cuda):  # so its arm has to change too
             return site._replace(node=part).use(cuda_only_test.MOVES_TO_CUDA)

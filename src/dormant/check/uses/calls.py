@@ -14,6 +14,8 @@ from ..scope import Scope, Site
 from ..summary import Use
 from . import values
 
+VERSION_WORDS = {"version", "hasattr"}  # those of a test for torch's release
+
 
 def _method_fix(call: ast.Call, device: str, scope: Scope) -> Fix | None:
     source, index = scope.notes.source, argument(call, 0, "device")
@@ -22,11 +24,8 @@ def _method_fix(call: ast.Call, device: str, scope: Scope) -> Fix | None:
     # A storage has `cuda()` too, but its `to()` takes other arguments.
     words = words_in([scope.assigned(getattr(call.func, "value", call))])
     words.update(getattr(parent, "arg", "") for parent in scope.ancestors(call))
-    if (
-        words & {"storage", "super", "map_location"}
-        or call.args[1:]
-        or "*" in ast.unparse(call).rpartition(".cuda")[2]
-    ):
+    has_splat = "*" in ast.unparse(call).rpartition(".cuda")[2]
+    if words & {"storage", "super", "map_location"} or call.args[1:] or has_splat:
         return None
     if (origin := scope.origin(call.func)).startswith("torch.") and "()" not in origin:
         return None  # it is called through its class
@@ -59,7 +58,7 @@ def _placement(site: Site, call: ast.Call) -> Use | None:
 
 
 def _amp(site: Site, name: str, call: ast.AST) -> Use:
-    """Its fix is never safe: on a CPU, only the new call changes the precision."""
+    """Return a use of torch.cuda.amp. Its fix is unsafe, as it changes the precision on a CPU."""
     (function, keyword), source, edit = AMP[name], site.scope.notes.source, None
     text = f"{TORCH}.{function}({keyword}{ACCELERATOR_TYPE}"
     given = {k.arg: ast.unparse(k.value) for k in getattr(call, "keywords", ())}
@@ -105,21 +104,20 @@ def _api(site: Site, call: ast.Call, function: str) -> Use | None:
         text = f"{helper('device_module')}.{function}"
     is_safe = function in EVERYWHERE and "cuda" not in words_in([*call.args, *call.keywords])
     fix = Fix((site.scope.notes.source.replace(call.func, text),), is_safe)
-    wording = (cuda_only_api.RAISES if function in RAISING else cuda_only_api.IS_IDLE).format(
-        function=function
-    )
-    return site.use(wording, fix if function in EVERYWHERE | NEARLY_EVERYWHERE else None)
+    wording = cuda_only_api.RAISES if function in RAISING else cuda_only_api.IS_IDLE
+    has_equivalent = function in EVERYWHERE | NEARLY_EVERYWHERE
+    return site.use(wording.format(function=function), fix if has_equivalent else None)
 
 
 def _is_for_an_old_torch(node: ast.AST, scope: Scope) -> bool:
     """Return True if it is in a choice between this spelling and the portable one."""
-    choices = (p for p in scope.ancestors(node) if isinstance(p, (ast.If, ast.IfExp, ast.Try)))
-    tests = (
-        c
-        for c in choices
-        if words_in([getattr(c, "test", ast.Name("version"))]) & {"version", "hasattr"}
+    choices = (
+        parent
+        for parent in scope.ancestors(node)
+        if isinstance(parent, ast.Try)
+        or (isinstance(parent, (ast.If, ast.IfExp)) and words_in([parent.test]) & VERSION_WORDS)
     )
-    return any(scope.origin(other).startswith(PORTABLE) for other in inside(tests))
+    return any(scope.origin(other).startswith(PORTABLE) for other in inside(choices))
 
 
 def find(site: Site) -> Use | None:

@@ -81,10 +81,8 @@ def _use(site: Site, value: ast.expr, is_device: bool) -> Use:
     call, wording = values.call_of(value, scope), hardcoded_device.LITERAL
     edit = _device_edit(node, last_name(call) == "load", scope)
     if not is_device:
-        wording, edit = (
-            hardcoded_backend.LITERAL,
-            source.replace(node, helper("distributed_backend")),
-        )
+        wording = hardcoded_backend.LITERAL
+        edit = source.replace(node, helper("distributed_backend"))
     elif call and text_of(value) == "cuda" and (tensor := values.neighbour_of(call, scope)):
         fix = Fix((source.replace(node, f"{tensor}.device"),))
         return site.use(wording._replace(help=hardcoded_device.FOLLOW.format(tensor)), fix)

@@ -43,21 +43,14 @@ def _is_known(path: ast.expr, scope: Scope) -> bool:
 
 def find(site: Site) -> Use | None:
     scope, source = site.scope, site.scope.notes.source
-    call = scope.origin(site.node) == "torch.load" and scope.parents[site.node]
-    if not isinstance(call, ast.Call):
+    call = scope.parents[site.node] if scope.origin(site.node) == "torch.load" else None
+    if not isinstance(call, ast.Call) or call.func is not site.node:
         return None
     path, location = argument(call, 0, "f"), argument(call, 1, "map_location", None)
-    if (
-        path is None
-        or isinstance(path, ast.Starred)
-        or (location and ast.unparse(location) != "None")
-    ):
+    is_mapped = location is not None and ast.unparse(location) != "None"
+    if path is None or isinstance(path, ast.Starred) or is_mapped:
         return None
-    if (
-        call.func is not site.node
-        or not _holds_weights(call, path, scope)
-        or _is_known(path, scope)
-    ):
+    if not _holds_weights(call, path, scope) or _is_known(path, scope):
         return None
     end = max([*map(source.end, call.args), *map(source.end, call.keywords)])
     is_plain = not location and re.fullmatch(r"[\s,]*\)", source.between(end, source.end(call)))

@@ -203,6 +203,5 @@ def draw(timeline: Timeline, numbers: Mapping[Place, int]) -> Chart:
     lanes = timeline.lanes
     has_hosts = len({lane.host for lane in lanes}) > 1
     height = rows[-1].y + 28
-    return Chart(
-        rows, list(dict.fromkeys(arrows)), width, height, len(lanes) - len(rows), has_hosts
-    )
+    left_out = len(lanes) - len(rows)
+    return Chart(rows, list(dict.fromkeys(arrows)), width, height, left_out, has_hosts)

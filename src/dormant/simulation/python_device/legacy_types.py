@@ -5,21 +5,8 @@ from typing import Any
 
 import torch
 
-NAMES = tuple(
-    f"{name}Tensor"
-    for name in (
-        "Float",
-        "Double",
-        "Half",
-        "BFloat16",
-        "Long",
-        "Int",
-        "Short",
-        "Char",
-        "Byte",
-        "Bool",
-    )
-)
+KINDS = "Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"
+NAMES = tuple(f"{kind}Tensor" for kind in KINDS)
 
 
 def tensor_type(kind: str, name: str, device: Callable[[Any], Any]) -> type:

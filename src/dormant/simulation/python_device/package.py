@@ -84,11 +84,9 @@ class StandIn:
         return name
 
     def _prepare(self, module: ModuleType) -> None:
-        exports = [
-            name for name, is_export in self.names.get(module.__name__, {}).items() if is_export
-        ]
+        names = self.names.get(module.__name__, {})
         vars(module)["__getattr__"] = functools.partial(self._attribute, module.__name__)
-        if exports:
+        if exports := [name for name, is_export in names.items() if is_export]:
             vars(module)["__all__"] = exports
 
     def _packages_above(self, module: str) -> Iterator[ModuleType]:
@@ -102,12 +100,11 @@ class StandIn:
             homes = (vars(above) for above in self._packages_above(module))
             return next((home[name] for home in homes if name in home), lacking(module, name))
         # A submodule that does something must be asked for, as in the real package.
-        is_listed = path in self.names and (
-            module == self.root.__name__ or path not in self.fillers
-        )
+        is_root = module == self.root.__name__
+        is_listed = path in self.names and (is_root or path not in self.fillers)
         if is_listed or f"{path}." in self.unlisted:
             return importlib.import_module(path)
-        if module == self.root.__name__ and name.lstrip("_").startswith(self.operator_prefix):
+        if is_root and name.lstrip("_").startswith(self.operator_prefix):
             return lacking(module, name, "the operator")
         if self._is_unlisted(module) and not name.startswith("__"):
             return lacking(module, name)

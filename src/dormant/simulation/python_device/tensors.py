@@ -32,15 +32,13 @@ class _DLTensorHead(ctypes.Structure):
 
 
 def _host_memory(size: int) -> Any:
-    is_small = size < LARGE
-    return (
-        torch.empty(size, dtype=torch.uint8, device=host.CPU)
-        if is_small
-        else host.zeroed_memory(size)
-    )
+    if size < LARGE:
+        return torch.empty(size, dtype=torch.uint8, device=host.CPU)
+    return host.zeroed_memory(size)
 
 
 def _allocate(runtime: Runtime, device: Any, size: int, memory: Any = None) -> Any:
+    """Return `size` bytes on the device, which lie in `memory` if that is given."""
     index = runtime.use(device, allocates=True)
     runtime.charge(index, size)
     memory = _host_memory(size) if memory is None else memory
@@ -52,6 +50,7 @@ def _allocate(runtime: Runtime, device: Any, size: int, memory: Any = None) -> A
 
 
 def _adopt(runtime: Runtime, result: Any, device: Any) -> Any:
+    """Return a CPU kernel's result as a tensor on the device, without a copy."""
     with torch_compat.without_autograd():
         flat = result.as_strided([result.numel()], [1])
         memory = _allocate(runtime, device, result.nbytes, flat.view(torch.uint8))
