@@ -17,7 +17,7 @@ Stamp = tuple[object, ...]
 Stamps = dict[str, Stamp]  # a folder's path ends in a separator
 
 EXISTS = "\0"  # after a path, for a stamp that only says whether it is there
-UNSETTLED: Stamp = ("unsettled",)
+TOO_RECENT: Stamp = ("too recent",)
 MAX_AGE = 30 * 24 * 3600  # seconds
 
 
@@ -38,12 +38,12 @@ def stamp(path: str) -> Stamp:
         # A second write within one tick of the file system's clock would leave the same times.
         tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
         is_recent = abs(time.time_ns() - status.st_ctime_ns) < tick
-        return UNSETTLED if is_recent else (status.st_ctime_ns, status.st_size, status.st_ino)
+        return TOO_RECENT if is_recent else (status.st_ctime_ns, status.st_size, status.st_ino)
     return ()
 
 
 def is_unchanged(stamps: Stamps) -> bool:
-    return all(old != UNSETTLED and stamp(path) == old for path, old in stamps.items())
+    return all(old != TOO_RECENT and stamp(path) == old for path, old in stamps.items())
 
 
 def file_for(key: object) -> Path:

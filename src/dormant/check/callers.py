@@ -34,7 +34,7 @@ def _index(callers: Callers, path: str) -> dict[str, list[Mention]]:
     """Return a file's mentions, by the last word of each."""
     if path not in callers.indexes:
         index = callers.indexes[path] = {}
-        for owner, body in callers.project.library.summary(path).bodies.items():
+        for owner, body in callers.project.store.summary(path).bodies.items():
             for number, step in enumerate(body.steps):
                 if step.kind in MENTIONS:
                     # `Class.method` mentions the class too.
@@ -67,11 +67,12 @@ def mentions(callers: Callers, target: Target, by_name: bool = False) -> Iterato
             yield mention
 
 
-def _insists(project: Project, path: str, name: str) -> bool:
+def _asserts_cuda(project: Project, path: str, name: str) -> bool:
     """Return True if this is a function that returns only where there is CUDA."""
-    target = callee(project, path, name) if name.rpartition(".")[2] in project.insisting else None
-    body = project.body(target)
-    return bool(target and body and holds(project, target.path, body.insists, by_spelling=False))
+    target = callee(project, path, name) if name.rpartition(".")[2] in project.asserting else None
+    if not target or not (body := project.body(target)):
+        return False
+    return holds(project, target.path, body.asserts_cuda, by_spelling=False)
 
 
 def is_guarded_at(callers: Callers, inside: Target, after: int, context: Context) -> bool:
@@ -82,10 +83,10 @@ def is_guarded_at(callers: Callers, inside: Target, after: int, context: Context
     project = callers.project
     if holds(project, inside.path, context.guard):
         return True
-    steps = project.library.summary(inside.path).bodies[inside.name].steps[:after]
+    steps = project.store.summary(inside.path).bodies[inside.name].steps[:after]
     calls = (s for s in steps if s.kind is Kind.CALL and not s.context.is_caught)
     names = (step.name for step in calls if context.is_in(step.context.block))
-    return any(_insists(project, inside.path, n) for n in names) or is_guarded(callers, inside)
+    return any(_asserts_cuda(project, inside.path, n) for n in names) or is_guarded(callers, inside)
 
 
 def _is_inside(inner: Target, outer: Target) -> bool:
@@ -123,7 +124,7 @@ def is_caught(callers: Callers, target: Target) -> bool:
 
 
 def _has_default(project: Project, target: Target, parameter: str) -> bool:
-    uses = project.library.summary(target.path).uses
+    uses = project.store.summary(target.path).uses
     owners = (use.owner for use in uses if use.default_of == parameter)
     return target.path in project.files and target.name in owners
 
@@ -138,17 +139,17 @@ def _replacements(callers: Callers, target: Target, parameter: str) -> Iterator[
         if name != step.name:
             continue  # it only takes an attribute of the class
         if step.kind is Kind.INHERIT:
-            heir = Target(inside.path, step.value)
-            if heir not in seen and member(project, heir, "__init__") in (target, None):
-                seen.add(heir)
-                waiting += mentions(callers, heir)
+            subclass = Target(inside.path, step.value)
+            if subclass not in seen and member(project, subclass, "__init__") in (target, None):
+                seen.add(subclass)
+                waiting += mentions(callers, subclass)
         elif ".super." in name and inside != target and _has_default(project, inside, parameter):
             yield set(_replacements(callers, inside, parameter)) == {True}
         elif parameter in (*step.keywords, *names[: step.positional]):
             yield True
         elif SPLAT in step.keywords and callee(project, inside.path, name) is None:
             yield True  # it may be another method, so it counts only if it plainly omits this
-        elif not project.library.summary(inside.path).is_scratch(step.context):
+        elif not project.store.summary(inside.path).is_demo(step.context):
             yield is_guarded_at(callers, inside, index, step.context)
 
 

@@ -165,7 +165,7 @@ def _doubt(part: ast.expr, truth: bool, scope: Scope) -> tuple[Doubt, str]:
     is_unset = truth == isinstance(part, ast.Compare)
     if is_unset and getattr(getattr(part, "left", part), "attr", "").startswith("_"):
         return Doubt.TESTED, ""
-    if _is_never(value := scope.assigned(part), truth) or scope.is_given(part):
+    if _is_never(value := scope.assigned(part), truth) or scope.is_from_parameter(part):
         return Doubt.VALUES, ""
     nodes = scope.sources(value)
     if "__main__" in map(text_of, nodes):

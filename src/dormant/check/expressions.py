@@ -134,9 +134,9 @@ def assign(
     """Bind a target to an expression, or else to some part `of` one."""
     match target:
         case ast.Name(name):
-            is_given = scope.is_function and scope.is_given(node or of or target)
+            is_from_parameter = scope.is_function and scope.is_from_parameter(node or of or target)
             held = binding_of(name, node, context, scope).value
-            scope.bind(name, Binding(held, node or of, context, is_given))
+            scope.bind(name, Binding(held, node or of, context, is_from_parameter))
         case ast.Tuple(parts) | ast.List(parts):
             values = node.elts if isinstance(node, ast.Tuple) else []
             for index, part in enumerate(parts):

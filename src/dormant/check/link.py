@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ..events.frames import INSTALLED, Frame
 from ..source_files.notebook import locate
 from .finder import Finder
-from .library import Library
 from .spelling import answer_on_cuda
+from .store import Store
 from .summary import CALLED, OWN, UNKNOWN, Body, Guard, Joined, Kind, is_followed
 
 
@@ -27,25 +27,25 @@ class Target(NamedTuple):
 class Project:
     files: dict[str, None]  # those that are checked, in order
     finder: Finder
-    library: Library
+    store: Store
     targets: dict[tuple[str, str, bool], Target | None] = field(default_factory=dict)
     mentions: dict[str, list[str]] = field(default_factory=dict)
 
     @functools.cached_property
-    def insisting(self) -> set[str]:
-        return {name for path in self.files for name in self.library.outline(path).insisting}
+    def asserting(self) -> set[str]:
+        return {name for path in self.files for name in self.store.outline(path).asserting}
 
     def is_own(self, path: str) -> bool:
         return path in self.files or not INSTALLED.search(path)
 
     def body(self, target: Target | None) -> Body | None:
-        return self.library.summary(target.path).bodies.get(target.name) if target else None
+        return self.store.summary(target.path).bodies.get(target.name) if target else None
 
     def is_class(self, target: Target) -> bool:
-        return target.name in self.library.summary(target.path).classes
+        return target.name in self.store.summary(target.path).classes
 
     def frame(self, path: str, line: int, function: str = "", in_class: str = "") -> Frame:
-        cell, line = locate(self.library.summary(path).cells, line)
+        cell, line = locate(self.store.summary(path).cells, line)
         name = in_class or function.rpartition(".")[2] or "<module>"
         is_body = bool(in_class) or not function
         return Frame(path, line, name, self.finder.place(path).name, is_body, cell)
@@ -53,20 +53,20 @@ class Project:
     def mentioning(self, word: str) -> list[str]:
         """Return the checked files that import this name, or that have it as an attribute."""
         if word not in self.mentions:
-            records, spaced = self.library.records, f" {word} "
+            records, spaced = self.store.records, f" {word} "
             self.mentions[word] = [p for p in self.files if spaced in records[p].outline.words]
         return self.mentions[word]
 
     def is_test(self, path: str) -> bool:
         """Return True if the file imports pytest, or pytest would find tests in it."""
-        outline, name = self.library.outline(path), os.path.basename(path)
+        outline, name = self.store.outline(path), os.path.basename(path)
         is_collected = re.match(r"test_|.*_test\.py", name) or " TestCase " in outline.words
         return outline.imports_pytest or bool(is_collected and outline.defines_tests)
 
 
 def imported_files(project: Project, path: str, bodies: Iterable[str] = ("",)) -> Iterator[str]:
     """Yield each file that these bodies of a file import."""
-    steps = (step for name in bodies for step in project.library.summary(path).bodies[name].steps)
+    steps = (step for name in bodies for step in project.store.summary(path).bodies[name].steps)
     names = (step.name for step in steps if step.kind is Kind.IMPORT and is_followed(step.name))
     return filter(None, (project.finder.descend(name, path)[0] for name in names))
 
@@ -90,7 +90,7 @@ def resolve(project: Project, path: str, name: str, anywhere: bool = False) -> T
 
 
 def _inherited(project: Project, cls: Target, name: str, anywhere: bool) -> Target | None:
-    bases = project.library.summary(cls.path).classes.get(cls.name, ())
+    bases = project.store.summary(cls.path).classes.get(cls.name, ())
     known = filter(None, (resolve(project, cls.path, base, anywhere) for base in bases))
     found = (resolve(project, base.path, f"{OWN}.{base.name}.{name}", anywhere) for base in known)
     return next(filter(None, found), None)
@@ -98,7 +98,7 @@ def _inherited(project: Project, cls: Target, name: str, anywhere: bool) -> Targ
 
 def member(project: Project, owner: Target, name: str, anywhere: bool = False) -> Target | None:
     """Return an attribute, or the result of a call."""
-    path, summary = owner.path, project.library.summary(owner.path)
+    path, summary = owner.path, project.store.summary(owner.path)
     is_definition = owner.name in summary.bodies or owner.name in summary.classes
     if not is_definition:
         held = resolve(project, path, summary.values[owner.name].origin, anywhere)
@@ -151,7 +151,7 @@ def holds(project: Project, path: str, guard: Guard, by_spelling: bool = True) -
             return by_spelling and answer_on_cuda(guard.name.rpartition(".")[2]) == guard.truth
         if (key := (target, guard.truth)) not in seen:
             seen[key] = False
-            summary, body = project.library.summary(target.path), project.body(target)
+            summary, body = project.store.summary(target.path), project.body(target)
             value = body.result if body else summary.values.get(target.name)
             if value:
                 seen[key] = decide(target.path, value.guard(guard.truth))

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..events.findings import Report
 from . import cache
 from .finder import Finder
-from .outcome import Found, Question
+from .request import Diagnostic, Request
 
 
 def roots_of(
@@ -29,20 +29,20 @@ def roots_of(
     return tuple(filter(os.path.isdir, folders))
 
 
-def check(question: Question, cache_file: Path | None) -> tuple[list[Found], Report]:
+def check(request: Request, cache_file: Path | None) -> tuple[list[Diagnostic], Report]:
     """Return the findings, and a report of the problems and limits."""
     gc.disable()  # it would go over each syntax tree and summary again and again
     saved = cache.load(cache_file) if cache_file else None
-    outcome: tuple[list[Found], Report]
+    outcome: tuple[list[Diagnostic], Report]
     asked, stamps, outcome, packed = saved or (None, {}, ([], Report("")), pickle.dumps({}))
-    if asked == question and cache.is_unchanged(stamps):
+    if asked == request and cache.is_unchanged(stamps):
         return outcome
-    from .library import Library  # these are most of the linter, which a cached check does without
     from .rules import judge
+    from .store import Store  # these are most of the linter, which a cached check does without
 
-    library, finder = Library(pickle.loads(packed)), Finder(question.roots)
-    outcome = judge(question, library, finder)
+    store, finder = Store(pickle.loads(packed)), Finder(request.roots)
+    outcome = judge(request, store, finder)
     if cache_file:
-        packed = pickle.dumps({path: library.records[path] for path in library.stamps})
-        cache.save(cache_file, (question, library.stamps | finder.stamps, outcome, packed))
+        packed = pickle.dumps({path: store.records[path] for path in store.stamps})
+        cache.save(cache_file, (request, store.stamps | finder.stamps, outcome, packed))
     return outcome

@@ -21,7 +21,7 @@ class Binding(NamedTuple):
     value: Value
     node: ast.expr | None  # None for a parameter, an import or a definition
     context: Context
-    is_given: bool = False  # it is a parameter, or is worked out from one
+    is_from_parameter: bool = False  # it is a parameter, or is worked out from one
 
 
 class Site(NamedTuple):
@@ -114,11 +114,11 @@ class Scope:
         bindings = self.lookup(node)
         return bindings[0].node or node if len(bindings) == 1 else node
 
-    def is_given(self, node: ast.AST) -> bool:
+    def is_from_parameter(self, node: ast.AST) -> bool:
         """Return True if an expression is worked out from a parameter."""
         if isinstance(node, ast.Name):
-            return any(binding.is_given for binding in self.lookup(node))
-        return any(map(self.is_given, ast.iter_child_nodes(node)))
+            return any(binding.is_from_parameter for binding in self.lookup(node))
+        return any(map(self.is_from_parameter, ast.iter_child_nodes(node)))
 
     def sources(self, node: ast.AST) -> list[ast.AST]:
         """Return the nodes of an expression, and of what its function works it out from."""

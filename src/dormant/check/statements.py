@@ -73,7 +73,7 @@ def function(scope: Scope, node: Function, context: Context) -> None:
     names = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
     others = [p.arg for p in (*signature.kwonlyargs, signature.vararg, signature.kwarg) if p]
     for name in (*names, *others):
-        scope.bind(name, binding_of(name, None, context, scope)._replace(is_given=True))
+        scope.bind(name, binding_of(name, None, context, scope)._replace(is_from_parameter=True))
     if names and outer.class_name and "staticmethod" not in body.decorators:
         own = outer.name if "classmethod" in body.decorators else f"{outer.name}.{CALLED}"
         scope.bind(names.pop(0), Binding(Value(f"{OWN}.{own}"), None, context, True))
@@ -82,7 +82,7 @@ def function(scope: Scope, node: Function, context: Context) -> None:
         scope.returns.append(Binding(Value(), ast.Constant(None), end))
     if scope.returns:
         body.result = merged(scope.returns)
-        body.insists = join(True, (binding.context.guard for binding in scope.returns))
+        body.asserts_cuda = join(True, (binding.context.guard for binding in scope.returns))
     if "setter" not in body.decorators:
         scope.notes.summary.bodies[scope.name] = body
 

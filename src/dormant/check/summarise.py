@@ -61,7 +61,7 @@ def _is_about_order(step: Step) -> bool:
     return step.kind in (Kind.POOL, Kind.TASK) or step.name in VISIBILITY
 
 
-def _note_the_top_level(tree: ast.Module, scope: Scope, summary: Summary) -> None:
+def _classify_top_level(tree: ast.Module, scope: Scope, summary: Summary) -> None:
     """Note the signs that a file is run, and not imported."""
     summary.is_program |= summary.reads_arguments
     for node in tree.body:
@@ -70,16 +70,16 @@ def _note_the_top_level(tree: ast.Module, scope: Scope, summary: Summary) -> Non
             origin = scope.origin(called.func)
             summary.is_program |= last_name(called) in ("print", "parse_args", "parse_known_args")
             is_own = origin[0] in "@?" or (CALLED in origin and not origin.startswith("logging."))
-            summary.is_busy |= is_own and isinstance(node, ast.Expr)
-        summary.is_busy |= isinstance(node, (ast.For, ast.While))
-    summary.is_busy |= any(map(_is_about_order, scope.body.steps))
+            summary.has_side_effects |= is_own and isinstance(node, ast.Expr)
+        summary.has_side_effects |= isinstance(node, (ast.For, ast.While))
+    summary.has_side_effects |= any(map(_is_about_order, scope.body.steps))
 
 
 def _summary(source: Source, tree: ast.Module, is_whole: bool) -> Summary:
     notes = Notes(source, summary := Summary({"": Body()}, cells=source.cells))
     scope = Scope(tree, "", None, summary.bodies[""], notes)
     block(tree.body, Context(), scope)
-    _note_the_top_level(tree, scope, summary)
+    _classify_top_level(tree, scope, summary)
     if is_whole:
         for inner in notes.functions:  # it grows as inner functions are met
             function(*inner)
@@ -100,6 +100,7 @@ def _outline(source: Source, tree: ast.Module, summary: Summary) -> Outline:
     calls = (s for s in early if s.kind is Kind.CALL or (s.kind is Kind.REFER and CALLED in s.name))
     imports = (s.name for s in top if s.kind is Kind.IMPORT and not s.context.block)
     packages = {name.partition(".")[0] for name in imports} - {""}
+    asserting = (name for name, body in summary.bodies.items() if body.asserts_cuda)
     return Outline(
         calls=tuple(dict.fromkeys((step.kind, sys.intern(step.name)) for step in calls)),
         packages=frozenset(filter(is_followed, packages)),
@@ -109,8 +110,8 @@ def _outline(source: Source, tree: ast.Module, summary: Summary) -> Outline:
         starts=any(step.kind is Kind.START for step in early),
         has_uses=bool(summary.uses),
         has_order=any(_is_about_order(s) for body in summary.bodies.values() for s in body.steps),
-        insisting=tuple(n.rpartition(".")[2] for n, body in summary.bodies.items() if body.insists),
-        is_program=summary.is_program or summary.is_busy or bool(source.cells),
+        asserting=tuple(name.rpartition(".")[2] for name in asserting),
+        is_program=summary.is_program or summary.has_side_effects or bool(source.cells),
         imports_pytest="pytest" in packages,
         defines_tests=any(TEST.search(getattr(node, "name", "")) for node in tree.body),
         defines_cuda=any(name.endswith(".cuda") for name in summary.bodies),

@@ -134,7 +134,7 @@ class Body:
     decorators: tuple[str, ...] = ()  # the last part of each name
     result: Value = field(default_factory=Value)
     switches: dict[str, int] = field(default_factory=dict)  # the first line that names each
-    insists: Guard = False  # whether it returns only where there is CUDA
+    asserts_cuda: Guard = False  # whether it returns only where there is CUDA
     is_lazy: bool = False  # it is a generator or a coroutine, so a call runs none of it
 
 
@@ -161,11 +161,11 @@ class Summary:
     uses: list[Use] = field(default_factory=list)
     cells: tuple[tuple[int, int], ...] = ()
     is_program: bool = False  # it has a `__main__` guard, or its top level acts as a program's
-    is_busy: bool = False  # its top level loops, or calls its own code for the effect
+    has_side_effects: bool = False  # its top level loops, or calls its own code for the effect
     reads_arguments: bool = False
     needs_nvidia: bool = False  # it cannot be imported without an NVIDIA-only library
 
-    def is_scratch(self, context: Context) -> bool:
+    def is_demo(self, context: Context) -> bool:
         """Return True in a `__main__` block that takes no arguments, which nobody ports."""
         return context.is_main and not self.reads_arguments
 
@@ -181,7 +181,7 @@ class Outline(NamedTuple):
     starts: bool = False  # its top level itself starts the driver
     has_uses: bool = False
     has_order: bool = False  # it chooses devices or starts children
-    insisting: tuple[str, ...] = ()  # its functions that may assert that there is CUDA
+    asserting: tuple[str, ...] = ()  # its functions that may assert that there is CUDA
     is_program: bool = False  # it shows some sign of being run
     imports_pytest: bool = False
     defines_tests: bool = False

@@ -91,7 +91,7 @@ def _follow(trace: Trace, inside: Target, steps: Iterable[Step], call: Event | N
 
 def _enter(trace: Trace, path: str, call: Event) -> None:
     for target in functions_run(trace.project, path, call.step, trace.anywhere):
-        body = trace.project.library.summary(target.path).bodies[target.name]
+        body = trace.project.store.summary(target.path).bodies[target.name]
         cache = call.cache if CACHES.isdisjoint(body.decorators) else target.name
         _follow(trace, target, body.steps, call._replace(cache=cache))
 
@@ -117,7 +117,7 @@ def _switched(project: Project, event: Event) -> Doubt:
         modules = [*project.finder.parents(frame.path), frame.path]
         modules += [file for module in modules for file in imported_files(project, module)]
         for path in set(modules).intersection(project.mentioning(variable)):
-            for name, body in project.library.summary(path).bodies.items():
+            for name, body in project.store.summary(path).bodies.items():
                 line = body.switches.get(variable)
                 # A function may never be called, and a notebook counts its lines by the cell.
                 if line and (name or path != frame.path or frame.cell or line <= frame.line):

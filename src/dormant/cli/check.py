@@ -18,8 +18,8 @@ from ..check import cache
 from ..check.discovery import discover
 from ..check.fixes.helper import NO_HELPER, Helpers, write_helper
 from ..check.fixes.requirements import Declared, declared_for
-from ..check.outcome import Found, Question
 from ..check.project import check, roots_of
+from ..check.request import Diagnostic, Request
 from ..errors import DormantError
 from ..events.findings import Finding, Related, Report
 from ..events.frames import Frame
@@ -86,53 +86,53 @@ class Check:
         if self.options.settings.get("cuda-only") and not arguments.select:
             rules -= PORTABILITY
         libraries = library_path(self.options.python(), may_run=bool(arguments.python))
-        self.question = Question(files, roots_of(root, paths, files, libraries), rules, after_a_run)
+        self.request = Request(files, roots_of(root, paths, files, libraries), rules, after_a_run)
         self.cache_file = None if arguments.no_cache else cache.file_for(whole_paths)
 
     def helpers_for(self, path: str) -> Helpers:
-        declared = declared_for(Path(path).parent, self.question.roots)
+        declared = declared_for(Path(path).parent, self.request.roots)
         helpers = Helpers.of(self.options.settings, declared)
-        return helpers._replace(allows_cpu=self.question.has_failed)
+        return helpers._replace(allows_cpu=self.request.after_a_run)
 
-    def run(self) -> tuple[list[Found], Report]:
-        found, gaps = check(self.question, self.cache_file)
+    def run(self) -> tuple[list[Diagnostic], Report]:
+        found, gaps = check(self.request, self.cache_file)
         allowed = self.options.policy.allowed_packages
         found = [one for one in found if one.finding.stack[-1].package.lower() not in allowed]
-        return list(map(self._advised, found)), gaps
+        return list(map(self._adapted, found)), gaps
 
-    def _advised(self, found: Found) -> Found:
+    def _adapted(self, found: Diagnostic) -> Diagnostic:
         """Return the finding with its advice and its fix adapted to this project's helpers."""
         finding = found.finding
         if finding.rule not in PORTABILITY:
             return found
         helpers = self.helpers_for(finding.frame.path)
         fix = found.fix and helpers.adapt(found.fix, finding.frame.package)
-        is_held_back = found.fix and found.fix.needs_a_helper and not helpers.is_at_hand
+        lacks_helper = found.fix and found.fix.needs_a_helper and not helpers.is_available
         finding = replace(
             finding,
             help=helpers.in_text(finding.help),
             fix="" if fix is None else "safe" if fix.is_safe else "unsafe",
-            limit=NO_HELPER if is_held_back else "",
+            limit=NO_HELPER if lacks_helper else "",
         )
         return found._replace(finding=finding, fix=fix)
 
-    def wanted(self, found: list[Found]) -> list[Found]:
+    def wanted(self, found: list[Diagnostic]) -> list[Diagnostic]:
         """Return those that are neither ignored nor in the baseline."""
         kept = set(self.options.policy.kept(one.finding for one in found))
         return [one for one in found if one.finding in kept]
 
-    def fix(self, found: list[Found]) -> list[Found]:
+    def fix(self, found: list[Diagnostic]) -> list[Diagnostic]:
         """Make or show the fixes, and return the findings that they mend."""
-        from ..check.fixes import session
+        from ..check.fixes import apply
 
         unsafe = self.arguments.unsafe_fixes
         fixable = [one for one in self.wanted(found) if one.fix and (one.fix.is_safe or unsafe)]
-        changes = list(session.changes(fixable, self.helpers_for, self.question.roots, self.gaps))
+        changes = list(apply.changes(fixable, self.helpers_for, self.request.roots, self.gaps))
         if self.arguments.diff:
             diff = "".join(line for c in changes for line in c.diff(shorten(c.path)))
             sys.stdout.buffer.write(diff.encode(errors="surrogateescape"))
         else:
-            changes = session.write(changes, self.gaps)
+            changes = apply.write(changes, self.gaps)
             source_files.forget()
         fixes = plural(sum(change.fixes for change in changes), "fix")
         verb = "would make" if self.arguments.diff else "made"
@@ -140,7 +140,7 @@ class Check:
         paths = {change.path for change in changes}
         return [one for one in fixable if one.finding.frame.path in paths]
 
-    def list_the_rest(self, fixed: list[Found], found: list[Found]) -> None:
+    def list_unported(self, fixed: list[Diagnostic], found: list[Diagnostic]) -> None:
         """Name the lines that still need CUDA in each function that has been fixed in part."""
         left = {(one.finding.frame.path, one.owner): list[str]() for one in fixed}
         for one in sorted(self.wanted(found), key=lambda one: one.finding.place[1:]):
@@ -152,7 +152,7 @@ class Check:
                 name = f"{owner}()" if owner else "the top level"
                 announce(f"{name} is ported only in part. Left: {', '.join(dict.fromkeys(places))}")
 
-    def _merge_by_helper(self, found: list[Found]) -> list[Finding]:
+    def _merge_by_helper(self, found: list[Diagnostic]) -> list[Finding]:
         """Make one error of the statements that start the driver through one helper."""
         groups: dict[tuple[Frame | None, str], list[Finding]] = {}
         # A baseline has to hold each statement, so that it can tell a new one.
@@ -166,7 +166,7 @@ class Check:
             merged |= dict.fromkeys(others) | {first: replace(first, related=tuple(notes))}
         return list(filter(None, (merged.get(one.finding, one.finding) for one in found)))
 
-    def report(self, found: list[Found], gaps: Report) -> Report:
+    def report(self, found: list[Diagnostic], gaps: Report) -> Report:
         report = Report("", self._merge_by_helper(found))
         report.extend(self.gaps)
         report.extend(gaps)
@@ -184,12 +184,12 @@ def main(arguments: argparse.Namespace) -> int:
     found, gaps = job.run()
     if arguments.diff:
         fixed, problems = job.fix(found), job.report([], gaps).problems
-        job.list_the_rest(fixed, list(set(found) - set(fixed)))
+        job.list_unported(fixed, list(set(found) - set(fixed)))
         limits = {one.finding.limit for one in job.wanted(found)} - {""}
         for message in (*problems, *job.gaps.limits, *limits):
             announce(shorten(message))
         return 1 if fixed else 3 if problems else 0
     if arguments.fix and (fixed := job.fix(found)):
         found, gaps = job.run()
-        job.list_the_rest(fixed, found)
+        job.list_unported(fixed, found)
     return job.options.deliver(job.report(found, gaps), sys.stdout)

@@ -71,8 +71,8 @@ def _make_fixes(lines: set[Line]) -> None:
         announce("the changes need torch 2.6 or later, which the project does not yet require.")
     elif any(one.finding.fix == "unsafe" for one in fixed):
         announce("read the changes: `dormant check` would make some only with --unsafe-fixes.")
-    job.question = job.question._replace(has_failed=False)
-    job.list_the_rest(fixed, job.run()[0])
+    job.request = job.request._replace(after_a_run=False)
+    job.list_unported(fixed, job.run()[0])
     for message in (*job.gaps.problems, *job.gaps.limits):
         announce(shorten(message))
 

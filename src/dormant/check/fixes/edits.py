@@ -28,7 +28,8 @@ class Edit(NamedTuple):
 class Fix(NamedTuple):
     edits: tuple[Edit, ...]
     is_safe: bool = True
-    is_spent: bool = True  # what it writes is evaluated only where the old code used the device
+    # What it writes is evaluated only where the old code used the device.
+    is_used_at_once: bool = True
     has_torch: bool = True  # its file imports torch at the top, so a helper that does adds nothing
     # It swaps `.cuda()` for `.to()`, which a class with a `cuda` method of its own may lack.
     assumes_torch: bool = False

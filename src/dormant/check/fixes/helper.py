@@ -57,7 +57,7 @@ class Helpers(NamedTuple):
         return cls(module, function, declared, True)
 
     @property
-    def is_at_hand(self) -> bool:
+    def is_available(self) -> bool:
         """Return True if every installation of the project has what the fixes call."""
         if self.module != TORCH or self.declared.has_accelerator:
             return True
@@ -70,9 +70,10 @@ class Helpers(NamedTuple):
         if self.module == TORCH and self.declared.lacks_accelerator and not self.allows_cpu:
             return None
         home, is_inside, _ = self.module.partition(".")
-        is_usable = fix.is_spent if self.module == TORCH else not is_inside or home == package
+        is_importable = not is_inside or home == package
+        is_usable = fix.is_used_at_once if self.module == TORCH else is_importable
         # Unlike dormant, these import torch. What a function answers with no device is unknown.
-        is_safe = self.is_at_hand and is_usable and fix.has_torch and not self.function
+        is_safe = self.is_available and is_usable and fix.has_torch and not self.function
         return fix._replace(is_safe=fix.is_safe and is_safe)
 
     def imports(self, called: Collection[str]) -> list[tuple[str, str]]:
@@ -121,7 +122,7 @@ class Helpers(NamedTuple):
 
     def in_text(self, text: str) -> str:
         """Return advice that names dormant's helpers, as this project would write it."""
-        if self.module == OURS or not self.is_at_hand:
+        if self.module == OURS or not self.is_available:
             return text
         names = {name: f"{self.module}.{name}" for name in (*CALLED, self.function)}
         return ADVICE.sub(lambda match: self.spell(match[1], match[2], names), text)

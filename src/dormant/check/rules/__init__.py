@@ -2,21 +2,21 @@
 
 from ...events.findings import Report
 from ..finder import Finder
-from ..library import Library
 from ..link import Project
-from ..outcome import Found, Question
+from ..request import Diagnostic, Request
+from ..store import Store
 from . import imports, order, portability
 
 
-def judge(question: Question, library: Library, finder: Finder) -> tuple[list[Found], Report]:
-    library.read(question.files)
-    project, gaps = Project(dict.fromkeys(question.files), finder, library), Report("")
-    for outline in map(library.outline, question.files):
+def judge(request: Request, store: Store, finder: Finder) -> tuple[list[Diagnostic], Report]:
+    store.read(request.files)
+    project, gaps = Project(dict.fromkeys(request.files), finder, store), Report("")
+    for outline in map(store.outline, request.files):
         gaps.problems += outline.problems
         gaps.limits += outline.limits
-    found = list(portability.findings(project, question, gaps))
-    if question.rules & {"import-init", "import-needs-device"}:
+    found = list(portability.findings(project, request, gaps))
+    if request.rules & {"import-init", "import-needs-device"}:
         found += imports.findings(project, gaps)
-    if question.rules & {"late-visibility", "fork-after-init", "stale-count"}:
+    if request.rules & {"late-visibility", "fork-after-init", "stale-count"}:
         found += order.findings(project)
     return sorted(found, key=lambda one: one.finding.place[1:]), gaps

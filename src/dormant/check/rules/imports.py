@@ -14,7 +14,7 @@ from ...rules.import_init import IMPORT_INIT
 from ...rules.import_needs_device import IMPORT_NEEDS_DEVICE
 from ...source_files.loader import is_notebook
 from ..link import Project, Target, imported_files
-from ..outcome import Found, add_limit
+from ..request import Diagnostic, add_limit
 from ..summary import Context, Doubt, Kind, Step
 from ..trace import Event, events_of, functions_run
 
@@ -27,11 +27,11 @@ def is_script(project: Project, path: str) -> bool:
     name = os.path.basename(path)
     if is_notebook(path) or name in ("__main__.py", "setup.py") or project.is_test(path):
         return True
-    summary, place = project.library.summary(path), project.finder.place(path)
-    is_run = summary.is_program or (summary.is_busy and not place.is_in_package)
+    summary, place = project.store.summary(path), project.finder.place(path)
+    is_run = summary.is_program or (summary.has_side_effects and not place.is_in_package)
     others = project.mentioning(name.removesuffix(".py")) if is_run else ()
     modules = (p for p in others if not p.endswith("__main__.py") and not project.is_test(p))
-    imports = (imported_files(project, p, project.library.summary(p).bodies) for p in modules)
+    imports = (imported_files(project, p, project.store.summary(p).bodies) for p in modules)
     return is_run and name != "__init__.py" and all(path not in files for files in imports)
 
 
@@ -42,7 +42,7 @@ def _starts(project: Project, inside: Target, steps: Sequence[Step]) -> list[Eve
     return sorted(starts, key=lambda event: max(event.doubt, Doubt.TESTED))
 
 
-def _import_init(project: Project, event: Event) -> Found:
+def _import_init(project: Project, event: Event) -> Diagnostic:
     name, row = event.step.name, event.row
     help = import_init.MOVE_CALL
     if name.startswith("import "):
@@ -59,13 +59,13 @@ def _import_init(project: Project, event: Event) -> Found:
     # The innermost line that the project can change, or else where a dependency is entered.
     own = [frame for frame in event.stack[1:] if project.is_own(frame.path)]
     helper = next(iter(own[-1:] or event.stack[1:]), None)
-    return Found(replace(finding, severity="warning") if option else finding, helper=helper)
+    return Diagnostic(replace(finding, severity="warning") if option else finding, helper=helper)
 
 
-def _needs_device(event: Event) -> Found:
+def _needs_device(event: Event) -> Diagnostic:
     message = f"{event.step.name} fails at import where there is no accelerator"
     texts = message, import_needs_device.BREAKS, import_needs_device.HELP
-    return Found(Finding(IMPORT_NEEDS_DEVICE.name, *texts, event.stack[0], event.stack))
+    return Diagnostic(Finding(IMPORT_NEEDS_DEVICE.name, *texts, event.stack[0], event.stack))
 
 
 def _suspects(project: Project) -> Iterator[str]:
@@ -73,11 +73,11 @@ def _suspects(project: Project) -> Iterator[str]:
 
     @functools.cache
     def starts(target: Target) -> bool:
-        steps = project.library.summary(target.path).bodies[target.name].steps
+        steps = project.store.summary(target.path).bodies[target.name].steps
         return bool(_starts(project, target, steps))
 
     for path in project.files:
-        outline = project.library.outline(path)
+        outline = project.store.outline(path)
         calls = (Step(kind, name, 0, Context()) for kind, name in outline.calls)
         targets = (t for call in calls for t in functions_run(project, path, call, True))
         if outline.starts or any(map(starts, targets)):
@@ -88,7 +88,7 @@ def _note_dependencies(project: Project, gaps: Report) -> None:
     """Add the limits for dependencies: their own imports, and those that are not installed."""
     missing, has_any = set(), False
     for path in (path for path in project.files if not project.is_test(path)):
-        outline = project.library.outline(path)
+        outline = project.store.outline(path)
         for name in outline.packages:
             home = project.finder.top_level(name, project.finder.place(path))
             has_any |= home is None or not project.is_own(home.file)
@@ -99,10 +99,10 @@ def _note_dependencies(project: Project, gaps: Report) -> None:
         gaps.limits.append(DEPENDENCIES)
 
 
-def findings(project: Project, gaps: Report) -> Iterator[Found]:
+def findings(project: Project, gaps: Report) -> Iterator[Diagnostic]:
     scripts, undecided = [], []
     for path in _suspects(project):
-        steps = project.library.summary(path).bodies[""].steps
+        steps = project.store.summary(path).bodies[""].steps
         statements = list(filter(None, (_starts(project, Target(path), [step]) for step in steps)))
         if statements and is_script(project, path):
             if not is_notebook(path) and not project.is_test(path):

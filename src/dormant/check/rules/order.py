@@ -13,7 +13,7 @@ from ...rules import late_visibility as late
 from ...rules import stale_count as stale
 from ..effects import RESTORED, UNSET
 from ..link import Project, Target, imported_files
-from ..outcome import Found
+from ..request import Diagnostic
 from ..summary import Doubt, Kind
 from ..trace import Event, events_in_child, events_of
 
@@ -29,14 +29,14 @@ def _finding(rule: Rule, at: Event, texts: Texts, notes: Notes, is_sure: bool) -
     return Finding(rule.name, *texts, at.frame, at.stack, related, severity)
 
 
-def _along(event: Event, others: Events, *kinds: Kind) -> list[Event]:
+def _on_same_path(event: Event, others: Events, *kinds: Kind) -> list[Event]:
     """Return the others of these kinds, less those on another arm of a test that leads here."""
     arms = {(path, branch.test): branch.arm for path, branch in event.branches}
     wanted = (other for other in others if other.step.kind in kinds)
     return [o for o in wanted if all(arms.get((p, b.test), b.arm) == b.arm for p, b in o.branches)]
 
 
-def _apart(event: Event, other: Event) -> Doubt:
+def _doubt_between(event: Event, other: Event) -> Doubt:
     """Return the most doubt among the branches that lead to one event, and not to the other."""
     doubts = {branch.doubt for _, branch in set(event.branches) - set(other.branches)}
     return max(doubts - {Doubt.MAIN}, default=Doubt.CERTAIN)
@@ -44,12 +44,13 @@ def _apart(event: Event, other: Event) -> Doubt:
 
 def _starts(event: Event, others: Events) -> list[Event]:
     """Return the others that start the driver, and are likely to run whenever the event does."""
-    return [s for s in _along(event, others, Kind.START) if _apart(s, event) < Doubt.OPTION]
+    starts = _on_same_path(event, others, Kind.START)
+    return [start for start in starts if _doubt_between(start, event) < Doubt.OPTION]
 
 
 def _is_sure(start: Event, event: Event) -> bool:
     """Return False if each is behind a test of its own, since those may exclude each other."""
-    return Doubt.CERTAIN in (_apart(start, event), _apart(event, start))
+    return Doubt.CERTAIN in (_doubt_between(start, event), _doubt_between(event, start))
 
 
 def _change(write: Event) -> str:
@@ -63,14 +64,14 @@ def _late_write(write: Event, earlier: Events, later: Events) -> Iterator[Findin
     starts = [s for s in starts if s.row.backend == backend and s.row.effect != FORK_FLAG]
     if not starts:
         return
-    writes = _along(write, earlier[: earlier.index(starts[0])], Kind.WRITE)
+    writes = _on_same_path(write, earlier[: earlier.index(starts[0])], Kind.WRITE)
     frozen = [UNSET, *(other.step.value for other in writes if other.step.name == name)][-1]
     if write.step.value in (RESTORED, frozen):
         return
-    turns = _along(write, later, Kind.START, Kind.PLACE, Kind.WRITE)
+    turns = _on_same_path(write, later, Kind.START, Kind.PLACE, Kind.WRITE)
     use = next((e for e in turns if e.step.kind is not Kind.WRITE or e.step.name == name), None)
     between = later[: later.index(use)] if use else later
-    has_a_child = _along(write, between, Kind.LAUNCH, Kind.POOL, Kind.TASK)
+    has_a_child = _on_same_path(write, between, Kind.LAUNCH, Kind.POOL, Kind.TASK)
     if use.step.kind is Kind.WRITE if use else has_a_child:
         return  # the value is replaced in time, or is for a child
     at = starts[0]
@@ -89,14 +90,14 @@ def _late_write(write: Event, earlier: Events, later: Events) -> Iterator[Findin
 
 def _stale_count(write: Event, earlier: Events, later: Events) -> Iterator[Finding]:
     # After an earlier write there may be as many devices as before, and a count may choose them.
-    if _along(write, earlier, Kind.WRITE) or write.frame in (e.frame for e in earlier):
+    if _on_same_path(write, earlier, Kind.WRITE) or write.frame in (e.frame for e in earlier):
         return
     help = f"Ask each time, which is cheap, or set {write.step.name} first."
-    for use in _along(write, later, Kind.COUNT, Kind.REUSE, Kind.CLEAR, Kind.WRITE):
+    for use in _on_same_path(write, later, Kind.COUNT, Kind.REUSE, Kind.CLEAR, Kind.WRITE):
         if use.step.kind in (Kind.CLEAR, Kind.WRITE):
             return
         is_compared = sum(other.frame == use.frame for other in later) > 1 and not use.cache
-        for count in [] if is_compared else _along(write, earlier, Kind.COUNT):
+        for count in [] if is_compared else _on_same_path(write, earlier, Kind.COUNT):
             is_cached = bool(use.cache) and use.frame == count.frame
             is_kept = use.frame.path == count.frame.path and use.step.value == str(count.step.line)
             if is_cached or is_kept:
@@ -122,7 +123,8 @@ def _child(task: Event, earlier: Events, events: Events, method: str) -> Iterato
         yield from _writes([*(event for event in earlier if event.doubt < Doubt.VALUES), *events])
         return
     uses = [use for use in _starts(task, events) if use.row.needs_device]
-    if pools := [e for e in _along(task, earlier, Kind.POOL) if e.step.value == task.step.value]:
+    pools = _on_same_path(task, earlier, Kind.POOL)
+    if pools := [pool for pool in pools if pool.step.value == task.step.value]:
         task, earlier = pools[-1], earlier[: earlier.index(pools[-1])]
     if not (starts := _starts(task, earlier)) or not uses:
         yield from _writes(events)
@@ -139,10 +141,10 @@ def _child(task: Event, earlier: Events, events: Events, method: str) -> Iterato
 
 
 def _script(project: Project, path: str) -> Iterator[Finding]:
-    events = events_of(project, Target(path), project.library.summary(path).bodies[""].steps, False)
+    events = events_of(project, Target(path), project.store.summary(path).bodies[""].steps, False)
     yield from _writes(events)
     # A module that it imports may choose the start method.
-    choosers = map(project.library.outline, project.mentioning("set_start_method"))
+    choosers = map(project.store.outline, project.mentioning("set_start_method"))
     method = "fork" if all(outline.is_program for outline in choosers) else ""
     for index, event in enumerate(events):
         if event.step.kind is Kind.METHOD:
@@ -151,9 +153,10 @@ def _script(project: Project, path: str) -> Iterator[Finding]:
             yield from _child(event, events[:index], events_in_child(project, event), method)
 
 
-def findings(project: Project) -> Iterator[Found]:
-    outline = project.library.outline
+def findings(project: Project) -> Iterator[Diagnostic]:
+    outline = project.store.outline
     for path in (path for path in project.files if outline(path).is_program):
         modules = filter(project.files.__contains__, [path, *imported_files(project, path)])
         if any(outline(module).has_order for module in modules):
-            yield from (Found(f) for f in _script(project, path) if f.frame.path in project.files)
+            own = (f for f in _script(project, path) if f.frame.path in project.files)
+            yield from map(Diagnostic, own)

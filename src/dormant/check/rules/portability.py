@@ -7,7 +7,7 @@ from ...rules.unmapped_load import IN_A_JOB, IN_A_LIBRARY
 from .. import callers as facts
 from ..callers import Callers
 from ..link import Project, Target, holds
-from ..outcome import Found, Question, add_limit
+from ..request import Diagnostic, Request, add_limit
 from ..summary import Use
 from .imports import is_script
 
@@ -15,7 +15,7 @@ from .imports import is_script
 def _function_of(project: Project, path: str, use: Use) -> Target:
     """Return the function that holds a use, or else its module."""
     name = use.owner
-    while name not in project.library.summary(path).bodies:
+    while name not in project.store.summary(path).bodies:
         name = name.rpartition(".")[0]
     return Target(path, name)
 
@@ -23,8 +23,8 @@ def _function_of(project: Project, path: str, use: Use) -> Target:
 def _is_exempt(callers: Callers, path: str, use: Use) -> bool:
     """Return True if a use cannot fail without CUDA, or is in code that nobody would port."""
     project, context, owner = callers.project, use.context, Target(path, use.owner)
-    summary = project.library.summary(path)
-    if context.is_caught or summary.is_scratch(context):
+    summary = project.store.summary(path)
+    if context.is_caught or summary.is_demo(context):
         return True
     if use.wording == IN_A_JOB:
         return False  # it does harm on CUDA too
@@ -38,15 +38,15 @@ def _is_exempt(callers: Callers, path: str, use: Use) -> bool:
     return facts.is_guarded(callers, owner)
 
 
-def findings(project: Project, question: Question, gaps: Report) -> Iterator[Found]:
-    rules, has_failed = question.rules, question.has_failed
+def findings(project: Project, request: Request, gaps: Report) -> Iterator[Diagnostic]:
+    rules, after_a_run = request.rules, request.after_a_run
     callers, for_nvidia = Callers(project), []
-    has_own_method = any(project.library.outline(path).defines_cuda for path in project.files)
+    has_own_method = any(project.store.outline(path).defines_cuda for path in project.files)
     for path in project.files:
-        if not project.library.outline(path).has_uses or (project.is_test(path) and not has_failed):
+        if not project.store.outline(path).has_uses or (project.is_test(path) and not after_a_run):
             continue
-        summary = project.library.summary(path)
-        if summary.needs_nvidia and not has_failed:
+        summary = project.store.summary(path)
+        if summary.needs_nvidia and not after_a_run:
             for_nvidia.append(path)
             continue
         for use in summary.uses:
@@ -54,7 +54,7 @@ def findings(project: Project, question: Question, gaps: Report) -> Iterator[Fou
                 continue
             if use.passed_to and not facts.takes_a_device(project, path, *use.passed_to):
                 continue
-            if not has_failed and _is_exempt(callers, path, use):
+            if not after_a_run and _is_exempt(callers, path, use):
                 continue
             function, fix = _function_of(project, path, use), use.fix
             if fix and fix.is_safe:
@@ -64,5 +64,5 @@ def findings(project: Project, question: Question, gaps: Report) -> Iterator[Fou
                 fix = fix._replace(is_safe=not is_unsafe and not facts.is_caught(callers, function))
             frame = project.frame(path, use.line, function.name)
             finding = Finding(*use.wording, frame, (frame,), severity="warning")
-            yield Found(finding, fix, function.name)
+            yield Diagnostic(finding, fix, function.name)
     add_limit(gaps, "not judged for portability, as they need an NVIDIA-only library", for_nvidia)

@@ -37,7 +37,7 @@ def uses_in(notes: Notes) -> Iterator[Use]:
     choices = [site for site in notes.choices if site.node.lineno in lines]
     for sites, finders in (
         (notes.sites, (literals.find, calls.find, loads.find)),
-        (choices, (branches.stands_for_the_accelerator, branches.falls_back)),
+        (choices, (branches.means_any_accelerator, branches.falls_back)),
     ):
         for site in sites:
             if site.scope.is_function and any(map(site.context.is_in, site.scope.nvidia)):

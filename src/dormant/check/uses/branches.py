@@ -84,7 +84,7 @@ def _is_of_a_tensor(part: ast.expr) -> bool:
     return getattr(part, "attr", "") == "is_cuda" and not spelling.SETTINGS.fullmatch(owner)
 
 
-def stands_for_the_accelerator(site: Site) -> Use | None:
+def means_any_accelerator(site: Site) -> Use | None:
     """Return a use if this test asks whether a tensor is on CUDA, and means any accelerator."""
     scope = site.scope
     for truth, (part, holds) in ((t, p) for t in (True, False) for p in conjuncts(site.node, t)):
@@ -98,7 +98,7 @@ def stands_for_the_accelerator(site: Site) -> Use | None:
             return None
         if "cuda" in _actions(on_cuda):  # so its arm has to change too
             return site._replace(node=part).use(cuda_only_test.MOVES_TO_CUDA)
-        fix = Fix(_edits(part, scope), _is_same_on_a_cpu(on_cuda, elsewhere), is_spent=False)
+        fix = Fix(_edits(part, scope), _is_same_on_a_cpu(on_cuda, elsewhere), is_used_at_once=False)
         return site._replace(node=part).use(cuda_only_test.MOVES, fix)
     return None
 

@@ -44,7 +44,7 @@ def _method_fix(call: ast.Call, device: str, scope: Scope) -> Fix | None:
 def _placement(site: Site, call: ast.Call) -> Use | None:
     scope, wording = site.scope, hardcoded_device.METHOD
     if is_cuda_method(call, scope):
-        if tensor := values.neighbour_of(call, scope):
+        if tensor := values.other_operand(call, scope):
             wording = wording._replace(help=hardcoded_device.FOLLOW.format(tensor))
         device = f"{tensor}.device" if tensor else ACCELERATOR_TYPE
         return site.use(wording, _method_fix(call, device, scope))
@@ -73,7 +73,7 @@ def _amp(site: Site, name: str, call: ast.AST) -> Use:
 
 
 def _current_device(site: Site, call: ast.Call) -> Use | None:
-    scope, value = site.scope, values.whole_value(call, site.scope)
+    scope, value = site.scope, values.enclosing_value(call, site.scope)
     outer = scope.parents[parent := scope.parents[call]]
     around = outer if isinstance(parent, (ast.FormattedValue, ast.keyword, ast.List)) else parent
     if isinstance(around, (ast.Call, ast.JoinedStr, ast.keyword)):
@@ -86,7 +86,7 @@ def _current_device(site: Site, call: ast.Call) -> Use | None:
     if not scope.is_function or isinstance(scope.parents[value], ast.arguments):
         text, wording = ACCELERATOR_TYPE, hardcoded_device.KEPT_INDEX
         is_safe = value is call and values.is_placed(call, scope)
-    is_device = is_safe or spelling.DEVICE.fullmatch(values.holder_of(value, scope))
+    is_device = is_safe or spelling.DEVICE.fullmatch(values.assigned_name(value, scope))
     fix = Fix((scope.notes.source.replace(call, text),), is_safe)
     return site.use(wording, fix if is_device else None)
 
@@ -128,10 +128,10 @@ def find(site: Site) -> Use | None:
     if not name.startswith("torch.cuda.") or _is_for_an_old_torch(node, scope):
         return None
     is_called = getattr(parent := scope.parents[node], "func", None) is node
-    is_given = isinstance(parent, ast.Call) and key_of(parent.func).endswith(("type", "partial"))
-    if name.endswith("Tensor") and (is_called or is_given):
+    is_passed = isinstance(parent, ast.Call) and key_of(parent.func).endswith(("type", "partial"))
+    if name.endswith("Tensor") and (is_called or is_passed):
         return site.use(hardcoded_device.OLD_TYPE.format(name=name))
-    if name in AMP and (is_called or is_given or node in getattr(parent, "decorator_list", ())):
+    if name in AMP and (is_called or is_passed or node in getattr(parent, "decorator_list", ())):
         return _amp(site, name, parent)
     if not is_called or not isinstance(parent, ast.Call):
         return None

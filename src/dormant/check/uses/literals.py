@@ -29,7 +29,7 @@ def _is_used(value: ast.expr, role: re.Pattern[str], scope: Scope) -> bool:
         return True
     is_made = scope.origin(value) == "torch.device.()"
     is_kept = is_made and not isinstance(scope.parents[value], ONLY_LOOKED_AT)
-    holder = values.holder_of(value, scope)
+    holder = values.assigned_name(value, scope)
     return is_kept or (bool(role.fullmatch(holder)) and not re.match("(?i)nccl_|cuda_", holder))
 
 
@@ -83,13 +83,13 @@ def _use(site: Site, value: ast.expr, is_device: bool) -> Use:
     if not is_device:
         wording = hardcoded_backend.LITERAL
         edit = source.replace(node, helper("distributed_backend"))
-    elif call and text_of(value) == "cuda" and (tensor := values.neighbour_of(call, scope)):
+    elif call and text_of(value) == "cuda" and (tensor := values.other_operand(call, scope)):
         fix = Fix((source.replace(node, f"{tensor}.device"),))
         return site.use(wording._replace(help=hardcoded_device.FOLLOW.format(tensor)), fix)
     elif last_name(call) in SETS_PRECISION:
         wording = wording._replace(breaks=hardcoded_device.IS_IGNORED)
-    is_safe, is_spent = values.is_sure_to_fail(value, scope), values.is_placed(value, scope)
-    return site.use(wording, edit and Fix((edit,), is_safe, is_spent))
+    is_safe, is_used_at_once = values.is_sure_to_fail(value, scope), values.is_placed(value, scope)
+    return site.use(wording, edit and Fix((edit,), is_safe, is_used_at_once))
 
 
 def find(site: Site) -> Use | None:
@@ -98,7 +98,7 @@ def find(site: Site) -> Use | None:
     is_backend = "nccl" in (text_of(node).lower(), getattr(node, "attr", "").lower())
     if not is_device and (not is_backend or isinstance(scope.parents[node], ast.JoinedStr)):
         return None
-    value, passed_to = values.whole_value(node, scope), None
+    value, passed_to = values.enclosing_value(node, scope), None
     if not _is_used(value, spelling.DEVICE if is_device else spelling.BACKEND, scope):
         call = values.call_of(value, scope)
         if not call or node not in call.args or not is_followed(callee := scope.origin(call.func)):

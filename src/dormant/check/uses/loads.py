@@ -11,7 +11,7 @@ from .. import spelling
 from ..fixes.edits import Edit, Fix
 from ..scope import Scope, Site
 from ..summary import Use
-from .values import holder_of, reads_of
+from .values import assigned_name, reads_of
 
 # A file that calls one of these runs as one rank of several.
 DISTRIBUTED = {"init_process_group", "DistributedDataParallel", "get_rank", "barrier"}
@@ -19,7 +19,7 @@ DISTRIBUTED = {"init_process_group", "DistributedDataParallel", "get_rank", "bar
 
 def _holds_weights(call: ast.Call, path: ast.expr, scope: Scope) -> bool:
     """Return True if the file looks to be a checkpoint, which a GPU is likely to have saved."""
-    words = (words_in([path]) - {"model"}).union(split_words(holder_of(call, scope)))
+    words = (words_in([path]) - {"model"}).union(split_words(assigned_name(call, scope)))
     if any(map(spelling.ON_THE_CPU.fullmatch, words)):
         return False
     # What is taken from it, or what it is given to, tells too: `load_state_dict` is such a name.
@@ -27,7 +27,7 @@ def _holds_weights(call: ast.Call, path: ast.expr, scope: Scope) -> bool:
         for user in itertools.islice(scope.ancestors(read), 2):
             words.update(split_words(key_of(user) or last_name(user)))
     # A function that hands back whatever file it is given may well be given a checkpoint.
-    is_handed_on = isinstance(scope.parents[call], ast.Return) and scope.is_given(path)
+    is_handed_on = isinstance(scope.parents[call], ast.Return) and scope.is_from_parameter(path)
     return is_handed_on or any(map(spelling.CHECKPOINT.fullmatch, words))
 
 

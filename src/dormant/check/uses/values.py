@@ -21,25 +21,25 @@ def call_of(node: ast.AST, scope: Scope) -> ast.Call | None:
     return parent if isinstance(parent, ast.Call) and parent.func is not node else None
 
 
-def whole_value(node: ast.expr, scope: Scope) -> ast.expr:
+def enclosing_value(node: ast.expr, scope: Scope) -> ast.expr:
     """Return the outermost expression that can still be the device that this node names."""
     match parent := scope.parents.get(node):
         case ast.JoinedStr([first, *_]) | ast.BinOp(first) if first is node:
-            return whole_value(parent, scope)
+            return enclosing_value(parent, scope)
         case ast.IfExp() | ast.BoolOp(ast.Or()) if getattr(parent, "test", None) is not node:
-            return whole_value(parent, scope)
+            return enclosing_value(parent, scope)
         case ast.Attribute(_, "format") if isinstance(call := scope.parents[parent], ast.Call):
-            return whole_value(call, scope)
+            return enclosing_value(call, scope)
         case ast.Call(function) if scope.origin(function) in ("torch.device", "builtins.str"):
-            return whole_value(parent, scope)
+            return enclosing_value(parent, scope)
         case ast.Call(function, [owner, *_, last]) if last is node and key_of(function) in LOOKUPS:
             # A model has a device of its own, so its fallback is never taken.
             if key_of(function) != "getattr" or spelling.SETTINGS.fullmatch(key_of(owner)):
-                return whole_value(parent, scope)
+                return enclosing_value(parent, scope)
     return node
 
 
-def holder_of(value: ast.expr, scope: Scope) -> str:
+def assigned_name(value: ast.expr, scope: Scope) -> str:
     """Return the name of the variable, parameter, option or key that is given the value."""
     call = call_of(value, scope)
     match parent := scope.parents.get(value):
@@ -52,12 +52,12 @@ def holder_of(value: ast.expr, scope: Scope) -> str:
             return "" if words_in([parameter]) & CHOICES else parameter.arg
         case ast.keyword("default") if call and last_name(call) in OPTIONS:
             flag = max(map(text_of, call.args), key=len, default="").replace("-", "_")
-            return "" if words_in([call]) & CHOICES else flag or holder_of(call, scope)
+            return "" if words_in([call]) & CHOICES else flag or assigned_name(call, scope)
         case ast.keyword(str(name)):
             return name
         case ast.Dict(keys, values) if value in values:
             if call_of(parent, scope):  # it is for another library to read
-                return holder_of(parent, scope)
+                return assigned_name(parent, scope)
             return text_of(keys[values.index(value)])
     return scope.name.rpartition(".")[2] if isinstance(parent, ast.Return) else ""
 
@@ -66,12 +66,14 @@ def variable_of(value: ast.expr, scope: Scope) -> str:
     """Return the name of the plain variable or parameter that is given the value."""
     match scope.parents.get(value):
         case ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()) | ast.arguments():
-            return "" if (name := holder_of(value, scope)) in scope.globals else name
+            return "" if (name := assigned_name(value, scope)) in scope.globals else name
     return ""
 
 
 def reads_of(value: ast.expr, scope: Scope) -> list[ast.expr]:
-    return [whole_value(node, scope) for node, _ in scope.reads.get(variable_of(value, scope), ())]
+    """Return the expressions that read the variable which is given the value."""
+    reads = scope.reads.get(variable_of(value, scope), ())
+    return [enclosing_value(node, scope) for node, _ in reads]
 
 
 def is_placed(value: ast.expr, scope: Scope) -> bool:
@@ -93,7 +95,7 @@ def is_sure_to_fail(value: ast.expr, scope: Scope) -> bool:
     return all(is_placed(read, scope) for read in reads or [value])
 
 
-def neighbour_of(call: ast.Call, scope: Scope) -> str:
+def other_operand(call: ast.Call, scope: Scope) -> str:
     """Return the parameter that a call's tensor is combined with, as `x` is in `x + y.cuda()`.
 
     The two must be on one device, unless `x` is a scalar. So `x` has to be asked for a size.
@@ -109,6 +111,7 @@ def neighbour_of(call: ast.Call, scope: Scope) -> str:
             name = other.id if isinstance(other, ast.Name) else ""
             sure = (n for n, context in scope.reads.get(name, ()) if not context.block)
             asked = (ast.unparse(scope.parents.get(scope.parents[n], n)) for n in sure)
-            if [(b.is_given, b.node) for b in scope.history.get(name, ())] == [(True, None)]:
+            bindings = scope.history.get(name, [])
+            if len(bindings) == 1 and bindings[0].is_from_parameter and not bindings[0].node:
                 return name if any(spelling.SIZE.match(text, len(name)) for text in asked) else ""
     return ""

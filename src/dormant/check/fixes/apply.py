@@ -7,9 +7,9 @@ from ...errors import DormantError
 from ...events.findings import Report
 from ...source_files.loader import UnreadableError
 from ..finder import Finder
-from ..library import Library
 from ..link import Project, imported_files
-from ..outcome import Found
+from ..request import Diagnostic
+from ..store import Store
 from .edits import OURS, Fix
 from .helper import TORCH, Helpers
 from .rewrite import Change, change_for, helpers_of, remove_drafts
@@ -23,10 +23,10 @@ def _home(project: Project, helpers: Helpers, fixes: Sequence[Fix], path: str) -
         return ""
     setting = "helper-function" if helpers.function else "helper-module"
     file, rest = project.finder.descend(helpers.module, path)
-    if rest or not file or project.library.outline(file).problems:
+    if rest or not file or project.store.outline(file).problems:
         advice = "" if helpers.function else " `dormant check --write-helper FILE` writes one."
         raise DormantError(f"{setting}: there is no such module as {helpers.module}.{advice}")
-    if missing := sorted(set(wanted) - project.library.summary(file).values.keys()):
+    if missing := sorted(set(wanted) - project.store.summary(file).values.keys()):
         raise DormantError(f"{setting}: {helpers.module} does not define {', '.join(missing)}")
     return file
 
@@ -40,7 +40,7 @@ def _imported_by(project: Project, path: str) -> list[str]:
 
 
 def changes(
-    found: Iterable[Found],
+    found: Iterable[Diagnostic],
     helpers_for: Callable[[str], Helpers],
     roots: Sequence[str],
     report: Report,
@@ -49,7 +49,7 @@ def changes(
     for one in found:
         if one.fix:
             by_file.setdefault(one.finding.frame.path, []).append(one.fix)
-    project = Project({}, Finder(roots), Library({}))
+    project = Project({}, Finder(roots), Store({}))
     for path, fixes in by_file.items():
         home = _home(project, helpers_for(path), fixes, path)
         if home and path in _imported_by(project, home):

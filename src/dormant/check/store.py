@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..vendors.system import usable_cores
-from .cache import UNSETTLED, Stamp, Stamps, stamp
+from .cache import TOO_RECENT, Stamp, Stamps, stamp
 from .summarise import summarise
 from .summary import Outline, Summary
 
@@ -40,7 +40,7 @@ def _records(paths: Sequence[str]) -> list[Record]:
 
 
 @dataclass
-class Library:
+class Store:
     records: dict[str, Record]
     stamps: Stamps = field(default_factory=dict)  # of the files that this check has asked for
     summaries: dict[str, Summary] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Library:
     def _is_stale(self, path: str) -> bool:
         """Stamp the file, and return True if it has no record, or has changed since that."""
         now = self.stamps[path] = stamp(path)
-        return now == UNSETTLED or path not in self.records or self.records[path].stamp != now
+        return now == TOO_RECENT or path not in self.records or self.records[path].stamp != now
 
     def read(self, paths: Sequence[str]) -> None:
         """Bring the records of these files up to date."""

@@ -8,16 +8,16 @@ from ..events.frames import Frame
 from .fixes.edits import Fix
 
 
-class Question(NamedTuple):
+class Request(NamedTuple):
     """All that a check depends on, apart from the contents of files."""
 
     files: list[str]
     roots: tuple[str, ...]  # where absolute imports start from
     rules: frozenset[str]
-    has_failed: bool = False  # a run has failed in this code, so every use of CUDA is wanted
+    after_a_run: bool = False  # a run has failed in this code, so every use of CUDA is wanted
 
 
-class Found(NamedTuple):
+class Diagnostic(NamedTuple):
     """A finding, with what the linter needs to fix it or to merge it with others."""
 
     finding: Finding
