@@ -19,7 +19,7 @@ def test_however_it_was_saved(project):
         "crlf": f"#\n{SOURCE}".replace("\n", "\r\n").encode(),
         "cr": f"#\n{SOURCE}".replace("\n", "\r").encode(),
         "bom": f"#\n{SOURCE}".encode("utf-8-sig"),
-        "latin": f"# é -*- coding: latin-1 -*-\n{SOURCE}".encode("latin-1"),
+        "latin": f"# -*- coding: latin-1 -*-\n{SOURCE}".encode("latin-1"),
         "tabs": f"#\n{SOURCE}".replace("    ", "\t").encode(),
         "form_feed": f"\f\n{SOURCE}".rstrip().encode(),
         "模型 [1]": f"#\n{SOURCE}".encode(),
@@ -40,9 +40,11 @@ UNPARSABLE = {
     "syntax": (b"def f():\n    return = 1\n", "syntax.py:2: invalid syntax"),
     "newer": (b"def f():\n    return t'{x}'\n", "newer.py:2"),
     "tabs": (b"def f():\n\tif x:\n        pass\n", "tabs.py:3"),
-    "encoding": (b"\nx = '\xe9'\n", "encoding.py:2: it is not valid utf-8"),
+    "encoding": (b"\nx = '\xe9'\n", "encoding.py: it cannot be decoded"),
+    "late": (b"\n\nx = '\xe9'\n", "can't decode byte 0xe9 in position 7"),
+    "binary": (b"# coding: hex\n", "binary.py: it cannot be decoded"),
     "unknown": (b"# coding: none\n", "unknown encoding"),
-    "wide": ("x = 1".encode("utf-16"), "UTF-16"),
+    "wide": ("x = 1".encode("utf-16"), "wide.py: it cannot be decoded"),
     "null": (b"x = 1\0", "null.py"),
     "large": (b"x = 1\n" * 800_000, "larger than the limit of 4 MiB"),
     "brackets": (b"def f():\n    x = " + b"(" * 5000 + b")" * 5000, "brackets.py"),
@@ -127,6 +129,29 @@ def test_a_notebook_is_checked_by_cell_and_fixed(project):
     assert path.read_text() == notebook(
         *cells("import dormant\n", "to(dormant.accelerator_type(strict=True))")
     )
+
+
+@pytest.mark.parametrize(
+    ("cell", "fixed"),
+    [
+        ("%time y = x.cuda()", "import dormant\n\n%time y = x.{}"),
+        ("%%time\ny = x.cuda()", "%%time\nimport dormant\n\ny = x.{}"),
+    ],
+)
+def test_a_fix_keeps_the_magic_around_it(project, cell, fixed):
+    path = project.write("train.ipynb", notebook(cell))
+    project.write("requirements.txt", "dormant")
+    project.dormant("check", "--fix")
+    assert path.read_text() == notebook(fixed.format("to(dormant.accelerator_type(strict=True))"))
+
+
+def test_a_fix_does_not_rewrite_a_magic(project):
+    before = notebook("%env DEVICE=cuda\nx = 1")
+    path = project.write("train.ipynb", before)
+    project.write("requirements.txt", "dormant")
+    result = project.judge("check", "--fix", "--unsafe-fixes")
+    assert "a fix would change the magic '%env DEVICE=cuda'" in result.problems
+    assert path.read_text() == before
 
 
 def test_a_broken_cell_does_not_hide_the_others(project):

@@ -22,6 +22,8 @@ class Mention(NamedTuple):
 
 @dataclass
 class Callers:
+    """The project, with the answers that this module has worked out so far."""
+
     project: Project
     indexes: dict[str, dict[str, list[Mention]]] = field(default_factory=dict)
     guarded: dict[Target, bool] = field(default_factory=dict)
@@ -32,7 +34,7 @@ def _index(callers: Callers, path: str) -> dict[str, list[Mention]]:
     """Return a file's mentions, by the last word of each."""
     if path not in callers.indexes:
         index = callers.indexes[path] = {}
-        for owner, body in callers.project.library.summary(path).bodies.items():
+        for owner, body in callers.project.store.summary(path).bodies.items():
             for number, step in enumerate(body.steps):
                 if step.kind in MENTIONS:
                     # `Class.method` mentions the class too.
@@ -60,28 +62,31 @@ def mentions(callers: Callers, target: Target, by_name: bool = False) -> Iterato
         if mention.name != mention.step.name and not project.is_class(target):
             continue
         is_on_an_object = mention.name[0] == UNKNOWN or CALLED in mention.name
-        is_namesake = by_name and cls and is_on_an_object and word != "__init__"
-        if is_namesake or callee(project, mention.inside.path, mention.name) == target:
+        may_be_it = by_name and cls and is_on_an_object and word != "__init__"
+        if may_be_it or callee(project, mention.inside.path, mention.name) == target:
             yield mention
 
 
-def _insists(project: Project, path: str, name: str) -> bool:
+def _asserts_cuda(project: Project, path: str, name: str) -> bool:
     """Return True if this is a function that returns only where there is CUDA."""
-    target = callee(project, path, name) if name.rpartition(".")[2] in project.insisting else None
-    body = project.body(target)
-    return bool(target and body and holds(project, target.path, body.insists, by_spelling=False))
+    target = callee(project, path, name) if name.rpartition(".")[2] in project.asserting else None
+    if not target or not (body := project.body(target)):
+        return False
+    return holds(project, target.path, body.asserts_cuda, by_spelling=False)
 
 
 def is_guarded_at(callers: Callers, inside: Target, after: int, context: Context) -> bool:
-    """Return True if a test for CUDA, or a call that insists on it, comes first in this body."""
+    """Return True if only a machine with CUDA gets past the first `after` steps of a body.
+
+    That takes a test for CUDA or a call that asserts it, in the body or in all its callers.
+    """
     project = callers.project
     if holds(project, inside.path, context.guard):
         return True
-    steps = project.library.summary(inside.path).bodies[inside.name].steps[:after]
+    steps = project.store.summary(inside.path).bodies[inside.name].steps[:after]
     calls = (s for s in steps if s.kind is Kind.CALL and not s.context.is_caught)
-    return any(
-        _insists(project, inside.path, s.name) and context.is_in(s.context.block) for s in calls
-    )
+    names = (step.name for step in calls if context.is_in(step.context.block))
+    return any(_asserts_cuda(project, inside.path, n) for n in names) or is_guarded(callers, inside)
 
 
 def _is_inside(inner: Target, outer: Target) -> bool:
@@ -91,11 +96,9 @@ def _is_inside(inner: Target, outer: Target) -> bool:
 def _has_only_guarded_callers(callers: Callers, target: Target) -> bool:
     others = (m for m in mentions(callers, target, True) if not _is_inside(m.inside, target))
     for inside, number, step, _ in others:
-        if not is_guarded_at(callers, inside, number, step.context) and not is_guarded(
-            callers, inside
-        ):
+        if not is_guarded_at(callers, inside, number, step.context):
             return False
-    # A namesake can show that a method is not guarded, but not that it is.
+    # A call that only shares its name can show that a method is not guarded, but not that it is.
     return not all(_is_inside(mention.inside, target) for mention in mentions(callers, target))
 
 
@@ -121,7 +124,7 @@ def is_caught(callers: Callers, target: Target) -> bool:
 
 
 def _has_default(project: Project, target: Target, parameter: str) -> bool:
-    uses = project.library.summary(target.path).uses
+    uses = project.store.summary(target.path).uses
     owners = (use.owner for use in uses if use.default_of == parameter)
     return target.path in project.files and target.name in owners
 
@@ -136,22 +139,22 @@ def _replacements(callers: Callers, target: Target, parameter: str) -> Iterator[
         if name != step.name:
             continue  # it only takes an attribute of the class
         if step.kind is Kind.INHERIT:
-            heir = Target(inside.path, step.value)
-            if heir not in seen and member(project, heir, "__init__") in (target, None):
-                seen.add(heir)
-                waiting += mentions(callers, heir)
+            subclass = Target(inside.path, step.value)
+            if subclass not in seen and member(project, subclass, "__init__") in (target, None):
+                seen.add(subclass)
+                waiting += mentions(callers, subclass)
         elif ".super." in name and inside != target and _has_default(project, inside, parameter):
             yield set(_replacements(callers, inside, parameter)) == {True}
         elif parameter in (*step.keywords, *names[: step.positional]):
             yield True
         elif SPLAT in step.keywords and callee(project, inside.path, name) is None:
-            yield True  # only a namesake that plainly leaves it out counts against the method
-        elif not project.library.summary(inside.path).is_scratch(step.context):
-            yield is_guarded_at(callers, inside, index, step.context) or is_guarded(callers, inside)
+            yield True  # it may be another method, so it counts only if it plainly omits this
+        elif not project.store.summary(inside.path).is_demo(step.context):
+            yield is_guarded_at(callers, inside, index, step.context)
 
 
-def is_never_taken(callers: Callers, target: Target, parameter: str) -> bool:
-    """Return True if every caller replaces a default, or it repeats one that a base is told of."""
+def is_default_unused(callers: Callers, target: Target, parameter: str) -> bool:
+    """Return True if every caller replaces a default, or it repeats one reported in a base."""
     cls, _, method = target.name.rpartition(".")
     base = callee(callers.project, target.path, f"{OWN}.{cls}.super.{method}") if cls else None
     is_repeated = base is not None and _has_default(callers.project, base, parameter)

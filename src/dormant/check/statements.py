@@ -7,12 +7,12 @@ from ..calls import CALLS
 from ..calls.errors import CATCH_ALL, DEVICE_ERRORS
 from ..calls.portability import NVIDIA_LIBRARIES
 from ..source_files import last_name
+from ..source_files.syntax import Function, defaults_of, inside, key_of, text_of, words_in
 from . import spelling
 from .conditions import assume, binding_of, enter, join, merged
 from .expressions import arm, assign, call, choose, expression, loop
 from .scope import Binding, Scope, canonical
 from .summary import CALLED, OWN, Body, Branch, Context, Doubt, Kind, Named, Value, is_followed
-from .syntax import Function, defaults_of, inside, key_of, text_of, words_in
 
 
 def _import(node: ast.Import | ast.ImportFrom, context: Context, scope: Scope) -> None:
@@ -73,7 +73,7 @@ def function(scope: Scope, node: Function, context: Context) -> None:
     names = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
     others = [p.arg for p in (*signature.kwonlyargs, signature.vararg, signature.kwarg) if p]
     for name in (*names, *others):
-        scope.bind(name, binding_of(name, None, context, scope)._replace(is_given=True))
+        scope.bind(name, binding_of(name, None, context, scope)._replace(is_from_parameter=True))
     if names and outer.class_name and "staticmethod" not in body.decorators:
         own = outer.name if "classmethod" in body.decorators else f"{outer.name}.{CALLED}"
         scope.bind(names.pop(0), Binding(Value(f"{OWN}.{own}"), None, context, True))
@@ -82,7 +82,7 @@ def function(scope: Scope, node: Function, context: Context) -> None:
         scope.returns.append(Binding(Value(), ast.Constant(None), end))
     if scope.returns:
         body.result = merged(scope.returns)
-        body.insists = join(True, (binding.context.guard for binding in scope.returns))
+        body.asserts_cuda = join(True, (binding.context.guard for binding in scope.returns))
     if "setter" not in body.decorators:
         scope.notes.summary.bodies[scope.name] = body
 
@@ -101,15 +101,15 @@ def _after(node: ast.stmt, context: Context, *ends: Context | None) -> Context |
 
 
 def _catches(classes: Iterable[ast.expr | None]) -> bool:
+    """Return True if one of these exception classes catches the error for a missing device."""
     names = {last_name(part) for one in classes for part in getattr(one, "elts", [one])}
     return not names.isdisjoint(CATCH_ALL.union(DEVICE_ERRORS))
 
 
 def _is_exit(node: ast.AST) -> bool:
     """Return True if the statement raises, or ends the program or the test."""
-    if isinstance(node, ast.Expr) and isinstance(
-        callee := getattr(node.value, "func", 0), ast.expr
-    ):
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        callee = node.value.func
         owner = key_of(getattr(callee, "value", None))
         return bool(spelling.EXIT.fullmatch(f"{owner}.{key_of(callee)}"))
     return isinstance(node, ast.Raise)
@@ -118,9 +118,8 @@ def _is_exit(node: ast.AST) -> bool:
 def _try(node: ast.Try, context: Context, scope: Scope) -> Context | None:
     carry_on = (h.type for h in node.handlers if not any(map(_is_exit, inside(h.body))))
     attempt = enter(context, arm(node, 0, Doubt.CERTAIN))
-    end = block(
-        node.body, attempt._replace(is_caught=context.is_caught or _catches(carry_on)), scope
-    )
+    is_caught = context.is_caught or _catches(carry_on)
+    end = block(node.body, attempt._replace(is_caught=is_caught), scope)
     ends = [end and block(node.orelse, end._replace(is_caught=context.is_caught), scope)]
     for handler in node.handlers:
         branch = Branch((handler.lineno, 0), 1, Doubt.OPTION, "an error")
@@ -192,11 +191,11 @@ def _statement(node: ast.stmt, context: Context, scope: Scope) -> Context | None
                 assign(target, None, context, scope)
         case _ if hasattr(node, "handlers"):  # with `except`, or with Python 3.11's `except*`
             return _try(node, context, scope)  # type: ignore[arg-type]
+        case ast.Break() | ast.Continue():
+            return None
         case _:
             expression(node, context, scope)
-            return (
-                None if _is_exit(node) or isinstance(node, (ast.Break, ast.Continue)) else context
-            )
+            return None if _is_exit(node) else context
     return context
 
 

@@ -27,13 +27,15 @@ def is_followed(name: str) -> bool:
 
 
 class Named(NamedTuple):
-    """Holds if the name has this truth value only where there is CUDA."""
+    """A guard that holds if the name has this truth value only where there is CUDA."""
 
     name: str
     truth: bool
 
 
 class Joined(NamedTuple):
+    """A guard that is the `and`, or else the `or`, of others."""
+
     needs_all: bool
     parts: "tuple[Guard, ...]"
 
@@ -54,10 +56,12 @@ class Doubt(IntEnum):
 
 
 class Branch(NamedTuple):
+    """One arm of an `if`, a loop, a `try` or the like."""
+
     test: tuple[int, int]  # its line and column
     arm: int
     doubt: Doubt = Doubt.TESTED
-    option: str = ""
+    option: str = ""  # the environment variable or the error that it takes
     lacks_cuda: Guard = False  # whether CUDA would have taken the other arm
 
 
@@ -79,7 +83,7 @@ class Context(NamedTuple):
 
 
 class Kind(Enum):
-    """The comments say what a step's `name` and `value` hold."""
+    """What a step does. Each comment says what its `name` holds, and after a `;` its `value`."""
 
     CALL = auto()
     REFER = auto()  # a name that is read, and not called
@@ -91,20 +95,22 @@ class Kind(Enum):
     COUNT = auto()  # a call that counts the devices
     REUSE = auto()  # a variable that keeps a count; the line that counted
     CLEAR = auto()  # a cache is cleared
-    METHOD = auto()  # ; multiprocessing's new start method
+    METHOD = auto()  # set_start_method; the new start method
     POOL = auto()  # a pool, which forks as it is made
     TASK = auto()  # the function that a child runs; the process or the pool
     LAUNCH = auto()  # another program starts
 
 
 class Step(NamedTuple):
+    """One thing that a body does, such as a call or an import."""
+
     kind: Kind
     name: str
     line: int
     context: Context
     value: str = ""
-    in_class: str = ""
-    positional: int = 0
+    in_class: str = ""  # the class in whose body it stands
+    positional: int = 0  # how many such arguments a call passes
     keywords: tuple[str, ...] = ()
 
 
@@ -128,7 +134,7 @@ class Body:
     decorators: tuple[str, ...] = ()  # the last part of each name
     result: Value = field(default_factory=Value)
     switches: dict[str, int] = field(default_factory=dict)  # the first line that names each
-    insists: Guard = False  # whether it returns only where there is CUDA
+    asserts_cuda: Guard = False  # whether it returns only where there is CUDA
     is_lazy: bool = False  # it is a generator or a coroutine, so a call runs none of it
 
 
@@ -155,11 +161,11 @@ class Summary:
     uses: list[Use] = field(default_factory=list)
     cells: tuple[tuple[int, int], ...] = ()
     is_program: bool = False  # it has a `__main__` guard, or its top level acts as a program's
-    is_busy: bool = False  # its top level loops, or calls its own code for the effect
+    has_side_effects: bool = False  # its top level loops, or calls its own code for the effect
     reads_arguments: bool = False
     needs_nvidia: bool = False  # it cannot be imported without an NVIDIA-only library
 
-    def is_scratch(self, context: Context) -> bool:
+    def is_demo(self, context: Context) -> bool:
         """Return True in a `__main__` block that takes no arguments, which nobody ports."""
         return context.is_main and not self.reads_arguments
 
@@ -175,7 +181,7 @@ class Outline(NamedTuple):
     starts: bool = False  # its top level itself starts the driver
     has_uses: bool = False
     has_order: bool = False  # it chooses devices or starts children
-    insisting: tuple[str, ...] = ()  # its functions that may refuse to return without CUDA
+    asserting: tuple[str, ...] = ()  # its functions that may assert that there is CUDA
     is_program: bool = False  # it shows some sign of being run
     imports_pytest: bool = False
     defines_tests: bool = False

@@ -1,20 +1,23 @@
 """Makes a file's new contents. All that no edit touches stays the same, byte for byte."""
 
 import difflib
+import io
 import json
 import os
 import re
 import stat
 import tempfile
+import tokenize
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import NamedTuple
 
-from ...source_files.loader import UnreadableError, decode, is_notebook, parse, read_bytes
-from .. import notebook
-from ..source import read
+from ...source_files import notebook
+from ...source_files.loader import UnreadableError, is_notebook, parse, read_bytes
+from ..source import Source, source_of
 from . import imports
-from .edits import END, HELPER, Edit, Fix
+from .edits import END, HELPER, Edit, Fix, Position
 from .helper import Helpers
 
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -36,7 +39,7 @@ class Change(NamedTuple):
                 yield line if line[-1] in "\r\n" else f"{line}\n\\ No newline at end of file\n"
 
     def write(self) -> None:
-        """Write it in one step, so that a failure leaves the old file whole."""
+        """Replace the file in one step, so that a failure leaves the old file whole."""
         target = os.path.realpath(self.path)
         if read_bytes(target) != self.before:
             raise UnreadableError("it changed while it was being checked")
@@ -60,7 +63,7 @@ class Change(NamedTuple):
 
 
 def remove_drafts(folder: str) -> None:
-    """Remove those that a killed run left behind."""
+    """Remove the temporary files that a killed run left behind."""
     with suppress(OSError):
         for name in os.listdir(folder):
             if name.startswith(DRAFT):
@@ -71,8 +74,8 @@ def helpers_of(fixes: Sequence[Fix]) -> set[str]:
     return {name for fix in fixes for edit in fix.edits for name, _ in CALL.findall(edit.text)}
 
 
-def _apart(fixes: Sequence[Fix]) -> list[Fix]:
-    """Of two fixes that overlap, keep the one that starts first."""
+def _without_overlaps(fixes: Sequence[Fix]) -> list[Fix]:
+    """Return the fixes, keeping of two that overlap the one that starts first."""
     kept: list[Fix] = []
     for fix in sorted(set(fixes)):
         others = (other for taken in kept for other in taken.edits)
@@ -82,10 +85,9 @@ def _apart(fixes: Sequence[Fix]) -> list[Fix]:
 
 
 def _edited(text: str, edits: Sequence[Edit]) -> str:
+    """Return the text with the edits made. A new line ends as the line above it does."""
     lines = LINE.findall(text)
-    starts = [0]
-    for line in lines:
-        starts.append(starts[-1] + len(line))
+    starts = [0, *accumulate(map(len, lines))]
     for (line, column), (last, end), new in sorted(edits, reverse=True):
         ending = re.search(r"\r\n?|\n", text[starts[max(0, min(line, len(lines)) - 2)] :])
         new = new.replace("\n", ending[0] if ending else "\n")
@@ -95,14 +97,15 @@ def _edited(text: str, edits: Sequence[Edit]) -> str:
     return text
 
 
-def _script(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Change:
-    old, encoding = decode(data)
+def _script(source: Source, data: bytes, edits: Sequence[Edit], count: int) -> Change:
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    old = data.decode(encoding)  # with its own line ends
     if old.encode(encoding) != data:
         raise UnreadableError(f"it would not be saved the same in {encoding}")
     new = _edited(old, edits)
     parse(new)
     mark = "\ufeff" if encoding == "utf-8-sig" else ""
-    return Change(path, data, new.encode(encoding), [("", mark + old, mark + new)], count)
+    return Change(source.path, data, new.encode(encoding), [("", mark + old, mark + new)], count)
 
 
 def _dumped_as(document: object, data: bytes, like: object) -> bytes:
@@ -123,34 +126,47 @@ def _dumped_as(document: object, data: bytes, like: object) -> bytes:
     raise UnreadableError("its JSON is laid out in a way that could not be kept")
 
 
-def _notebook(path: str, data: bytes, edits: Sequence[Edit], count: int) -> Change:
-    (_, cells, problems), document = notebook.read_cells(path, data), notebook.load(data)
+def _in_cell(edit: Edit, source: Source, cell_text: str) -> Edit:
+    """Return the edit with its positions in a cell, which still has its margin and its magics."""
+    written = [line.rstrip("\r\n") for line in LINE.findall(cell_text)]
+
+    def position(line: int, column: int) -> Position:
+        number = notebook.locate(source.cells, line)[1]
+        if edit.end[1] == 0:  # it inserts whole lines
+            return number, 0
+        python = source.lines[line - 1]
+        if not written[number - 1].endswith(python):
+            raise UnreadableError(f"a fix would change the magic {written[number - 1]!r}")
+        return number, column + len(written[number - 1]) - len(python)
+
+    return Edit(position(*edit.start), position(*edit.end), edit.text)
+
+
+def _notebook(source: Source, data: bytes, edits: Sequence[Edit], count: int) -> Change:
     by_cell: dict[int, list[Edit]] = {}
     for edit in edits:
-        cell, line = notebook.locate(cells, edit.start[0])
-        end = edit.end[0] - edit.start[0] + line, edit.end[1]
-        by_cell.setdefault(cell, []).append(Edit((line, edit.start[1]), end, edit.text))
-    texts = []
+        by_cell.setdefault(notebook.locate(source.cells, edit.start[0])[0], []).append(edit)
+    document, texts = notebook.load(data), []
     for number, cell_edits in sorted(by_cell.items()):
         cell = document["cells"][number - 1]
         old = "".join(cell["source"])
-        new = _edited(old, cell_edits)
+        new = _edited(old, [_in_cell(edit, source, old) for edit in cell_edits])
         cell["source"] = new if isinstance(cell["source"], str) else LINE.findall(new)
         texts.append((f":cell {number}", old, new))
     after = _dumped_as(document, data, notebook.load(data))
-    if len(notebook.read_cells(path, after)[2]) > len(problems):
+    if len(source_of(source.path, after).problems) > len(source.problems):
         raise UnreadableError("a cell would no longer parse")
-    return Change(path, data, after, texts, count)
+    return Change(source.path, data, after, texts, count)
 
 
 def change_for(path: str, fixes: Sequence[Fix], helpers: Helpers) -> Change:
-    """Raise UnreadableError if the file cannot be changed safely."""
-    data, source, fixes = read_bytes(path), read(path), _apart(fixes)
+    """Return what the fixes make of a file. Raise UnreadableError if that is not safe to write."""
+    data, fixes = read_bytes(path), _without_overlaps(fixes)
+    source = source_of(path, data)
     edits = [edit for fix in fixes for edit in fix.edits]
     first_use = min(edit.start[0] for edit in edits)
-    lines = source.text.split("\n")
     wanted = helpers.imports(helpers_of(fixes))
-    plan = imports.plan(parse(source.text), lines, first_use, wanted)
+    plan = imports.plan(parse(source.text), source.lines, first_use, wanted)
 
     def spell(call: re.Match[str]) -> str:
         text = helpers.spell(call[1], call[2], plan.names)
@@ -160,4 +176,4 @@ def change_for(path: str, fixes: Sequence[Fix], helpers: Helpers) -> Change:
 
     edits = [e._replace(text=CALL.sub(spell, e.text)) for e in edits]
     make = _notebook if is_notebook(path) else _script
-    return make(path, data, [*plan.edits, *edits], len(fixes))
+    return make(source, data, [*plan.edits, *edits], len(fixes))

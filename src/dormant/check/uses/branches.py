@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from ...calls.portability import GO_WITH_A_MOVE
 from ...rules import cuda_only_test, cuda_or_cpu
 from ...source_files import last_name
+from ...source_files.syntax import inside, key_of, text_of, words_in
 from .. import spelling
 from ..conditions import conjuncts, shows_cuda
 from ..fixes.edits import ACCELERATOR_TYPE, Edit, Fix
 from ..scope import Scope, Site
 from ..summary import Use
-from ..syntax import inside, key_of, text_of, words_in
 
 Arm = Sequence[ast.AST]
 
@@ -38,6 +38,7 @@ def _actions(arm: Arm) -> set[str]:
 
 
 def _offers_others(nodes: Arm) -> bool:
+    """Return True if the code names an accelerator other than CUDA."""
     return any(map(spelling.ACCELERATOR.fullmatch, words_in(nodes)))
 
 
@@ -83,7 +84,8 @@ def _is_of_a_tensor(part: ast.expr) -> bool:
     return getattr(part, "attr", "") == "is_cuda" and not spelling.SETTINGS.fullmatch(owner)
 
 
-def stands_for_the_accelerator(site: Site) -> Use | None:
+def means_any_accelerator(site: Site) -> Use | None:
+    """Return a use if this test asks whether a tensor is on CUDA, and means any accelerator."""
     scope = site.scope
     for truth, (part, holds) in ((t, p) for t in (True, False) for p in conjuncts(site.node, t)):
         if not _is_of_a_tensor(part) or shows_cuda(part, holds, scope) is not True:
@@ -91,15 +93,12 @@ def stands_for_the_accelerator(site: Site) -> Use | None:
         on_cuda, elsewhere = _arms(scope.parents[site.node], truth, scope)
         origins = map(scope.origin, inside([site.node, *on_cuda]))
         is_meant = any(origin.startswith("torch.cuda.") for origin in origins)
-        if (
-            is_meant
-            or _offers_others([site.node, *elsewhere])
-            or not _only_moves(on_cuda, elsewhere)
-        ):
+        is_meant |= _offers_others([site.node, *elsewhere])
+        if is_meant or not _only_moves(on_cuda, elsewhere):
             return None
         if "cuda" in _actions(on_cuda):  # so its arm has to change too
             return site._replace(node=part).use(cuda_only_test.MOVES_TO_CUDA)
-        fix = Fix(_edits(part, scope), _is_same_on_a_cpu(on_cuda, elsewhere), is_spent=False)
+        fix = Fix(_edits(part, scope), _is_same_on_a_cpu(on_cuda, elsewhere), is_used_at_once=False)
         return site._replace(node=part).use(cuda_only_test.MOVES, fix)
     return None
 

@@ -6,13 +6,15 @@ import re
 from ...calls.portability import AMP, EVERYWHERE, IDLE, NEARLY_EVERYWHERE, PORTABLE, RAISING
 from ...rules import cuda_only_api, hardcoded_device
 from ...source_files import last_name
+from ...source_files.syntax import argument, inside, key_of, text_of, words_in
 from .. import spelling
 from ..effects import is_cuda_method
 from ..fixes.edits import ACCELERATOR_DEVICE, ACCELERATOR_TYPE, TORCH, Edit, Fix, helper
 from ..scope import Scope, Site
 from ..summary import Use
-from ..syntax import argument, inside, key_of, text_of, words_in
 from . import values
+
+VERSION_WORDS = {"version", "hasattr"}  # those of a test for torch's release
 
 
 def _method_fix(call: ast.Call, device: str, scope: Scope) -> Fix | None:
@@ -22,11 +24,8 @@ def _method_fix(call: ast.Call, device: str, scope: Scope) -> Fix | None:
     # A storage has `cuda()` too, but its `to()` takes other arguments.
     words = words_in([scope.assigned(getattr(call.func, "value", call))])
     words.update(getattr(parent, "arg", "") for parent in scope.ancestors(call))
-    if (
-        words & {"storage", "super", "map_location"}
-        or call.args[1:]
-        or "*" in ast.unparse(call).rpartition(".cuda")[2]
-    ):
+    has_splat = "*" in ast.unparse(call).rpartition(".cuda")[2]
+    if words & {"storage", "super", "map_location"} or call.args[1:] or has_splat:
         return None
     if (origin := scope.origin(call.func)).startswith("torch.") and "()" not in origin:
         return None  # it is called through its class
@@ -45,7 +44,7 @@ def _method_fix(call: ast.Call, device: str, scope: Scope) -> Fix | None:
 def _placement(site: Site, call: ast.Call) -> Use | None:
     scope, wording = site.scope, hardcoded_device.METHOD
     if is_cuda_method(call, scope):
-        if tensor := values.neighbour_of(call, scope):
+        if tensor := values.other_operand(call, scope):
             wording = wording._replace(help=hardcoded_device.FOLLOW.format(tensor))
         device = f"{tensor}.device" if tensor else ACCELERATOR_TYPE
         return site.use(wording, _method_fix(call, device, scope))
@@ -59,7 +58,7 @@ def _placement(site: Site, call: ast.Call) -> Use | None:
 
 
 def _amp(site: Site, name: str, call: ast.AST) -> Use:
-    """Its fix is never safe: on a CPU, only the new call changes the precision."""
+    """Return a use of torch.cuda.amp. Its fix is unsafe, as it changes the precision on a CPU."""
     (function, keyword), source, edit = AMP[name], site.scope.notes.source, None
     text = f"{TORCH}.{function}({keyword}{ACCELERATOR_TYPE}"
     given = {k.arg: ast.unparse(k.value) for k in getattr(call, "keywords", ())}
@@ -74,7 +73,7 @@ def _amp(site: Site, name: str, call: ast.AST) -> Use:
 
 
 def _current_device(site: Site, call: ast.Call) -> Use | None:
-    scope, value = site.scope, values.whole_value(call, site.scope)
+    scope, value = site.scope, values.enclosing_value(call, site.scope)
     outer = scope.parents[parent := scope.parents[call]]
     around = outer if isinstance(parent, (ast.FormattedValue, ast.keyword, ast.List)) else parent
     if isinstance(around, (ast.Call, ast.JoinedStr, ast.keyword)):
@@ -87,7 +86,7 @@ def _current_device(site: Site, call: ast.Call) -> Use | None:
     if not scope.is_function or isinstance(scope.parents[value], ast.arguments):
         text, wording = ACCELERATOR_TYPE, hardcoded_device.KEPT_INDEX
         is_safe = value is call and values.is_placed(call, scope)
-    is_device = is_safe or spelling.DEVICE.fullmatch(values.holder_of(value, scope))
+    is_device = is_safe or spelling.DEVICE.fullmatch(values.assigned_name(value, scope))
     fix = Fix((scope.notes.source.replace(call, text),), is_safe)
     return site.use(wording, fix if is_device else None)
 
@@ -105,21 +104,20 @@ def _api(site: Site, call: ast.Call, function: str) -> Use | None:
         text = f"{helper('device_module')}.{function}"
     is_safe = function in EVERYWHERE and "cuda" not in words_in([*call.args, *call.keywords])
     fix = Fix((site.scope.notes.source.replace(call.func, text),), is_safe)
-    wording = (cuda_only_api.RAISES if function in RAISING else cuda_only_api.IS_IDLE).format(
-        function=function
-    )
-    return site.use(wording, fix if function in EVERYWHERE | NEARLY_EVERYWHERE else None)
+    wording = cuda_only_api.RAISES if function in RAISING else cuda_only_api.IS_IDLE
+    has_equivalent = function in EVERYWHERE | NEARLY_EVERYWHERE
+    return site.use(wording.format(function=function), fix if has_equivalent else None)
 
 
 def _is_for_an_old_torch(node: ast.AST, scope: Scope) -> bool:
     """Return True if it is in a choice between this spelling and the portable one."""
-    choices = (p for p in scope.ancestors(node) if isinstance(p, (ast.If, ast.IfExp, ast.Try)))
-    tests = (
-        c
-        for c in choices
-        if words_in([getattr(c, "test", ast.Name("version"))]) & {"version", "hasattr"}
+    choices = (
+        parent
+        for parent in scope.ancestors(node)
+        if isinstance(parent, ast.Try)
+        or (isinstance(parent, (ast.If, ast.IfExp)) and words_in([parent.test]) & VERSION_WORDS)
     )
-    return any(scope.origin(other).startswith(PORTABLE) for other in inside(tests))
+    return any(scope.origin(other).startswith(PORTABLE) for other in inside(choices))
 
 
 def find(site: Site) -> Use | None:
@@ -130,10 +128,10 @@ def find(site: Site) -> Use | None:
     if not name.startswith("torch.cuda.") or _is_for_an_old_torch(node, scope):
         return None
     is_called = getattr(parent := scope.parents[node], "func", None) is node
-    is_given = isinstance(parent, ast.Call) and key_of(parent.func).endswith(("type", "partial"))
-    if name.endswith("Tensor") and (is_called or is_given):
+    is_passed = isinstance(parent, ast.Call) and key_of(parent.func).endswith(("type", "partial"))
+    if name.endswith("Tensor") and (is_called or is_passed):
         return site.use(hardcoded_device.OLD_TYPE.format(name=name))
-    if name in AMP and (is_called or is_given or node in getattr(parent, "decorator_list", ())):
+    if name in AMP and (is_called or is_passed or node in getattr(parent, "decorator_list", ())):
         return _amp(site, name, parent)
     if not is_called or not isinstance(parent, ast.Call):
         return None

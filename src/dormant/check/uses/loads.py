@@ -6,12 +6,12 @@ import re
 
 from ...rules import unmapped_load
 from ...source_files import last_name
+from ...source_files.syntax import argument, key_of, split_words, words_in
 from .. import spelling
 from ..fixes.edits import Edit, Fix
 from ..scope import Scope, Site
 from ..summary import Use
-from ..syntax import argument, key_of, split_words, words_in
-from .values import holder_of, reads_of
+from .values import assigned_name, reads_of
 
 # A file that calls one of these runs as one rank of several.
 DISTRIBUTED = {"init_process_group", "DistributedDataParallel", "get_rank", "barrier"}
@@ -19,7 +19,7 @@ DISTRIBUTED = {"init_process_group", "DistributedDataParallel", "get_rank", "bar
 
 def _holds_weights(call: ast.Call, path: ast.expr, scope: Scope) -> bool:
     """Return True if the file looks to be a checkpoint, which a GPU is likely to have saved."""
-    words = (words_in([path]) - {"model"}).union(split_words(holder_of(call, scope)))
+    words = (words_in([path]) - {"model"}).union(split_words(assigned_name(call, scope)))
     if any(map(spelling.ON_THE_CPU.fullmatch, words)):
         return False
     # What is taken from it, or what it is given to, tells too: `load_state_dict` is such a name.
@@ -27,7 +27,7 @@ def _holds_weights(call: ast.Call, path: ast.expr, scope: Scope) -> bool:
         for user in itertools.islice(scope.ancestors(read), 2):
             words.update(split_words(key_of(user) or last_name(user)))
     # A function that hands back whatever file it is given may well be given a checkpoint.
-    is_handed_on = isinstance(scope.parents[call], ast.Return) and scope.is_given(path)
+    is_handed_on = isinstance(scope.parents[call], ast.Return) and scope.is_from_parameter(path)
     return is_handed_on or any(map(spelling.CHECKPOINT.fullmatch, words))
 
 
@@ -43,21 +43,14 @@ def _is_known(path: ast.expr, scope: Scope) -> bool:
 
 def find(site: Site) -> Use | None:
     scope, source = site.scope, site.scope.notes.source
-    call = scope.origin(site.node) == "torch.load" and scope.parents[site.node]
-    if not isinstance(call, ast.Call):
+    call = scope.parents[site.node] if scope.origin(site.node) == "torch.load" else None
+    if not isinstance(call, ast.Call) or call.func is not site.node:
         return None
     path, location = argument(call, 0, "f"), argument(call, 1, "map_location", None)
-    if (
-        path is None
-        or isinstance(path, ast.Starred)
-        or (location and ast.unparse(location) != "None")
-    ):
+    is_mapped = location is not None and ast.unparse(location) != "None"
+    if path is None or isinstance(path, ast.Starred) or is_mapped:
         return None
-    if (
-        call.func is not site.node
-        or not _holds_weights(call, path, scope)
-        or _is_known(path, scope)
-    ):
+    if not _holds_weights(call, path, scope) or _is_known(path, scope):
         return None
     end = max([*map(source.end, call.args), *map(source.end, call.keywords)])
     is_plain = not location and re.fullmatch(r"[\s,]*\)", source.between(end, source.end(call)))

@@ -1,4 +1,4 @@
-"""What a check is asked, and what it comes to."""
+"""The input and the results of a check."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,14 +8,18 @@ from ..events.frames import Frame
 from .fixes.edits import Fix
 
 
-class Question(NamedTuple):
+class Request(NamedTuple):
+    """All that a check depends on, apart from the contents of files."""
+
     files: list[str]
     roots: tuple[str, ...]  # where absolute imports start from
     rules: frozenset[str]
-    has_failed: bool = False  # a run has failed in this code, so every use of CUDA is wanted
+    after_a_run: bool = False  # a run has failed in this code, so every use of CUDA is wanted
 
 
-class Found(NamedTuple):
+class Diagnostic(NamedTuple):
+    """A finding, with what the linter needs to fix it or to merge it with others."""
+
     finding: Finding
     fix: Fix | None = None
     owner: str = ""  # the qualified name of the function that a fix would port
