@@ -38,7 +38,7 @@ AT_EVERY_LINE = """
 
     def trace(frame, event, argument):
         global lines_left
-        if frame.f_code.co_name in ("to_json", "describe_frame"):
+        if frame.f_code.co_name == "describe_frame":
             return None  # long, and without effects
         lines_left -= event == "line"
         if lines_left == 0:
@@ -82,7 +82,7 @@ def test_a_call_that_is_interrupted_and_tried_again_is_recorded(project):
 
         def trace(frame, event, argument):
             global lines_left
-            if frame.f_code.co_name in ("to_json", "describe_frame", "ask"):
+            if frame.f_code.co_name in ("describe_frame", "ask"):
                 return None
             lines_left -= event == "line"
             if lines_left == 0:

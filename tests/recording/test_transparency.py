@@ -9,6 +9,9 @@ import sys
 import pytest
 from support import DORMANT, python_path
 
+from dormant.events.kinds import VariableWrite
+from dormant.recording.reader import read_folders
+
 RUN = [*DORMANT, "run", "--machine", "2xh100"]
 
 
@@ -33,6 +36,20 @@ def test_streams_modules_descriptors_and_signals(project):
         sys.exit(7)
     """
     assert "typed" in assert_same_when_watched(project, source, input="typed")
+
+
+def test_a_json_module_of_the_programs_own(project):
+    project.write("app/json.py", "print('their json')")
+    source = """
+        import os, json
+        os.environ["CUDA_VISIBLE_DEVICES"] = 'quote " slash \\\\ line \\n caf\\xe9 \\udcff'
+    """
+    project.write("app/main.py", source)
+    result = project.run(sys.executable, "app/main.py", flags=["--record", "recording"])
+    assert (result.status, result.stdout) == (0, "their json\n")
+    run = read_folders([project.folder / "recording"])[0]
+    [write] = (write for write in run.events(VariableWrite) if not write.is_native)
+    assert write.value == 'quote " slash \\ line \n caf\xe9 \udcff'
 
 
 @pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "POSIX"}, {"LC_CTYPE": "C.UTF-8"}])

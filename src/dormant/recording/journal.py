@@ -11,29 +11,42 @@ from .copies import keep_copy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
     from types import FrameType
 
 FORMAT_VERSION = 1
 CO_OPTIMIZED = 1  # set on functions, and not on the bodies of modules and classes
 CYTHON_SUFFIXES = (".pyx", ".pxi", ".pxd")
 APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), 34, 92, *range(0xD800, 0xE000))}
 ROUTINE_EVENTS = ("start", "environ", "import", "framework", "crash")  # none is a use of a device
 
 Frame = tuple[str, int, str, str, bool]
 
 
-def to_json(value: object) -> str:
-    """Encode a value as JSON. The recorder cannot import `json`, because that imports `re`."""
-    if isinstance(value, str):
-        return f'"{value.translate(ESCAPES)}"'
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, dict):
-        return "{" + ",".join([f"{to_json(k)}:{to_json(v)}" for k, v in value.items()]) + "}"
-    if isinstance(value, (list, tuple)):
-        return "[" + ",".join(map(to_json, value)) + "]"
-    return "null" if value is None else str(value)
+def _json_encoder() -> "Callable[[object, int], Iterable[str]]":
+    """Return the C encoder behind `json.dumps`, and leave `sys.modules` as it was.
+
+    `json` itself imports `re`, which would slow every start, and would hide a program's json.py.
+    """
+    was_imported = "_json" in sys.modules
+    from _json import encode_basestring_ascii, make_encoder
+
+    if not was_imported:
+        sys.modules.pop("_json", None)
+    return make_encoder(
+        markers=None,
+        default=int,  # for NumPy's integers
+        encoder=encode_basestring_ascii,
+        indent=None,
+        key_separator=":",
+        item_separator=",",
+        sort_keys=False,
+        skipkeys=False,
+        allow_nan=True,
+    )
+
+
+_encode = _json_encoder()
 
 
 def describe_frame(frame: "FrameType", line: int | None) -> Frame:
@@ -120,7 +133,7 @@ class Journal:
             self.follow_process()
         record = {"event": event, "level": "python", "time": monotonic_ns(), "thread": get_ident()}
         record.update(fields)
-        if not self._append(f"{to_json(record)}\n".encode()):
+        if not self._append("".join([*_encode(record, 0), "\n"]).encode()):
             if not mark_incomplete(self.prefix) and event not in ROUTINE_EVENTS:
                 _tell_launcher(self.prefix)
         elif self.copies_source and isinstance(stack := fields.get("stack"), (list, tuple)):
