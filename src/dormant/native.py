@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from pathlib import Path
 
 from .errors import DormantError
@@ -76,24 +76,29 @@ def loaded_library(name: str) -> Path | None:
     return next((p for p in paths if p.name.startswith(name) and PACKAGE not in p.parents), None)
 
 
-def has_driver() -> bool:
-    """Return True if a libcuda loads, real or simulated. Loading one does not start it."""
+@contextlib.contextmanager
+def _driver_loaded() -> Iterator[bool]:
+    """Load libcuda for the length of the block, and yield False if there is none."""
     try:
         handle = ctypes.CDLL(DRIVER)._handle
     except OSError:
-        return False
-    # Left loaded, it would be handed out in place of a simulated one that is loaded later.
-    ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))
-    return True
+        handle = None
+    yield handle is not None
+    if handle:  # left loaded, it would be handed out in place of the hook or the simulation
+        ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))
+
+
+def has_driver() -> bool:
+    """Return True if a libcuda loads, real or simulated. Loading one does not start it."""
+    with _driver_loaded() as exists:
+        return exists
 
 
 @functools.cache
 def hook_folder() -> Path | None:
     """Return a folder whose libcuda.so.1 is the hook in front of NVIDIA's driver, or None."""
-    if not has_driver():
-        return None
-    ctypes.CDLL(DRIVER)  # so that the process's maps give its path
-    driver = loaded_library("libcuda.so")
+    with _driver_loaded() as exists:  # so that the process's maps give its path
+        driver = loaded_library("libcuda.so") if exists else None
     if driver is None:
         return None
     folder = _scratch() / "hook"

@@ -50,7 +50,7 @@ def test_cuinit_is_seen_whoever_calls_it(project, libcuda, statement):
     result = project.check("import target", machine="real", flags=["--record", "recording"])
     calls = [e["name"] for file in project.recorded() for e in file if e["event"] == "call"]
     assert "cuInit" in calls
-    assert "past dormant's hook" not in result.limits
+    assert "past dormant's hook" not in result.problems
 
 
 @pytest.mark.parametrize("machine", ["real", "2xh100"])
@@ -58,7 +58,14 @@ def test_a_driver_loaded_by_its_path_is_seen_too(project, libcuda, machine):
     project.write("target.py", f"import ctypes\nctypes.CDLL({str(libcuda)!r}).cuInit(0)")
     result = project.imports("target", machine=machine)
     assert result.places == [("import-init", "target.py", 2)]
-    assert "past dormant's hook" in result.limits
+    assert "past dormant's hook" in result.problems
+
+
+def test_a_pytest_session_goes_through_the_hook(project, libcuda):
+    project.write("test_it.py", "import torch\ndef test_it(): torch.cuda.is_available()")
+    done = project.execute(sys.executable, "-m", "pytest", "--dormant-strict")
+    assert done.returncode == 0, done.stdout
+    assert "past dormant's hook" not in done.stdout
 
 
 def test_calls_pass_through_unchanged(project, libcuda):

@@ -58,6 +58,9 @@ def watch_this_process(machine: Machine, folder: Path) -> str:
     if is_recorded := bool(os.environ.get("DORMANT_RECORD")):
         library = None
     else:
+        # LD_LIBRARY_PATH comes too late for this process, and listing the devices loads libcuda.
+        if machine.is_real and native.is_built() and (hook := native.hook_folder()):
+            ctypes.CDLL(str(hook / native.DRIVER))
         watch = Watch(folder, machine, [os.path.basename(sys.executable)])
         os.environ.update(watch.environ, DORMANT_COPY_SOURCE="")
         library = _start_the_native_recorder() if native.is_built() else None

@@ -33,8 +33,6 @@ LIMITS = {
     "download": "the result of the non_blocking copy at {place} was handed on, as to a parameter. "
     "Whether it was read before the copy had ended was not seen",
     "thread": "the thread {name}, which the import started, was still running after a second",
-    "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
-    "and errors were not",
     "marked": "the tests that are marked to run on a {name} of their own are left to pytest",
     "profile": "{name} saw only the CPU's work, first at {place}",
     "nested": "{process} ran a dormant of its own, and what that watched is left to its report",
@@ -53,9 +51,13 @@ PROBLEMS = {
     "budget": "{process} made so many device calls during imports that later ones were not traced",
     "child": "the command that {name}() started at {place} was not watched, because the program "
     "had cleared its environment",
+    "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "
+    "and errors were not. Load it as libcuda.so.1, and not before dormant has started",
     "torch": "{name}",
     "wrapper": "{name} could not be watched",
 }
+NEED_HOOK = frozenset(("late-visibility", "fork-after-init", "stray-context", "no-such-device"))
+BEARS_ON = {"pretended": NEED_TENSORS, "bypass": NEED_HOOK}  # the rest bear on every rule
 MOST_PATHS = 4
 CANNOT_JUDGE = ("launch", "memory", "torch")  # the kinds after which no result is to be trusted
 PYTHON_LEVEL_NEEDS = "The Python recorder needs Python 3.10 or later, without -I, -E or -S."
@@ -141,7 +143,7 @@ def _limits(run: Run) -> Iterator[str]:
             "and no child that was given an environment of its own"
         )
     for event in run.events(FrameworkImport):
-        if not event.has_cuda and (run.machine != "real" or not run.devices):
+        if not event.has_cuda and (run.machine != "real" or run.devices.keys() <= {NVIDIA.name}):
             yield (
                 f"{event.name} {event.version} is built without CUDA, so code that runs "
                 "only where there is a GPU was not reached"
@@ -198,8 +200,8 @@ def find_gaps(run: Run) -> Report:
             reported.add((kind, gap.name))
             texts = report.limits if kind in LIMITS else report.problems
             texts.append(describe_gap(run, gap))
-            if kind == "pretended":
-                report.bears_on[texts[-1]] = NEED_TENSORS
+            if kind in BEARS_ON:
+                report.bears_on[texts[-1]] = BEARS_ON[kind]
     switches = dict.fromkeys(gap.name for gap in run.events(Gap) if gap.kind == "switch")
     if switches and not run.target:
         report.limits.append(f"for the simulated machine, dormant set {'; '.join(switches)}")
