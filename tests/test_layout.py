@@ -2,14 +2,17 @@
 
 import ast
 import graphlib
+import inspect
 import re
 import subprocess
 import sys
+import textwrap
 
 import grimp
 import pytest
 from support import ROOT
 
+import dormant.testing
 from dormant.simulation import startup
 
 SOURCE = ROOT / "src"
@@ -18,23 +21,52 @@ FILES = {
     for path in SOURCE.rglob("*.py")
 }
 PRIVATE = re.compile(r"_[A-Za-z]\w*")
+PRIVATE_PATH = re.compile(r"\btorch(?:\\?\.\w+)*?\\?\.(_[A-Za-z]\w*)")
 NOT_TORCHS = {"_getframe", "_identity", "_replace", "_asdict", "_at_fork_reinit", "_dormant_driver"}
 NOT_TORCHS |= {"_exit", "_current_frames", "_register_atexit", "_bootstrap", "_Fork", "_USE_PSUTIL"}
 NOT_TORCHS |= {"_init_handles", "_pack_args", "_bench", "_allocator"}  # Triton's
-NOT_TORCHS |= {"_dummy_sampler_run"}  # vLLM's
+NOT_TORCHS |= {"_dummy_sampler_run", "_backends", "_Kernel", "_LaunchConfiguration"}  # adapted ones
+NOT_TORCHS |= {"_handle", "_frozen_importlib", "_module_locks", "_actions", "_setupstate"}
+NOT_TORCHS |= {"_dormant", "_batches"}
+# `calls` has those that are needed at start-up, where torch_compat is not yet loaded.
+MAY_BE_PRIVATE = ("dormant.torch_compat", "dormant.calls")
+EXCEPTIONS = {
+    # Endings of collectives' names, and torch_npu's modules.
+    "dormant.simulation.collectives.watch": {"_base", "_tensor"},
+    "dormant.simulation.ascend": {"_C"},
+    "dormant.simulation.ascend.device": {"_C", "_distributed_c10d"},
+    # These have yet to move. Add none.
+    "dormant.check.effects": {"_C", "_cuda_getDeviceCount"},
+    "dormant.rules.diagnose": {"_utils"},
+    "dormant.simulation.startup": {"_dynamo", "_inductor"},
+}
+# Operators are left out: kernels are registered by their names, and torch_compat looks those up.
+LIST_TORCHS_NAMES = """
+import torch, torch.distributed.distributed_c10d as c10d
+owners = torch, torch._C, torch.Tensor, torch.nn.Module(), torch.cuda, torch.autograd, c10d
+print(*{name for owner in owners for name in dir(owner) if not hasattr(torch.ops.aten, name)})
+"""
 
 
-def private_names(source):
-    """The private names that some source uses on an object, and its own classes do not define."""
+@pytest.fixture(scope="module")
+def torchs_names():
+    output = subprocess.check_output([sys.executable, "-c", LIST_TORCHS_NAMES], text=True)
+    return set(filter(PRIVATE.fullmatch, output.split()))
+
+
+def private_names(source, torchs_names):
+    """The private names that some source uses, and that may be torch's."""
     nodes = list(ast.walk(ast.parse(source)))
     members = [member for n in nodes if isinstance(n, ast.ClassDef) for member in n.body]
     own = {member.name for member in members if isinstance(member, ast.FunctionDef)}
     stored = [n for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store]
     own |= {n.attr for n in stored if ast.unparse(n.value) == "self"}
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
     names = []
     for node in nodes:
         if isinstance(node, ast.Attribute):
-            if node.attr not in own:
+            is_ambiguous = node.attr in torchs_names and ast.unparse(node.value) != "self"
+            if node.attr not in own or is_ambiguous:
                 names.append(node.attr)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             paths = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
@@ -44,8 +76,14 @@ def private_names(source):
             names.append(start_of(node.slice))
         elif isinstance(node, ast.Call):
             names += [keyword.arg or "" for keyword in node.keywords]
-            if ast.unparse(node.func) in ("getattr", "setattr", "hasattr", "delattr"):
+            function = ast.unparse(node.func).rpartition(".")[2]
+            if function in ("getattr", "setattr", "hasattr", "delattr"):
                 names.append(start_of(node.args[1]))
+            elif function in ("attrgetter", "methodcaller"):
+                names += start_of(node.args[0]).split(".")
+        elif isinstance(node, ast.Constant) and node not in docstrings:
+            text = re.sub("`.*?`", "", str(node.value))  # what a rule's explanation quotes
+            names += [*PRIVATE_PATH.findall(text), *torchs_names.intersection(text.split("."))]
     return {name for name in names if PRIVATE.fullmatch(name)} - NOT_TORCHS
 
 
@@ -68,27 +106,37 @@ def start_of(node):
         ("setattr(bindings, f'_cuda_{name}', function)", "_cuda_"),
         ("vars(module)['_lazy_init']", "_lazy_init"),
         ("vars(module).update(_utils=1)", "_utils"),
+        ("vars(module).get('_lazy_init')", "_lazy_init"),
+        ("for name in ['_cdata']: getattr(tensor, name)", "_cdata"),
+        ("operator.attrgetter('grad._private')", "_private"),
+        ("import_module('torch.utils._pytree')", "_pytree"),
+        ("sys.modules.get(f'torch._dynamo.{name}')", "_dynamo"),
+        (r"re.compile(r'torch\.distributed\._tensor')", "_tensor"),
+        ("class View:\n def _base(self, tensor): return tensor._base", "_base"),
     ],
 )
-def test_each_spelling_of_a_private_name_is_noticed(source, name):
-    assert private_names(source) == {name}
+def test_each_spelling_of_a_private_name_is_noticed(source, name, torchs_names):
+    assert private_names(source, torchs_names) == {name}
 
 
-def test_private_names_of_torch_are_only_in_torch_compat():
-    sources = {
-        module: path.read_text() for module, path in FILES.items() if ".check." not in module
-    }
-    sources = {k: v for k, v in sources.items() if not k.startswith("dormant.torch_compat")}
-    # A module that has nothing to do with torch may use another library's.
-    found = {
-        module: names
-        for module, source in sources.items()
-        if re.search(r"simulation\.(?!libraries)|vendors", module)
-        or re.search(r"\btorch\b", source)
-        if (names := private_names(source))
-    }
-    assert len(sources) > 50
-    assert found == {}
+def test_private_names_of_torch_are_only_in_torch_compat(torchs_names):
+    modules = [module for module in FILES if not module.startswith(MAY_BE_PRIVATE)]
+    found = {module: private_names(FILES[module].read_text(), torchs_names) for module in modules}
+    found = {module: names - EXCEPTIONS.get(module, set()) for module, names in found.items()}
+    assert len(found) > 300
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize("name", [*dormant.__all__, *dormant.testing.__all__])
+def test_a_public_name_documents_its_arguments_and_has_an_example(name):
+    public = getattr(dormant if name in dormant.__all__ else dormant.testing, name)
+    if name == "simulate" and "Example:" not in public.__doc__:
+        pytest.xfail("its docstring has neither")
+    text = inspect.cleandoc(public.__doc__)
+    has_own_arguments = inspect.isfunction(public) or "__init__" in vars(public)
+    arguments = set(inspect.signature(public).parameters) if has_own_arguments else set()
+    assert arguments - {"message"} <= set(re.findall(r"^    (\w+): ", text, re.MULTILINE))
+    assert ast.parse(textwrap.dedent(text.partition("\nExample:\n")[2])).body
 
 
 def test_there_is_no_import_circle():

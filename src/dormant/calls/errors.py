@@ -29,6 +29,7 @@ FORK_REFUSALS = (
 # What torch says for NOT_INITIALIZED, if something else had started the driver before the fork.
 INITIALIZATION_FAILED = "initialization failed"
 
+NO_CUDA_BINDING = "no attribute '_cuda_"  # a build without CUDA lacks the very function
 # What torch says when it is asked for CUDA where there is none.
 NO_CUDA_ERRORS = (
     "no NVIDIA driver",
@@ -36,7 +37,7 @@ NO_CUDA_ERRORS = (
     "no CUDA-capable device",
     "CUDA driver version is insufficient",
     "not compiled with CUDA",
-    "no attribute '_cuda_",
+    NO_CUDA_BINDING,
     "without ATen_cuda",
     "dummy base class",
     "deserialize object on a CUDA device",

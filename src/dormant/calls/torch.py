@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 # Backends that a package adds to torch, and the module that becomes `torch.<backend>`.
 PLUGIN_BACKENDS = {"npu": "torch_npu.npu", "mlu": "torch_mlu.mlu", "musa": "torch_musa"}
 
+# torch's private modules, for import hooks and for recognising frames.
+EVAL_FRAME = "torch._dynamo.eval_frame"
+LOADER_WORKER = "torch.utils.data._utils.worker"
+RERAISER = "torch._utils"  # it raises again the error of a worker or a replica
+
 NVML_SWITCH = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _NVML = Switch(NVML_SWITCH, "1", QUERY, lambda: os.environ.get(NVML_SWITCH) == "1")
 

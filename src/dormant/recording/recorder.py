@@ -5,6 +5,7 @@ import sys
 from time import monotonic_ns
 
 from ..calls import Call
+from ..calls.errors import NO_CUDA_BINDING
 from ..events.effects import INITIALISE
 from .caches import AnswerCache, cached_callers
 from .errors import class_names, first_line
@@ -170,13 +171,9 @@ class Recorder:
         """Record a call that raised an error about the device."""
         if call.role in ("computes", "joins"):  # these fail for many reasons besides the device
             return
-        # A torch with no CUDA in it lacks the very function that some calls go on to.
-        lacks_cuda = isinstance(error, AttributeError) and "'_cuda_" in str(error)
-        if (
-            isinstance(error, (RuntimeError, AssertionError))
-            or lacks_cuda
-            or call.role == "connects"
-        ):
+        lacks_cuda = isinstance(error, AttributeError) and NO_CUDA_BINDING in str(error)
+        is_about_the_device = lacks_cuda or isinstance(error, (RuntimeError, AssertionError))
+        if is_about_the_device or call.role == "connects":
             message = first_line(error)
             if self.should_record(call, caller, message):
                 self.journal.write(

@@ -1,5 +1,7 @@
 """Tells whether an error is dormant's or the program's, and hides dormant's frames."""
 
+from ..calls.torch import RERAISER
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import TracebackType
@@ -13,7 +15,7 @@ DEVICE_MODULES = (
     *("torch.backends.cuda.", "torch.backends.cudnn."),
 )
 # These raise a test's assertions, or re-raise the error of a worker or a replica.
-NOT_CHECKS = ("torch.testing.", "torch._utils.")
+NOT_CHECKS = ("torch.testing.", f"{RERAISER}.")
 NAMES_A_DEVICE = (
     r"(?i)(?<![\w/-])(cuda|cudnn|cublas|npu|gpus?|devices?|autocast|capturing)(?![a-z/])"
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ..calls.errors import FORK_REFUSALS, INITIALIZATION_FAILED, NO_DEVICE, NOT_INITIALIZED
+from ..calls.torch import LOADER_WORKER
 from ..events.effects import FORK_FLAG
 from ..events.findings import Finding, Related
 from ..events.kinds import DeviceCall, Event, Failure, Placement, Symptoms
@@ -14,7 +15,6 @@ from .shared.naming import call_name, error_text
 _SPAWN = 'multiprocessing.get_context("spawn")'
 FORK_FIRST = f"Make this call after the fork, or start the child with {_SPAWN}."
 SPAWN_INSTEAD = f'The "fork" start method cannot work here. Start the child with {_SPAWN}.'
-LOADERS_WORKER = "torch.utils.data._utils.worker"
 IN_THE_LOOP = (
     "move each batch to the device in the training loop. Or pass num_workers=0, or "
     'multiprocessing_context="spawn".'
@@ -110,7 +110,7 @@ def _finding(blame: Blame, process: Process, failure: Failure) -> Finding:
             help=f"{cure} {IN_THE_LOOP}",
             related=related,
         )
-    is_a_loaders = any(frame.module == LOADERS_WORKER for frame in failure.stack)
+    is_a_loaders = any(frame.module == LOADER_WORKER for frame in failure.stack)
     if is_a_loaders:
         help = f"Have the dataset and collate_fn give tensors on the CPU, and {IN_THE_LOOP}"
     if (

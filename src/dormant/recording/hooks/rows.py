@@ -3,6 +3,7 @@
 import sys
 
 from ...calls import CALLS, PLUGIN_BACKENDS, Call
+from ...calls.torch import EVAL_FRAME
 from .dynamo import hide_from_compiler
 from .imports import AfterImport
 
@@ -28,7 +29,7 @@ class Rows:
         imports.add("torch.xpu", self._xpu_imported)
         for name in ("torch", *PLUGIN_BACKENDS.values()):
             imports.add(name, self._look_for_plugins)
-        imports.add("torch._dynamo.eval_frame", hide_from_compiler)
+        imports.add(EVAL_FRAME, hide_from_compiler)
 
     def _xpu_imported(self, xpu: "ModuleType") -> None:
         from ...torch_compat import is_compiled

@@ -10,6 +10,7 @@ from ...calls.portability import RAISING
 from ...events.findings import Finding
 from ...events.frames import Frame
 from ...events.kinds import DeviceCall, Failure, VariableWrite
+from ...torch_compat import RUNS_BACKWARD
 from .stacks import entry_call, is_framework
 
 
@@ -46,7 +47,7 @@ def call_name(call: DeviceCall | Failure) -> str:
     entry = entry_call(call.stack)
     if entry and "._" not in entry.name:
         return f"{entry.name}()"
-    if call.name.endswith("._engine_run_backward"):
+    if call.name.endswith(RUNS_BACKWARD):
         return "backward()"
     if call.name.endswith(".__enter__"):
         return f"{call.name.removesuffix('.__enter__')}()"
