@@ -1,4 +1,4 @@
-"""Choosing the visible devices, and checking that a process got them."""
+"""Chooses the visible devices, and checks that a process got them."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from ..errors import AlreadyInitializedError, DeviceError, NoSuchDeviceError
 from ..events.device import Device
 from ..vendors import cuda_driver, system, torch_build
 from ..vendors.catalogue import NVIDIA, present
-from ..vendors.choice import OVERRIDE, default_vendor, intended, vendor_of
+from ..vendors.choice import OVERRIDE, default_vendor, intended, override, vendor_of
 from ..vendors.queries import devices as visible_devices
 from ..vendors.vendor import Vendor
 from .culprit import describe_driver_start
@@ -131,7 +131,7 @@ def validate_devices(expected: Device | Iterable[Device] | None = None) -> list[
     """
     devices = check_devices(expected)
     vendor = vendor_of(devices[0].kind) if devices else None
-    if vendor and not os.environ.get(OVERRIDE) and (cause := torch_build.driver_mismatch(vendor)):
+    if vendor and not override() and (cause := torch_build.driver_mismatch(vendor)):
         raise DeviceError(
             f"{cause}. If the program does not use torch, set {OVERRIDE}={vendor.kind}"
         )
@@ -150,7 +150,7 @@ def check_devices(expected: Device | Iterable[Device] | None) -> list[Device]:
     actual = visible_devices(vendor.kind)
     if not wanted:
         asked = vendor.would_see()
-        wanted = list(asked.devices) if asked.certain else actual
+        wanted = asked.devices if asked.certain else actual
     # Some vendors cannot reorder, so the order is not compared.
     if not actual or set(map(_unnumbered, actual)) != set(map(_unnumbered, wanted)):
         cause = f" Its driver was already up. {describe_driver_start()}" if was_up else ""

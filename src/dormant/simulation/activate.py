@@ -44,5 +44,5 @@ def load_machine(wanted: Machine) -> bool:
     for name in native.SIMULATED if wanted.needs_native_libraries else ():
         # The loader hands these out from now on to whatever asks for the same names.
         ctypes.CDLL(str(native.simulated_folder() / name), mode=ctypes.RTLD_GLOBAL)
-    catalogue.forget()
+    catalogue.clear_cache()
     return True

@@ -1,15 +1,10 @@
-"""AMD GPUs. ROCr filters them first, and HIP then numbers what is left."""
+"""Lists AMD GPUs. ROCr filters them first, and HIP then numbers what is left."""
 
 from .. import torch_compat
 from ..events.device import Device
 from . import cuda_driver, simulated, system, torch_probe
 from .grammar import Selection, at, only_with_uuid, plain_integer, read_list
 from .vendor import Vendor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
 
 NODES = "/sys/class/kfd/kfd/topology/nodes"
 
@@ -38,7 +33,7 @@ def _c_integer(text: str) -> int | None:
         return None
 
 
-def _rocr(value: str | None, devices: "Sequence[Device]") -> Selection:
+def _rocr(value: str | None, devices: list[Device]) -> Selection:
     def find(entry: str) -> Device | None:
         entry = entry.strip().lower()
         if entry.startswith("gpu-"):
@@ -48,7 +43,7 @@ def _rocr(value: str | None, devices: "Sequence[Device]") -> Selection:
     return read_list(value, devices, find, repeat="ends")
 
 
-def _hip(value: str | None, devices: "Sequence[Device]") -> Selection:
+def _hip(value: str | None, devices: list[Device]) -> Selection:
     def find(entry: str) -> Device | None:
         if entry.startswith("GPU-"):
             return next((device for device in devices if entry in (device.uuid or "")), None)
@@ -67,9 +62,9 @@ class Amd(Vendor):
     often_integrated = True
     unconfirmed = "An empty HIP value hides every GPU. An open /dev/kfd means a started driver."
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         if not system.can_open("/dev/kfd"):
-            return torch_probe.installed(self) if torch_probe.has_windows_driver() else ()
+            return torch_probe.installed(self) if torch_probe.has_windows_driver() else []
         devices: list[Device] = []
         for node in system.numbered(NODES):
             gpu = _properties(f"{NODES}/{node}/properties")
@@ -86,7 +81,7 @@ class Amd(Vendor):
                 devices.append(device)
         return devices
 
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+    def select(self, installed: list[Device], environ: dict[str, str]) -> Selection:
         first = _rocr(environ.get("ROCR_VISIBLE_DEVICES"), installed)
         variable = next((name for name in self.variables[:2] if name in environ), "")
         second = _hip(environ.get(variable), first.devices)
@@ -100,7 +95,7 @@ class Amd(Vendor):
         ]
         return Selection(second.devices, "; ".join(reasons))
 
-    def as_torch_counts(self, environ: "Mapping[str, str]") -> "Mapping[str, str]":
+    def as_torch_counts(self, environ: dict[str, str]) -> dict[str, str]:
         if "ROCR_VISIBLE_DEVICES" not in environ:
             return environ
         return {name: value for name, value in environ.items() if name != "CUDA_VISIBLE_DEVICES"}
@@ -119,11 +114,11 @@ class Amd(Vendor):
         now, by_uuid = self.would_see(), {device.uuid: device for device in self.inventory()}
         uuids = (bytes.fromhex(gpu[4:].replace("-", "")) for gpu, *_ in cuda_driver.frozen() or ())
         devices = [by_uuid[f"GPU-{digits.decode()}"] for digits in uuids]
-        if not devices or devices == list(now.devices):
+        if not devices or devices == now.devices:
             return now
         return Selection(devices, "the variable changed after the driver had started")
 
-    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+    def variables_for(self, devices: list[Device]) -> dict[str, str]:
         # HIP numbers what ROCr leaves, so the first layer stays as it is.
         environ = system.environment(self.variables)
         left = _rocr(environ.get("ROCR_VISIBLE_DEVICES"), self.inventory()).devices

@@ -1,4 +1,4 @@
-"""Cambricon MLUs."""
+"""Lists Cambricon MLUs."""
 
 import ctypes
 
@@ -6,11 +6,6 @@ from ..events.device import Device
 from . import system
 from .grammar import Selection, as_list, at, plain_integer, read_list
 from .vendor import Vendor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
 
 CNDEV_VERSION = 6
 
@@ -23,14 +18,14 @@ class Cambricon(Vendor):
     torch_package = "torch_mlu"
     unconfirmed = "Without libcndev, /dev/cambricon_devN is counted. UUIDs are not resolved."
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         cndev = system.library("libcndev.so")
         cards = (ctypes.c_int * 2)(CNDEV_VERSION, 0)  # it fills in the count
         if cndev and cndev.cndevInit(0) == 0 and cndev.cndevGetDeviceCount(cards) == 0:
             return self.numbered(cards[1])
         return self.numbered(len(system.numbered("/dev", "cambricon_dev")))
 
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+    def select(self, installed: list[Device], environ: dict[str, str]) -> Selection:
         value = next((environ[name] for name in self.variables if name in environ), None)
         selection = read_list(
             value, installed, lambda entry: at(installed, plain_integer(entry.strip())), "hides all"
@@ -38,6 +33,6 @@ class Cambricon(Vendor):
         selection.certain = (value or "").partition(",")[0].count("-") < 2  # not a UUID
         return selection
 
-    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+    def variables_for(self, devices: list[Device]) -> dict[str, str]:
         name = "CN_VISIBLE_DEVICES"  # it wins where it is set
         return {name if system.environment([name]) else "MLU_VISIBLE_DEVICES": as_list(devices)}

@@ -1,4 +1,4 @@
-"""The vendors that dormant knows, and those that this machine has."""
+"""Lists the vendors that dormant knows, and finds those that this machine has."""
 
 import os
 
@@ -39,25 +39,23 @@ def plugins() -> list[Vendor]:
     return _plugins
 
 
+def _has_devices(vendor: Vendor, kind: str | None) -> bool:
+    is_simulated = vendor.name == (simulated.vendor_name() or NVIDIA.name)
+    is_hidden = "DORMANT_MACHINE" in os.environ and not is_simulated
+    return kind in (None, vendor.kind) and not is_hidden and bool(vendor.inventory())
+
+
 def present(kind: str | None = None, but: Vendor | None = None) -> "Iterator[Vendor]":
     """Yield the vendors that have a device installed, looking for each only when asked."""
     found = False
-    for vendor in (each for each in BUILT_IN if each is not but):
-        if kind in (None, vendor.kind) and _is_on_this_machine(vendor) and vendor.inventory():
+    for vendor in BUILT_IN:
+        if vendor is not but and _has_devices(vendor, kind):
             found = True
             yield vendor
-    if not found and (kind is None or all(vendor.kind != kind for vendor in BUILT_IN)):
-        for vendor in plugins():
-            if kind in (None, vendor.kind) and _is_on_this_machine(vendor) and vendor.inventory():
-                yield vendor
+    if not found and all(vendor.kind != kind for vendor in BUILT_IN):
+        yield from (vendor for vendor in plugins() if _has_devices(vendor, kind))
 
 
-def _is_on_this_machine(vendor: Vendor) -> bool:
-    """Return False for a vendor that a simulated machine hides."""
-    is_simulated = vendor.name == (simulated.vendor_name() or NVIDIA.name)
-    return is_simulated or "DORMANT_MACHINE" not in os.environ
-
-
-def forget() -> None:
+def clear_cache() -> None:
     for vendor in BUILT_IN:
-        vendor.forget()
+        vendor.clear_cache()

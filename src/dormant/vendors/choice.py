@@ -16,6 +16,11 @@ OVERRIDE = "DORMANT_ACCELERATOR"
 _warnings: set[str] = set()
 
 
+def override() -> str:
+    """Return the device type that DORMANT_ACCELERATOR asks for, or ""."""
+    return os.environ.get(OVERRIDE, "").strip().lower()
+
+
 def vendor_of(kind: str, what: str = "kind of device") -> Vendor | None:
     """Return the vendor of a device type, even if it has no device, or None for the CPU."""
     if kind == CPU:
@@ -37,8 +42,8 @@ def intended() -> "Iterator[Vendor]":
 
 def accelerator() -> Vendor | None:
     """Return the first vendor with a visible device that torch can use, or None for the CPU."""
-    if override := os.environ.get(OVERRIDE, "").strip():
-        return vendor_of(override.lower(), OVERRIDE)
+    if kind := override():
+        return vendor_of(kind, OVERRIDE)
     usable = (v for v in intended() if not torch_build.obstacle(v) and v.visible().devices)
     return next(usable, None)
 
@@ -48,33 +53,30 @@ def _warn_once(message: str) -> None:
         import warnings
 
         _warnings.add(message)
-        warnings.warn(f"{message}; {OVERRIDE}=cpu says to do so", RuntimeWarning, stacklevel=5)
+        warnings.warn(f"{message}; {OVERRIDE}=cpu says to do so", RuntimeWarning, stacklevel=4)
 
 
-def accelerator_or_cpu() -> Vendor | None:
-    """Return `accelerator()`, and warn if only an old driver keeps torch from a GPU."""
-    if (vendor := accelerator()) or os.environ.get(OVERRIDE, "").strip():
+def compute_vendor(strict: bool) -> Vendor | None:
+    """Return `accelerator()`, and warn if the CPU may not be what the user expects.
+
+    With `strict`, fall back on hardware that is hidden, or that torch cannot use.
+    """
+    if (vendor := accelerator()) or override():
         return vendor
-    for other in intended():
-        if (mismatch := torch_build.driver_mismatch(other)) and other.visible().devices:
+    for vendor in intended():
+        if strict:
+            return vendor
+        if (mismatch := torch_build.driver_mismatch(vendor)) and vendor.visible().devices:
             _warn_once(f"{mismatch}. Until then the CPU is used")
-    return None
-
-
-def accelerator_even_if_hidden() -> Vendor | None:
-    """Return `accelerator()`, or else the first vendor with hardware. Warn if there is none."""
-    if (vendor := accelerator()) or os.environ.get(OVERRIDE, "").strip():
-        return vendor
-    if vendor := next((v for v in intended() if v.inventory()), None):
-        return vendor
-    _warn_once("there is no accelerator, so the CPU is used")
+    if strict:
+        _warn_once("there is no accelerator, so the CPU is used")
     return None
 
 
 def default_vendor() -> Vendor | None:
     """Return the vendor whose devices to count: the accelerator's, else one torch cannot use."""
     try:
-        if (vendor := accelerator()) or os.environ.get(OVERRIDE, "").strip():
+        if (vendor := accelerator()) or override():
             return vendor
     except UnknownNameError as error:  # a count never raises over a variable
         import warnings

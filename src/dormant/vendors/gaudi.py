@@ -1,14 +1,9 @@
-"""Intel Gaudi. The physical index is the module ID, which survives a reboot."""
+"""Lists Intel Gaudi cards. The physical index is the module ID, which survives a reboot."""
 
 from ..events.device import Device
 from . import system
 from .grammar import Selection, plain_integer
 from .vendor import Vendor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
 
 # The folder in sysfs, the folder of device files, and the name in both. Newer drivers come first.
 CLASSES = (("/sys/class/accel", "/dev/accel", "accel"), ("/sys/class/habanalabs", "/dev", "hl"))
@@ -29,11 +24,11 @@ class Gaudi(Vendor):
     torch_package = "habana_frameworks.torch"
     unconfirmed = "A bad entry ends the list, and an empty value hides nothing."
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         modules = next(filter(None, (_module_ids(*place) for place in CLASSES)), [])
         return [Device(kind=self.kind, physical_index=module) for module in modules]
 
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+    def select(self, installed: list[Device], environ: dict[str, str]) -> Selection:
         if environ.get("HABANA_VISIBLE_MODULES") == "":
             return Selection(installed, certain=False)
         return super().select(installed, environ)

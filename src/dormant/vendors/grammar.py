@@ -1,10 +1,10 @@
-"""Parsers that the vendors share, for variables such as CUDA_VISIBLE_DEVICES."""
+"""Parses lists of devices, in variables such as CUDA_VISIBLE_DEVICES."""
 
 from ..events.device import Device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
 
 
 class Selection:
@@ -13,9 +13,7 @@ class Selection:
     `certain` is False where the vendor's reading of the value is unconfirmed.
     """
 
-    __slots__ = ("certain", "devices", "reason")
-
-    def __init__(self, devices: "Sequence[Device]", reason: str = "", certain: bool = True) -> None:
+    def __init__(self, devices: list[Device], reason: str = "", certain: bool = True) -> None:
         self.devices = devices
         self.reason = reason
         self.certain = certain
@@ -36,18 +34,18 @@ def plain_integer(text: str) -> int | None:
     return leading_integer(text) if text.isascii() and text.isdigit() else None
 
 
-def at(devices: "Sequence[Device]", number: int | None) -> Device | None:
+def at(devices: list[Device], number: int | None) -> Device | None:
     return devices[number] if number is not None and 0 <= number < len(devices) else None
 
 
-def only_with_uuid(devices: "Sequence[Device]", prefix: str) -> Device | None:
+def only_with_uuid(devices: list[Device], prefix: str) -> Device | None:
     matches = [device for device in devices if device.uuid and device.uuid.startswith(prefix)]
     return matches[0] if len(matches) == 1 else None
 
 
 def read_list(
     value: str | None,
-    devices: "Sequence[Device]",
+    devices: list[Device],
     find: "Callable[[str], Device | None]",
     repeat: str,
 ) -> Selection:
@@ -58,7 +56,7 @@ def read_list(
     if value is None:
         return Selection(devices)
     if not value:
-        return Selection((), "the value is empty")
+        return Selection([], "the value is empty")
     chosen: list[Device] = []
     for position, entry in enumerate(value.split(","), start=1):
         device = find(entry)
@@ -68,13 +66,13 @@ def read_list(
         if device not in chosen:
             chosen.append(device)
         elif repeat == "hides all":
-            return Selection((), f"{where} repeats a device, which hides them all")
+            return Selection([], f"{where} repeats a device, which hides them all")
         elif repeat == "ends":
             return Selection(chosen, f"{where} repeats a device, which ends the list")
     return Selection(chosen, "not in the list")
 
 
-def read_undocumented_list(value: str | None, devices: "Sequence[Device]") -> Selection:
+def read_undocumented_list(value: str | None, devices: list[Device]) -> Selection:
     """Read a list of device numbers, for a vendor that does not say how it treats mistakes."""
     by_number = {str(device.physical_index): device for device in devices}
     selection = read_list(value, devices, lambda entry: by_number.get(entry.strip()), "ends")
@@ -82,6 +80,6 @@ def read_undocumented_list(value: str | None, devices: "Sequence[Device]") -> Se
     return selection
 
 
-def as_list(devices: "Sequence[Device]", ascending: bool = False) -> str:
+def as_list(devices: list[Device], ascending: bool = False) -> str:
     numbers = [device.physical_index for device in devices]
     return ",".join(map(str, sorted(numbers) if ascending else numbers))

@@ -1,4 +1,4 @@
-"""Intel GPUs. The affinity mask filters them first, and the selector numbers what is left."""
+"""Lists Intel GPUs. The affinity mask filters them first, and the selector numbers what is left."""
 
 import os
 
@@ -7,17 +7,12 @@ from . import system, torch_probe
 from .grammar import Selection, as_list, leading_integer, plain_integer
 from .vendor import Vendor
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-
 PCI_VENDOR = "0x8086"
 INTEGRATED_ADDRESS = "0000:00:02.0"
 INTEGRATED = "Intel integrated GPU"
 
 
-def _mask(value: str | None, devices: "Sequence[Device]") -> Selection:
+def _mask(value: str | None, devices: list[Device]) -> Selection:
     """Apply ZE_AFFINITY_MASK, which filters the devices and never reorders them."""
     if not value:
         return Selection(devices, certain=value is None)
@@ -29,13 +24,13 @@ def _mask(value: str | None, devices: "Sequence[Device]") -> Selection:
     return Selection(kept, "not in ZE_AFFINITY_MASK", certain)
 
 
-def _is_beyond(cards: "Sequence[Device]") -> bool:
+def _is_beyond(cards: list[Device]) -> bool:
     """Return True if the mask has a number past the last card, which may then mean a tile."""
     entries = system.environment(["ZE_AFFINITY_MASK"]).get("ZE_AFFINITY_MASK", "").split(",")
     return any((leading_integer(entry) or 0) >= len(cards) for entry in entries)
 
 
-def _selector(value: str, devices: "Sequence[Device]") -> "Sequence[Device]":
+def _selector(value: str, devices: list[Device]) -> list[Device]:
     terms = [term.strip().lower() for term in value.split(";") if term.strip()]
 
     def matches(term: str, number: int) -> bool:
@@ -66,18 +61,18 @@ class Intel(Vendor):
         "nothing."
     )
 
-    def forget(self) -> None:
-        super().forget()
+    def clear_cache(self) -> None:
+        super().clear_cache()
         self._counts_tiles = False
 
-    def inventory(self) -> "Sequence[Device]":
+    def inventory(self) -> list[Device]:
         devices = super().inventory()
         if devices and not self._counts_tiles and _is_beyond(devices):
-            self.forget()
+            self.clear_cache()
             self._counts_tiles = True
         return super().inventory()
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         cards = self._cards()
         if self._counts_tiles or (not cards and torch_probe.has_windows_driver()):
             return torch_probe.installed(self) or cards
@@ -94,7 +89,7 @@ class Intel(Vendor):
         names.sort(key=lambda name: name == INTEGRATED)
         return [Device(kind=self.kind, physical_index=i, name=n) for i, n in enumerate(names)]
 
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+    def select(self, installed: list[Device], environ: dict[str, str]) -> Selection:
         masked = _mask(environ.get("ZE_AFFINITY_MASK"), installed)
         selected = _selector(environ.get("ONEAPI_DEVICE_SELECTOR", ""), masked.devices)
         kept = [device for device in selected if device.name != INTEGRATED] or selected
@@ -105,7 +100,7 @@ class Intel(Vendor):
         )
         return Selection(kept, "; ".join(text for text, holds in reasons if holds), masked.certain)
 
-    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+    def variables_for(self, devices: list[Device]) -> dict[str, str]:
         values = {"ZE_AFFINITY_MASK": as_list(devices, ascending=True)} if devices else {}
         if not devices or system.environment(["ONEAPI_DEVICE_SELECTOR"]):
             # Its numbers would now refer to other devices.

@@ -1,14 +1,10 @@
-"""Moore Threads GPUs."""
+"""Lists Moore Threads GPUs."""
 
 import ctypes
 
 from ..events.device import Device
 from . import system
 from .vendor import Vendor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 
 class MooreThreads(Vendor):
@@ -19,10 +15,10 @@ class MooreThreads(Vendor):
     torch_package = "torch_musa"
     unconfirmed = "The variable lists numbers, and a bad entry ends it. libmtml survives a fork."
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         mtml, session, count = system.library("libmtml.so"), ctypes.c_void_p(), ctypes.c_uint()
         if not mtml or mtml.mtmlLibraryInit(ctypes.byref(session)):
-            return ()
+            return []
         failed = mtml.mtmlLibraryCountDevice(session, ctypes.byref(count))
         mtml.mtmlLibraryShutDown(session)
         return self.numbered(0 if failed else count.value)

@@ -1,14 +1,9 @@
-"""AWS Neuron. A device here is one NeuronCore, because that is what the variable counts."""
+"""Lists AWS NeuronCores, and not chips, because that is what the variable counts."""
 
 from ..events.device import Device
 from . import system
 from .grammar import Selection, plain_integer, read_undocumented_list
 from .vendor import MAX_DEVICES, Vendor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
 
 CHIPS = "/sys/devices/virtual/neuron_device"
 CORES_PER_CHIP = "/sys/class/neuron_device/platform/num_cores_per_chip"  # since driver 2.31
@@ -29,13 +24,13 @@ class Neuron(Vendor):
     torch_package = "torch_neuronx"
     unconfirmed = "A repeated or missing core ends the list. Logical cores are not grouped."
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         for_all = system.read(CORES_PER_CHIP)
         chips = [n for n in system.numbered(CHIPS, "neuron") if system.can_open(f"/dev/neuron{n}")]
         counts = (for_all or system.read(f"{CHIPS}/neuron{chip}/core_count") for chip in chips)
         return self.numbered(sum(plain_integer(count) or 0 for count in counts), "NeuronCore")
 
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+    def select(self, installed: list[Device], environ: dict[str, str]) -> Selection:
         value = environ.get("NEURON_RT_VISIBLE_CORES")
         if value is None:
             count = plain_integer(environ.get("NEURON_RT_NUM_CORES", ""))

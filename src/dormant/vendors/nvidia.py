@@ -1,14 +1,10 @@
-"""NVIDIA GPUs. Keep `Nvidia.select` in step with native/simulation/visibility.c."""
+"""Lists NVIDIA GPUs. Keep `Nvidia.select` in step with native/simulation/visibility.c."""
 
 from .. import torch_compat
 from ..events.device import Device
 from . import cuda_driver, nvml, simulated, system
 from .grammar import Selection, at, leading_integer, only_with_uuid, read_list
 from .vendor import Vendor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 
 def _is_nvml_reliable() -> bool:
@@ -37,8 +33,8 @@ class Nvidia(Vendor):
     variables = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
     torch_build = "cuda"
 
-    def forget(self) -> None:
-        super().forget()
+    def clear_cache(self) -> None:
+        super().clear_cache()
         self._has_nvml = self._has_mig = False
         self._answers: dict[object, list[cuda_driver.DriverDevice] | None] = {}
 
@@ -48,27 +44,27 @@ class Nvidia(Vendor):
             self._answers[key] = cuda_driver.ask_a_child(variables)
         return self._answers[key]
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         # A simulated AMD machine uses the simulated CUDA driver too.
         if simulated.vendor_name() not in ("", self.name):
-            return ()
+            return []
         if _is_nvml_reliable() and (survey := nvml.survey()):
             self._has_nvml, (devices, self._has_mig) = True, survey
             return devices
         if not system.library(cuda_driver.NAME):
-            return ()
+            return []
         everything = self._ask_a_child({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) or ()
         by_gpu = {seen[0]: seen for seen in everything}
         return [_as_device((gpu, gpu, *s[2:]), i) for i, (gpu, s) in enumerate(by_gpu.items())]
 
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+    def select(self, installed: list[Device], environ: dict[str, str]) -> Selection:
         numbered = installed
         if environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
             # The driver's "fastest first" is an unpublished heuristic. This is our stand-in.
             numbered = sorted(installed, key=lambda d: d.compute_capability or (0, 0), reverse=True)
         value = environ.get("CUDA_VISIBLE_DEVICES")
         if value and value.startswith("MIG-"):
-            return Selection((), "only the driver can resolve a MIG instance", certain=False)
+            return Selection([], "only the driver can resolve a MIG instance", certain=False)
 
         def find(entry: str) -> Device | None:
             if not (value or "").startswith("GPU-"):
@@ -77,14 +73,14 @@ class Nvidia(Vendor):
 
         return read_list(value, numbered, find, repeat="hides all")
 
-    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+    def variables_for(self, devices: list[Device]) -> dict[str, str]:
         # Much code takes the entries for integers, so UUIDs only where numbers could mislead.
         current = system.environment(self.variables).get("CUDA_VISIBLE_DEVICES", "")
         if self._is_mixed() or self._has_mig or current.startswith(("GPU-", "MIG-")):
             return {"CUDA_VISIBLE_DEVICES": ",".join(str(device.uuid) for device in devices)}
         return super().variables_for(devices)
 
-    def driver_mismatch(self, build: "Mapping[str, str]") -> str | None:
+    def driver_mismatch(self, build: dict[str, str]) -> str | None:
         # Within one major version of CUDA, any driver will do.
         needed = leading_integer(build.get("cuda", ""))
         if not needed or self.is_simulated or not system.library(cuda_driver.NAME):
@@ -137,7 +133,7 @@ class Nvidia(Vendor):
             or _as_device(one, gpus[one[0]].physical_index if one[0] in gpus else i)
             for i, one in enumerate(seen)
         ]
-        agrees = parsed.certain and devices == list(parsed.devices)
+        agrees = parsed.certain and devices == parsed.devices
         return Selection(devices, parsed.reason if agrees else "the driver does not show it")
 
     def current_index(self) -> int:

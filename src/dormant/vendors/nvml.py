@@ -1,4 +1,4 @@
-"""The few NVML calls that dormant needs. `import pynvml` alone would cost more than all of them."""
+"""Lists GPUs through NVML. `import pynvml` alone would cost more than all of these calls."""
 
 import ctypes
 

@@ -1,4 +1,4 @@
-"""Vendors that other packages add, through the entry point group `dormant.vendors`."""
+"""Loads the vendors that other packages add through the entry point group `dormant.vendors`."""
 
 import os
 import sys
@@ -10,7 +10,6 @@ from .vendor import Vendor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from typing import Any
 
 GROUP = "dormant.vendors"
@@ -25,14 +24,14 @@ class Plugin(Vendor):
         self.backend = getattr(provider, "backend", self.backend)
         self.torch_package = getattr(provider, "torch_package", None)
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         try:
             return list(self._devices())
         except Exception as error:
             warnings.warn(
                 f"the vendor {self.name!r} failed to list devices: {error!r}", stacklevel=1
             )
-            return ()
+            return []
 
     def visible(self, detailed: bool = False) -> Selection:
         return Selection(self.installed())

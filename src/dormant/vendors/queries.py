@@ -1,32 +1,23 @@
-"""The public questions about accelerators. None of them starts a driver."""
+"""Answers the public questions about accelerators, without starting a driver."""
 
 import sys
 
 from ..events.device import Device
 from .catalogue import NVIDIA, present
-from .choice import (
-    CPU,
-    accelerator,
-    accelerator_even_if_hidden,
-    accelerator_or_cpu,
-    default_vendor,
-    vendor_of,
-)
+from .choice import CPU, accelerator, compute_vendor, default_vendor, vendor_of
 from .vendor import Vendor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     import torch
 
 
-def _visible(kind: str | None, detailed: bool) -> "Sequence[Device]":
+def _visible(kind: str | None, detailed: bool) -> list[Device]:
     if kind == CPU:
         return [Device(kind=CPU, physical_index=0)]
     vendor = default_vendor() if kind is None else vendor_of(kind)
     if vendor is None or (kind is not None and vendor not in present(kind)):
-        return ()
+        return []
     return vendor.visible(detailed).devices
 
 
@@ -88,10 +79,6 @@ def is_initialized() -> bool:
     return NVIDIA.has_started() or any(vendor.has_started() for vendor in present())
 
 
-def _chosen(strict: bool) -> Vendor | None:
-    return accelerator_even_if_hidden() if strict else accelerator_or_cpu()
-
-
 def accelerator_type(*, strict: bool = False) -> str:
     """Return the device type to compute on, without starting the driver.
 
@@ -107,7 +94,7 @@ def accelerator_type(*, strict: bool = False) -> str:
     Example:
         model.to(dormant.accelerator_type())
     """
-    vendor = _chosen(strict)
+    vendor = compute_vendor(strict)
     return vendor.kind if vendor else CPU
 
 
@@ -132,7 +119,7 @@ def accelerator_device(index: int | str | None = None, *, strict: bool = False) 
     Example:
         device = dormant.accelerator_device(os.environ["LOCAL_RANK"])
     """
-    return _torch_device(_chosen(strict), index)
+    return _torch_device(compute_vendor(strict), index)
 
 
 def distributed_backend(*, strict: bool = False) -> str:
@@ -144,7 +131,7 @@ def distributed_backend(*, strict: bool = False) -> str:
     Example:
         torch.distributed.init_process_group(dormant.distributed_backend())
     """
-    vendor = _chosen(strict)
+    vendor = compute_vendor(strict)
     return vendor.backend if vendor and sys.platform != "win32" else "gloo"
 
 

@@ -1,13 +1,9 @@
-"""Simulated devices that have no library or file to be found by."""
+"""Passes simulated devices in a variable, where no library or file shows them."""
 
 import os
 import sys
 
 from ..events.device import Device
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 VARIABLE = "DORMANT_PYTHON_DEVICES"
 # Those that the native simulation stands in for.
@@ -24,7 +20,7 @@ def environ_at_start() -> dict[str, str] | None:
     return getattr(vars(sys).get("_dormant_driver"), "environ_at_start", None)
 
 
-def describe(vendor: str, devices: "Sequence[Device]") -> str:
+def describe(vendor: str, devices: list[Device]) -> str:
     """Return the value of VARIABLE that describes these devices."""
     fields = (
         (d.kind, d.name, d.uuid or "", d.total_memory, *(d.compute_capability or ()))

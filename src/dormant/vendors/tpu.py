@@ -1,13 +1,8 @@
-"""Google TPUs, from the PCI bus: the other way is the cloud's metadata server."""
+"""Lists Google TPUs from the PCI bus, since the other way is the cloud's metadata server."""
 
 from ..events.device import Device
 from . import system
 from .vendor import Vendor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
 
 PCI = "/sys/bus/pci/devices"
 PCI_VENDOR = "0x1ae0"
@@ -31,12 +26,12 @@ class Tpu(Vendor):
     torch_package = "torch_xla"
     unconfirmed = "A bad entry ends the list. Chips are counted, though v2 and v3 have two cores."
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         googles = [a for a in system.entries(PCI) if system.read(f"{PCI}/{a}/vendor") == PCI_VENDOR]
         names = filter(None, (MODELS.get(system.read(f"{PCI}/{a}/device")) for a in googles))
         return [Device(kind=self.kind, physical_index=i, name=n) for i, n in enumerate(names)]
 
-    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+    def variables_for(self, devices: list[Device]) -> dict[str, str]:
         values = super().variables_for(devices)
         if len(devices) in BOUNDS and len(devices) < len(self.inventory()):
             for unit in ("HOST", "PROCESS"):  # older and newer names

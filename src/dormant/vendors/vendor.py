@@ -1,4 +1,4 @@
-"""The base class of the vendors."""
+"""Defines the base class of the vendors."""
 
 import sys
 
@@ -9,7 +9,6 @@ from .grammar import Selection, as_list, read_undocumented_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
     from typing import Any
 
 MAX_DEVICES = 1024  # a larger count is a garbled file
@@ -28,15 +27,15 @@ class Vendor:
     unconfirmed = ""  # what is assumed about it
 
     def __init__(self) -> None:
-        self.forget()
+        self.clear_cache()
 
     # What each vendor defines
 
-    def installed(self) -> "Sequence[Device]":
+    def installed(self) -> list[Device]:
         """Return every device, whatever the variables say. This must not start the driver."""
         raise NotImplementedError
 
-    def select(self, installed: "Sequence[Device]", environ: "Mapping[str, str]") -> Selection:
+    def select(self, installed: list[Device], environ: dict[str, str]) -> Selection:
         """Return the devices that the driver would see if it started with these variables.
 
         By default the first variable is a list of numbers, which ends at a bad entry.
@@ -44,15 +43,15 @@ class Vendor:
         value = environ.get(self.variables[0]) if self.variables else None
         return read_undocumented_list(value, installed)
 
-    def variables_for(self, devices: "Sequence[Device]") -> dict[str, str]:
+    def variables_for(self, devices: list[Device]) -> dict[str, str]:
         """Return the variables' values that would make exactly these devices visible."""
         return dict.fromkeys(self.variables[:1], as_list(devices))
 
-    def as_torch_counts(self, environ: "Mapping[str, str]") -> "Mapping[str, str]":
+    def as_torch_counts(self, environ: dict[str, str]) -> dict[str, str]:
         """Return the variables that torch's `device_count()` reads before the driver starts."""
         return environ
 
-    def driver_mismatch(self, build: "Mapping[str, str]") -> str | None:
+    def driver_mismatch(self, build: dict[str, str]) -> str | None:
         """Return why the driver cannot run the torch that has these fields in torch.version."""
         return None
 
@@ -63,9 +62,9 @@ class Vendor:
 
     # What all vendors share
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Clear what was cached about the hardware."""
-        self._inventory: Sequence[Device] | None = None
+        self._inventory: list[Device] | None = None
         self._latest: tuple[dict[str, str], Selection] | None = None
         self._frozen: Selection | None = None
 
@@ -89,7 +88,7 @@ class Vendor:
         """
         return simulated.vendor_name() == self.name
 
-    def inventory(self) -> "Sequence[Device]":
+    def inventory(self) -> list[Device]:
         """Return `installed()`, which is cached because hardware does not change."""
         if self._inventory is None:
             self._inventory = simulated.devices() if self.is_simulated else self.installed()

@@ -72,14 +72,16 @@ class Visibility:
         if self._installed is None and (value is None or not value.replace(",", "").isdecimal()):
             return View("all devices" if value is None else repr(value))
         installed = _unlisted(self._vendor.kind) if self._installed is None else self._installed
-        selection = self._vendor.select(installed, environ)
+        selection = self._vendor.select(list(installed), dict(environ))
         if not selection.certain and not selection.devices:
             return View(repr(value))
         return View(tuple(device.physical_index for device in selection.devices))
 
     def right_count(self, environ: Mapping[str, str]) -> int | None:
         """Return what an uncached `device_count()` would give before the driver starts."""
-        return self.view(self._vendor.as_torch_counts(environ) if self._vendor else environ).count
+        if self._vendor:
+            environ = self._vendor.as_torch_counts(dict(environ))
+        return self.view(environ).count
 
     def first_model(self, environ: Mapping[str, str]) -> str | None:
         """Return the product name of the default device."""
