@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from ....recording.journal import Journal
+from ...gaps import record_gap
 from . import fields, gpus, tables
 from .gpus import Gpu
 
@@ -18,13 +18,8 @@ BAD_ARGUMENT, NOT_FOUND, NO_DRIVER = 2, 6, 9
 MODELLED = "the summary, -L, --query-gpu, --query-compute-apps, --version and topo -m"
 
 
-def _record_gap(kind: str, name: str = "") -> None:
-    if prefix := os.environ.get("DORMANT_RECORD"):
-        Journal(prefix).write("gap", kind=kind, name=name, stack=())
-
-
 def _refuse(what: str, instead: str) -> NoReturn:
-    _record_gap("function", what)
+    record_gap("function", what, stack=())
     message = f"dormant: the simulated machine does not model {what}. It has {instead}."
     print(message, file=sys.stderr)
     sys.exit(BAD_ARGUMENT)
@@ -72,16 +67,17 @@ def _query(options: argparse.Namespace) -> Callable[[Sequence[Gpu]], Iterable[st
     """Print the heading, and return the function that gives the other lines."""
     of_gpus = options.query_gpu is not None
     known = fields.OF_GPUS if of_gpus else fields.OF_PROCESSES
-    names = (options.query_gpu if of_gpus else options.query_compute_apps).split(",")
+    query = options.query_gpu if of_gpus else options.query_compute_apps
+    names = [name.strip() for name in query.split(",")]
     style = {word.strip() for word in options.format.split(",")}
     if style - {"noheader", "nounits"} != {"csv"}:
         _fail(f'"--format={options.format}" is not csv, with noheader or nounits.', BAD_ARGUMENT)
-    for name in map(str.strip, names):
+    for name in names:
         if name not in known:
             _refuse(f"nvidia-smi's field {name!r}", ", ".join(known))
-    wanted = [known[name.strip()] for name in names]
+    wanted = [known[name] for name in names]
     if any(field.is_sensor for field in wanted):
-        _record_gap("sensor")
+        record_gap("sensor", stack=())
     if "noheader" not in style:
         print(fields.heading(wanted))
 

@@ -1,4 +1,4 @@
-"""The operations on memory: pointers, loads, stores, atomics and tensor descriptors.
+"""Runs the operations on memory: pointers, loads, stores, atomics and tensor descriptors.
 
 An invalid access is left out, and a load then gives what a masked one would.
 """
@@ -52,9 +52,8 @@ def load(
 ) -> Array:
     element = _element(operation)
     if mask is None or mask.all():
-        memory, indices, is_valid = programs.launch.memory.locate(
-            operation, pointers, element, False
-        )
+        locate = programs.launch.memory.locate
+        memory, indices, is_valid = locate(operation, pointers, element, writes=False)
         if is_valid is None:
             return dtypes.decoded(memory.take(indices), element)
         mask = True

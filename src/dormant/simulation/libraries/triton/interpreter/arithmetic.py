@@ -1,4 +1,4 @@
-"""The operations on each element: arithmetic, comparisons and conversions.
+"""Computes the elementwise operations: arithmetic, comparisons and conversions.
 
 Each function here takes an operation, and returns the function that computes it.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from . import dtypes
 from .dtypes import Array, signed, unsigned
-from .ttir import Operation
+from .ttir import Operation, Type
 
 Compute = Callable[..., Any]
 Prepare = Callable[[Operation], Compute]
@@ -116,7 +116,7 @@ def _compare_integers(operation: Operation) -> Compute:
 
 
 def _compare_floats(operation: Operation) -> Compute:
-    """An ordered comparison is false if there is a NaN, and an unordered one is true."""
+    """Compare floats. With a NaN, an ordered comparison is false and an unordered one true."""
     predicate = operation.keyword
     if predicate in ("oeq", "olt", "ole", "ogt", "oge", "une"):
         return COMPARISONS[predicate[1:]]
@@ -160,10 +160,7 @@ def _bitcast(operation: Operation) -> Compute:
 
 def _constant(operation: Operation) -> Compute:
     literal = re.findall(r"(?:dense<)?([^\s>]+)", operation.text)[0]
-    if not operation.types:  # a plain `true` has none
-        value = np.array([literal == "true"])
-        return lambda: value
-    kind = operation.types[-1]
+    kind = operation.types[-1] if operation.types else Type("i1")  # a plain `true` has none
     if literal in ("true", "false"):
         value = np.array([literal == "true"])
     elif kind.element in dtypes.INTEGERS:
@@ -178,7 +175,7 @@ def _constant(operation: Operation) -> Compute:
 
 
 def _poison(operation: Operation) -> Compute:
-    """Any value will do for one that the compiler knows not to be used."""
+    """Give zero for a value that the compiler knows not to be used."""
     kind = operation.types[-1]
     if kind.is_descriptor:
         return lambda: np.zeros((1, 1), np.int64)

@@ -1,4 +1,4 @@
-"""The operations on a whole block: changes of shape, and products of matrices."""
+"""Computes the operations on a whole block: changes of shape, and products of matrices."""
 
 import re
 

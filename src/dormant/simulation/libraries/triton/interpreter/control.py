@@ -167,9 +167,7 @@ EFFECTS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(run, _to_the_end) for name, run in reductions.OPERATIONS.items()},
     **dict.fromkeys(HINTS, lambda *arguments: None),
     "tt.get_program_id": lambda programs, operation: programs.ids(_axis(operation)),
-    "tt.get_num_programs": lambda programs, op: np.array(
-        [programs.launch.grid[_axis(op)]], np.int32
-    ),
+    "tt.get_num_programs": lambda programs, operation: programs.count(_axis(operation)),
     "tt.assert": _assert,
     "tt.print": _print,
 }
@@ -194,10 +192,8 @@ def run_region(programs: Programs, region: Region, arguments: Any, label: str = 
         name = operation.name
         try:
             operands = [programs[operand] for operand in operation.operands]
-            if operation.compute:
-                results = operation.compute(*operands)
-            elif name in OPERATIONS:
-                operation.compute = OPERATIONS[name](operation)
+            if name in OPERATIONS:
+                operation.compute = operation.compute or OPERATIONS[name](operation)
                 results = operation.compute(*operands)
             elif name in EFFECTS:
                 results = EFFECTS[name](programs, operation, *operands)

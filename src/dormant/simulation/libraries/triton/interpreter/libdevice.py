@@ -1,4 +1,4 @@
-"""The functions of libdevice, and of AMD's library of the same purpose."""
+"""Computes the functions of libdevice, and of AMD's library of the same purpose."""
 
 import ctypes
 import math
@@ -48,7 +48,7 @@ _erf, _erfc, _quantile = map(one_by_one, (math.erf, math.erfc, _normal_quantile)
 
 
 def _inverse_erf(x: Array) -> Array:
-    """The quantile loses digits near zero, which a step of Newton's method brings back."""
+    # The quantile loses digits near zero, which a step of Newton's method brings back.
     y = np.copysign(_quantile((1 - np.abs(x)) / 2), x) / math.sqrt(2)
     return np.where(np.abs(x) < 0.5, y - (_erf(y) - x) * np.exp(y * y) * math.sqrt(math.pi) / 2, y)
 

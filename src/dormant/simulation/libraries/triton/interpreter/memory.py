@@ -1,4 +1,4 @@
-"""The memory that one launch may use, and the accesses that fall outside it.
+"""Checks each access of a launch against the memory that it may use.
 
 A pointer's highest bits are a tag, which says what argument it was computed from. A pointer that
 was made from an integer has none, and may lead to any live tensor.
@@ -57,7 +57,10 @@ def address_of(pointers: Any) -> Any:
 
 
 class Memory:
-    """`find_allocation` gives the start and the end of the live tensor around an address."""
+    """Turns pointers into indices of host memory, and calls `on_fault` for an invalid one.
+
+    `find_allocation` gives the start and the end of the live tensor around an address.
+    """
 
     def __init__(
         self,

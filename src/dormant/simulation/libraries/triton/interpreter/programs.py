@@ -1,4 +1,4 @@
-"""A group of a launch's programs that take the same path, and the values that they compute."""
+"""Holds the values of a group of programs (thread blocks) that take the same path."""
 
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
@@ -39,6 +39,9 @@ class Programs(dict[str, Array]):
         group = Programs(self.launch, self.numbers[rows])
         group._origin = self, rows
         return group
+
+    def count(self, axis: int) -> Array:
+        return np.array([self.launch.grid[axis]], np.int32)
 
     def ids(self, axis: int) -> Array:
         grid = self.launch.grid

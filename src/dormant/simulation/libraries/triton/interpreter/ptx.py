@@ -1,4 +1,4 @@
-"""Inline assembly: the PTX instructions that compute on scalars, with no jumps and no memory."""
+"""Runs inline PTX that computes on scalars, with no jumps and no memory."""
 
 import re
 from typing import Any
@@ -101,7 +101,7 @@ def _execute(source: str, registers: Registers) -> None:
 
 
 def _inline(operation: Operation) -> Compute:
-    """Each run of the source takes `pack` elements. Narrow ones share a register of 32 bits."""
+    # Each run of the source takes `pack` elements. Narrow ones share a register of 32 bits.
     pack, count = int(operation.attribute("packed_element")), len(operation.results)
     inputs, outputs = operation.types[:-count], operation.types[-count:]
     constraints = operation.strings[1].split(",")

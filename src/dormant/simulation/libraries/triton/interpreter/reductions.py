@@ -1,4 +1,4 @@
-"""The operations that apply a function of the kernel's: reductions, scans and maps."""
+"""Runs the operations that apply a function of the kernel's: reductions, scans and maps."""
 
 import math
 from collections.abc import Callable
@@ -81,7 +81,7 @@ def scan(run: RunRegion, programs: Programs, operation: Operation, *operands: Ar
 def map_elementwise(
     run: RunRegion, programs: Programs, operation: Operation, *operands: Array
 ) -> Any:
-    """The function takes `pack` elements of each operand, and gives as many of each result."""
+    """Apply a function that takes `pack` elements of each operand, and gives as many back."""
     pack, shape = int(operation.attribute("pack")), operation.types[0].shape
     packed = [dtypes.whole(x, shape).reshape(len(x), -1, pack) for x in operands]
     results = _apply(run, programs, operation, [x[..., at] for x in packed for at in range(pack)])

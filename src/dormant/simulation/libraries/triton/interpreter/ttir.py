@@ -59,7 +59,7 @@ class Operation:
 
     @property
     def keyword(self) -> str:
-        """The word that follows the name, such as a comparison's predicate."""
+        """Return the word that follows the name, such as a comparison's predicate."""
         return str(re.findall(r"\w+", self.text)[0])
 
     @property
@@ -68,7 +68,7 @@ class Operation:
 
     @property
     def successors(self) -> list[tuple[str, list[str]]]:
-        """The blocks that a branch leads to, each with the values that it passes."""
+        """Return the blocks that a branch leads to, each with the values that it passes."""
         return [(label, VALUE.findall(values)) for label, values in BRANCH.findall(self.text)]
 
     def walk(self) -> Iterator["Operation"]:
