@@ -1,4 +1,4 @@
-"""The errors that dormant raises on purpose."""
+"""Defines the errors that dormant raises on purpose."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

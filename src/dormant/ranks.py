@@ -1,4 +1,4 @@
-"""The variables through which launchers tell a worker its rank."""
+"""Reads a worker's rank from the variables that its launcher has set."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple

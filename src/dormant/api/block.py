@@ -1,11 +1,10 @@
-"""A guard as a context manager and as a decorator."""
+"""Lets a guard be used as a context manager and as a decorator."""
 
 import functools
 import inspect
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from types import TracebackType
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,13 +22,8 @@ class Block:
         manager.__enter__()
         vars(self._entered).setdefault("managers", []).append(manager)
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._entered.managers.pop().__exit__(kind, error, traceback)
+    def __exit__(self, *exception: object) -> None:
+        self._entered.managers.pop().__exit__(*exception)
 
     def __call__(self, function: F) -> F:
         is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

@@ -1,6 +1,7 @@
 """Finds the line that is starting the driver now, or that started it earlier."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -79,10 +80,6 @@ def known_start_line() -> Frame | None:
 def describe_driver_start() -> str:
     """Return a sentence that names the line that started the driver, or says how to find it."""
     if frame := known_start_line():
-        return f"It was started at {frame}: {source_files.line_at(frame).strip()}".removesuffix(
-            ": "
-        )
-    import shlex
-
+        return f"It was started at {frame}: {_code_at(frame)}".removesuffix(": ")
     command = shlex.join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
     return f"To find the line that started it, run: dormant run -- {command}"

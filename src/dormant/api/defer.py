@@ -1,4 +1,4 @@
-"""`defer_init()`, and `dormant run --defer-init`.
+"""Implements `defer_init()` and `dormant run --defer-init`.
 
 The second loads this module into a program that has barely started, so imports wait until needed.
 """

@@ -1,8 +1,7 @@
-"""`forbid_init()`."""
+"""Implements `forbid_init()`."""
 
 import threading
 import warnings
-from types import TracebackType
 
 from ..calls import Call
 from ..errors import EarlyInitError
@@ -54,12 +53,7 @@ class _Forbid(Guard):
         if is_ours:
             raise error
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.uninstall()
         if isinstance(error, (EarlyInitError, KeyboardInterrupt)) or self.had_started:
             return

@@ -1,4 +1,4 @@
-"""`%load_ext dormant`: warns in the cell where an earlier start of the driver does harm."""
+"""Implements `%load_ext dormant`, which warns in the cell that an early driver start harms."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`DevicePool`: a process for each device."""
+"""Implements `DevicePool`, which has a process for each device."""
 
 import os
 import queue

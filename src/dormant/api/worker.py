@@ -1,4 +1,4 @@
-"""One process of a `DevicePool`. loky starts it and carries tasks to it."""
+"""Runs one process of a `DevicePool`. loky starts it and carries tasks to it."""
 
 import contextlib
 import importlib

@@ -1,4 +1,4 @@
-"""The call table: what each framework call does to the driver, if it is a process's first.
+"""Holds the call table: what each framework call does to the driver, if it comes first.
 
 The recorder loads it into watched programs, so it imports next to nothing. A name that ends in `.*`
 stands for the other functions in that namespace.

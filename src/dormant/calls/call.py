@@ -1,4 +1,4 @@
-"""A row of the call table."""
+"""Defines a row of the call table."""
 
 from ..events.effects import NOTHING, QUERY
 

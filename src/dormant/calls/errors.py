@@ -1,4 +1,4 @@
-"""How the frameworks fail: their exceptions, and the words in their messages."""
+"""Describes how the frameworks fail: their exceptions, and the words in their messages."""
 
 # An `except` that names one of these is ready for a machine with no device. torch raises the first
 # where there is no driver, and the second in a build with no CUDA.
@@ -77,3 +77,4 @@ DEATHS = {
     ),
     "compile-failure": ("out of resource: ",),
 }
+KNOWN_ERRORS = (*NO_CUDA_ERRORS, *(words for known in DEATHS.values() for words in known))

@@ -1,4 +1,4 @@
-"""JAX's rows. Whatever makes an array or asks about devices starts its backend."""
+"""Lists JAX's calls. Whatever makes an array or asks about devices starts its backend."""
 
 import os
 import sys

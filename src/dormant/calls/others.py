@@ -1,4 +1,4 @@
-"""The rows of CuPy, Numba, Triton, TensorFlow, cuda-python, PyCUDA and Ray.
+"""Lists the calls of CuPy, Numba, Triton, TensorFlow, cuda-python, PyCUDA and Ray.
 
 tests/field/test_frameworks_calls.py measures them, except PyCUDA's, which have no wheel.
 """

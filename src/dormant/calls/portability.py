@@ -1,4 +1,4 @@
-"""What the portability rules need to know of torch and of other libraries."""
+"""Lists what the portability rules need to know of torch and of other libraries."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Names that the linter needs besides the call table: aliases, arguments and switches."""
+"""Lists the names that the linter needs besides the call table: aliases, arguments and switches."""
 
 from . import CALLS, PLUGIN_BACKENDS
 

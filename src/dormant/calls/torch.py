@@ -1,4 +1,4 @@
-"""torch's rows. tests/test_calls.py measures each CUDA row on the simulated machine."""
+"""Lists torch's calls. tests/test_calls.py measures each CUDA row on the simulated machine."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""One recorded run: its environment, and the launcher's own file in the recording."""
+"""Sets up a recorded run's environment, and writes the launcher's file in the recording."""
 
 import contextlib
 import json

@@ -2,14 +2,14 @@
 
 import sys
 
-from ..calls.errors import DEATHS, NO_CUDA_ERRORS
+from ..calls.errors import KNOWN_ERRORS
 from .hooks.wrap import disguise, leave_traceback
 from .journal import Frame, Journal, describe_frame
-from .tracebacks import hide_our_frames, is_about_a_device, is_our_fault
+from .tracebacks import hide_our_frames, is_about_a_device, is_our_fault, traceback_entries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import TracebackType
     from typing import Any
 
 
@@ -24,20 +24,17 @@ def class_names(error: BaseException) -> list[str]:
 
 def raised_at(error: BaseException) -> tuple[BaseException, list[Frame]]:
     """Follow `raise ... from` to the first error, and return it with its whole stack."""
-    entries: list[tuple[FrameType, int]] = []
+    entries: list[TracebackType] = []
     root, visited = error, set()
     cause: BaseException | None = error
-    while cause and (step := cause.__traceback__) and id(cause) not in visited:
-        frames = [frame for frame, _ in entries]
-        if entries and step.tb_frame not in frames:
+    while cause and (steps := traceback_entries(cause)) and id(cause) not in visited:
+        frames = [entry.tb_frame for entry in entries]
+        if entries and steps[0].tb_frame not in frames:
             break
-        del entries[frames.index(step.tb_frame) if entries else 0 :]
-        while step:
-            entries.append((step.tb_frame, step.tb_lineno))
-            step = step.tb_next
+        entries[frames.index(steps[0].tb_frame) if entries else 0 :] = steps
         visited.add(id(cause))
         root, cause = cause, cause.__cause__
-    return root, [describe_frame(frame, line) for frame, line in reversed(entries)]
+    return root, [describe_frame(entry.tb_frame, entry.tb_lineno) for entry in reversed(entries)]
 
 
 def record_crash(journal: Journal, error: BaseException | None, is_fatal: bool = True) -> None:
@@ -60,9 +57,7 @@ def record_crash(journal: Journal, error: BaseException | None, is_fatal: bool =
         journal.write(
             "crash", name=type(root).__name__, is_ours=is_our_fault(root), **details, stack=stack
         )
-        if any(
-            words in str(root) for known in (NO_CUDA_ERRORS, *DEATHS.values()) for words in known
-        ):
+        if any(words in str(root) for words in KNOWN_ERRORS):
             journal.write("failure", name="torch", message=message, fatal=is_fatal, stack=stack)
 
 

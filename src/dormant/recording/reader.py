@@ -133,10 +133,6 @@ def read_head(path: Path) -> Run:
     return _read_run(path, [])
 
 
-def _size(file: Path) -> int:
-    return file.stat().st_size if file.is_file() else 0
-
-
 def _read_run(path: Path, process_files: list[Path]) -> Run:
     name = path.name.removesuffix(RUN_SUFFIX)
 
@@ -155,8 +151,7 @@ def _read_run(path: Path, process_files: list[Path]) -> Run:
     details = head.machine, head.program, head.target, head.folder, head.native, head.devices
     run = Run(*details, head.host, is_dry=head.dry_run, damage=damage)
 
-    files = {file.name: file for file in process_files}
-    for file in files.values():
+    for file in process_files:
         final_size = end.sizes.get(file.name) if isinstance(end, RunEnd) else None
         run.processes += add_records([], _records(file, parser, damage, final_size), file, damage)
     run.processes.sort(key=lambda process: process.started)
@@ -173,11 +168,13 @@ def _read_run(path: Path, process_files: list[Path]) -> Run:
         undone = end.discarded, end.restored
         run.outcome = Outcome(end.status, end.stopped, end.detail, end.survivors, *undone)
         damage += end.not_undone
+        files = set(process_files)
         for file_name, size in end.sizes.items():
-            if file_name not in files:
-                damage.append(f"{path.parent / file_name} is missing")
-            elif _size(files[file_name]) < size:
-                damage.append(f"{files[file_name]} has been cut short")
+            file = path.parent / file_name
+            if file not in files:
+                damage.append(f"{file} is missing")
+            elif (file.stat().st_size if file.is_file() else 0) < size:
+                damage.append(f"{file} has been cut short")
     return run
 
 

@@ -1,4 +1,4 @@
-"""Looks at the process's other threads."""
+"""Reads the frames of the process's other threads."""
 
 import gc
 import sys

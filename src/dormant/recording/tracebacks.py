@@ -14,6 +14,7 @@ DEVICE_MODULES = (
     *("torch.cuda.", "torch.amp.", "torch.accelerator.", "torch.nn.parallel.data_parallel."),
     *("torch.backends.cuda.", "torch.backends.cudnn."),
 )
+CHECK_ERRORS = (RuntimeError, ValueError, TypeError)  # what TORCH_CHECK and its kin raise
 # These raise a test's assertions, or re-raise the error of a worker or a replica.
 NOT_CHECKS = ("torch.testing.", f"{RERAISER}.")
 NAMES_A_DEVICE = (
@@ -22,7 +23,7 @@ NAMES_A_DEVICE = (
 ALSO_ON_THE_CPU = "dormant_also_on_the_cpu"  # an attribute of an error that was tried there
 
 
-def _steps(error: BaseException) -> "list[TracebackType]":
+def traceback_entries(error: BaseException) -> "list[TracebackType]":
     steps, step = [], error.__traceback__
     while step:
         steps.append(step)
@@ -46,7 +47,7 @@ def _instruction(step: "TracebackType") -> str:
 
 def is_our_fault(error: BaseException) -> bool:
     """Return True if dormant's code went wrong, and was not raising a device's error."""
-    steps = _steps(error)
+    steps = traceback_entries(error)
     if not steps or not _is_ours(steps[-1]) or not isinstance(error, Exception):
         return False
     is_meant = _instruction(steps[-1]) in ("RAISE_VARARGS", "RERAISE", "CALL_FUNCTION_EX")
@@ -57,22 +58,20 @@ def is_about_a_device(error: BaseException, message: str) -> bool:
     """Return True if torch raised the error in its device code, or the message names a device."""
     import re
 
-    steps = _steps(error)
+    steps = traceback_entries(error)
     if not steps or hasattr(error, ALSO_ON_THE_CPU) or is_our_fault(error):
         return False
     if type(error).__name__.startswith(("Dist", "NotSimulated", "UnsupportedTorch")):
         return False  # another rank has failed, or the simulation has
     module = _module(steps[-1])
-    if not isinstance(error, (RuntimeError, ValueError, TypeError)) or module.startswith(
-        NOT_CHECKS
-    ):
-        return module.startswith(DEVICE_MODULES)
+    if module.startswith(DEVICE_MODULES):
+        return True
+    if module.startswith(NOT_CHECKS) or not isinstance(error, CHECK_ERRORS):
+        return False
     # Compiled code leaves no frame, and the simulation's have been taken out.
     is_compiled = isinstance(error, RuntimeError) and _instruction(steps[-1]) != "RAISE_VARARGS"
     is_torchs = is_compiled or module.startswith(("torch.", f"{OURS}."))
-    return module.startswith(DEVICE_MODULES) or bool(
-        is_torchs and re.search(NAMES_A_DEVICE, message)
-    )
+    return is_torchs and bool(re.search(NAMES_A_DEVICE, message))
 
 
 def hide_our_frames(error: BaseException | None) -> None:
@@ -80,7 +79,7 @@ def hide_our_frames(error: BaseException | None) -> None:
     seen = set()
     while error and id(error) not in seen:
         seen.add(id(error))
-        if not is_our_fault(error) and any(map(_is_ours, steps := _steps(error))):
+        if not is_our_fault(error) and any(map(_is_ours, steps := traceback_entries(error))):
             following = None
             for step in reversed(steps):
                 if not _is_ours(step):

@@ -99,7 +99,7 @@ def _finding(blame: Blame, process: Process, failure: Failure) -> Finding:
 
     placement = process.first(Placement)
     # torch's own refusal is of a new use, and the driver's of a tensor that was already there.
-    is_new_use = any(refusal in failure.message for refusal in FORK_REFUSALS[:1])
+    is_new_use = FORK_REFUSALS[0] in failure.message
     if placement and not (placement.name == "dataset" and is_new_use):
         what, cure = PLACEMENTS.get(placement.name, PLACEMENTS["dataset"])
         return blame.finding(
@@ -110,14 +110,9 @@ def _finding(blame: Blame, process: Process, failure: Failure) -> Finding:
             help=f"{cure} {IN_THE_LOOP}",
             related=related,
         )
-    is_a_loaders = any(frame.module == LOADER_WORKER for frame in failure.stack)
-    if is_a_loaders:
+    if any(frame.module == LOADER_WORKER for frame in failure.stack):
         help = f"Have the dataset and collate_fn give tensors on the CPU, and {IN_THE_LOOP}"
-    if (
-        start
-        and not is_a_loaders
-        and not any(call.is_deliberate_use for call in only(DeviceCall, process.inherited))
-    ):
+    elif start and not any(call.is_deliberate_use for call in only(DeviceCall, process.inherited)):
         related.append(blame.related(failure, "the child uses the device here"))
         return _at_the_start(blame, start, error_text(failure), related, process)
     if start:

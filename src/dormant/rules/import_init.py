@@ -182,11 +182,8 @@ def _finding(blame: Blame, process: Process, culprit: EarlyStart) -> Finding:
     call, frame, earlier = culprit
     visibility = Visibility.of(blame.run, call.backend)
     runtime = RUNTIMES.get(call.backend)
-    when = (
-        "at import"
-        if call.is_at_import and not call.in_native_thread
-        else "from a thread, at import"
-    )
+    is_in_a_thread = call.in_native_thread or not call.is_at_import
+    when = "from a thread, at import" if is_in_a_thread else "at import"
     related = []
     if earlier:
         breaks = (

@@ -47,9 +47,8 @@ def _asks_driver(call: DeviceCall, torch_has_started: bool, frozen: View) -> boo
 
 def _backends_on(process: Process, backend: str) -> set[str]:
     """Return the backend, and each runtime such as JAX's that was seen to start its driver."""
-    starts = (
-        c for c in only(DeviceCall, process.history) if c.backend == backend and c.initialises
-    )
+    calls = only(DeviceCall, process.history)
+    starts = (call for call in calls if call.backend == backend and call.initialises)
     callers = {frame.package for start in starts for frame in start.stack}
     return {backend, *(callers & RUNTIMES.keys())}
 
@@ -60,6 +59,7 @@ def late_writes(process: Process, visibility: Visibility) -> Iterator[LateWrite]
     if start is None:
         return
     backends = _backends_on(process, visibility.backend)
+    variables = visibility.variables
     frozen = wanted = visibility.view(start.environ)
     write: VariableWrite | None = None
     has_started = torch_has_started = is_in_use = was_in_use = False
@@ -72,9 +72,7 @@ def late_writes(process: Process, visibility: Visibility) -> Iterator[LateWrite]
             has_started |= event is start
             torch_has_started |= event.role == "starts"
             is_in_use |= event.is_deliberate_use
-        elif (
-            isinstance(event, VariableWrite) and has_started and event.name in visibility.variables
-        ):
+        elif has_started and isinstance(event, VariableWrite) and event.name in variables:
             view = visibility.view(event.environ)
             # Setting a variable says more than having unset it, even for the same devices.
             says_more = write is not None and write.name == event.name and write.value is None

@@ -39,15 +39,14 @@ def _stale_answers(blame: Blame, process: Process, visibility: Visibility) -> It
                 frozen = visibility.view((process.driver_start(event.backend) or event).environ)
             continue
         right = visibility.right_count(event.counted_with)
+        is_repeat = cached_call is not None and cached_call.count == event.count
         if right in (event.count, None):
-            if isinstance(event, DeviceCall) and not (
-                cached_call and cached_call.count == event.count
-            ):
+            if isinstance(event, DeviceCall) and not is_repeat:
                 cached_call = event
         elif write and is_own and not (frozen and frozen.count == event.count):
             if isinstance(event, CacheHit):
                 yield _finding(blame, event, write, None, right)
-            elif cached_call and cached_call.count == event.count:
+            elif cached_call and is_repeat:
                 yield _finding(blame, cached_call, write, event, right)
 
 
@@ -102,17 +101,15 @@ def _finding(
 
 def _is_only_tested(frame: Frame, right: int | None) -> bool:
     """Return True if the line only branches on the count, or rightly compares it with 0."""
-    for statement in source_files.statements_around(frame)[-1:]:
-        if isinstance(statement, (ast.If, ast.While, ast.Assert)):
-            return not any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement.test))
-        nodes = list(ast.walk(statement))
-        counts = {
-            n for n in nodes if isinstance(n, ast.Call) and "count" in source_files.last_name(n)
-        }
-        comparisons = (node for node in nodes if isinstance(node, ast.Compare))
-        with_zero = {node.left for node in comparisons if ast.unparse(node.comparators[0]) == "0"}
-        return bool(counts and right) and not counts - with_zero
-    return False
+    if not (statements := source_files.statements_around(frame)):
+        return False
+    if isinstance(statement := statements[-1], (ast.If, ast.While, ast.Assert)):
+        return not any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement.test))
+    nodes = list(ast.walk(statement))
+    counts = {n for n in nodes if isinstance(n, ast.Call) and "count" in source_files.last_name(n)}
+    comparisons = (node for node in nodes if isinstance(node, ast.Compare))
+    with_zero = {node.left for node in comparisons if ast.unparse(node.comparators[0]) == "0"}
+    return bool(counts and right) and not counts - with_zero
 
 
 def limits(run: Run) -> Iterator[str]:

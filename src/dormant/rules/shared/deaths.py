@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from ...calls.errors import DEATHS
 from ...events.kinds import Failure
-from ...events.run import Run
+from ...events.run import Run, only
 from .blame import Blame
-from .fallbacks import has_a_fallback, is_caught_anywhere
+from .fallbacks import has_a_fallback, is_caught_in
 
 
 def _is_recovered_from(run: Run, failure: Failure) -> bool:
     if run.outcome and run.outcome.status == 0 and not failure.is_fatal:
         # A C function's error code raises nothing, so it is harmless if the command succeeded. An
         # exception may still have ended a child.
-        return not failure.message or is_caught_anywhere(failure)
+        return not failure.message or is_caught_in(failure.own_frames, failure)
     return has_a_fallback(run, failure)
 
 
@@ -28,7 +28,7 @@ def deaths(run: Run, rule: str, code: int | None = None) -> Iterator[Failure]:
     blame = Blame(run)
     for process in run.processes:
         by_line: dict[object, list[Failure]] = {}
-        for failure in (event for event in process.events if isinstance(event, Failure)):
+        for failure in only(Failure, process.events):
             is_known = any(words in failure.message for words in DEATHS[rule])
             if failure.cause == rule or is_known or (code and failure.code == code):
                 by_line.setdefault(blame.line(failure), []).append(failure)

@@ -18,14 +18,12 @@ EXPECTING = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
 
 def _class_names(nodes: Iterable[ast.expr | None], frame: Frame, hops: int = 3) -> Iterator[str]:
     """Yield the exception classes that expressions name, through tuples and variables."""
+    bindings = source_files.file_of(frame).bindings
     for node in nodes:
         node = node.value if isinstance(node, ast.Starred) else node
-        values = (
-            source_files.file_of(frame).bindings.get(ast.unparse(node)) if node and hops else None
-        )
         if isinstance(node, (ast.Tuple, ast.List)):
             yield from _class_names(node.elts, frame, hops)
-        elif values:
+        elif node and hops and (values := bindings.get(ast.unparse(node))):
             yield from _class_names(values, frame, hops - 1)
         elif not isinstance(node, ast.Constant):
             name = last_name(node)
@@ -34,39 +32,40 @@ def _class_names(nodes: Iterable[ast.expr | None], frame: Frame, hops: int = 3) 
             yield "" if is_variable else name
 
 
-class _Handlers:
-    """Reads the `try` and `with` statements that one failure passes on its way out."""
+def _carries_on(statement: ast.stmt, frame: Frame, classes: frozenset[str]) -> bool:
+    """Return True if the statement catches one of `classes`, and neither raises nor exits."""
 
-    def __init__(self, failure: Failure) -> None:
-        # A recording may not name the class. torch raises ValueError for a backend that it lacks.
-        usual = (*DEVICE_ERRORS, "ValueError") if "distributed" in failure.name else DEVICE_ERRORS
-        self.classes = CATCH_ALL.union(failure.exception or usual)
+    def catches(nodes: Iterable[ast.expr | None]) -> bool:
+        return not classes.isdisjoint(_class_names(nodes, frame))
 
-    def _catches(self, nodes: Iterable[ast.expr | None], frame: Frame) -> bool:
-        return not self.classes.isdisjoint(_class_names(nodes, frame))
+    if isinstance(statement, ast.Try) and frame.line <= (statement.body[-1].end_lineno or 0):
+        for handler in statement.handlers:
+            if catches([handler.type]):
+                last = handler.body[-1]
+                exits = last_name(getattr(last, "value", None)) in EXITS
+                return not exits and not isinstance(last, ast.Raise)
+    # `pytest.raises` and the like are context managers, or take the function to call.
+    calls: list[ast.expr | None] = [getattr(statement, "value", None)]
+    if isinstance(statement, ast.With):
+        calls = [item.context_expr for item in statement.items]
+    return any(
+        catches(call.args if isinstance(statement, ast.With) else call.args[:1])
+        for call in calls
+        if isinstance(call, ast.Call) and last_name(call) in EXPECTING
+    )
 
-    def _carries_on(self, statement: ast.stmt, frame: Frame) -> bool:
-        """Return True if the statement catches the failure, and neither raises nor exits."""
-        if isinstance(statement, ast.Try) and frame.line <= (statement.body[-1].end_lineno or 0):
-            for handler in statement.handlers:
-                if self._catches([handler.type], frame):
-                    last = handler.body[-1]
-                    exits = last_name(getattr(last, "value", None)) in EXITS
-                    return not exits and not isinstance(last, ast.Raise)
-        # `pytest.raises` and the like are context managers, or take the function to call.
-        calls: list[ast.expr | None] = [getattr(statement, "value", None)]
-        if isinstance(statement, ast.With):
-            calls = [item.context_expr for item in statement.items]
-        return any(
-            self._catches(call.args if isinstance(statement, ast.With) else call.args[:1], frame)
-            for call in calls
-            if isinstance(call, ast.Call) and last_name(call) in EXPECTING
-        )
 
-    def carry_on_at(self, frame: Frame) -> bool:
-        return any(
-            self._carries_on(around, frame) for around in source_files.statements_around(frame)
-        )
+def is_caught_in(frames: Iterable[Frame], failure: Failure) -> bool:
+    """Return True if one of the frames, outside the standard library, catches the failure."""
+    # A recording may not name the class. torch raises ValueError for a backend that it lacks.
+    usual = (*DEVICE_ERRORS, "ValueError") if "distributed" in failure.name else DEVICE_ERRORS
+    classes = CATCH_ALL.union(failure.exception or usual)
+    return any(
+        _carries_on(statement, frame, classes)
+        for frame in frames
+        if not frame.is_standard_library
+        for statement in source_files.statements_around(frame)
+    )
 
 
 def _is_handled(failure: Failure, line: Frame) -> bool:
@@ -74,16 +73,10 @@ def _is_handled(failure: Failure, line: Frame) -> bool:
 
     Other packages do not count, because a test runner or a worker's main loop catches every error.
     """
-    handlers, frames = _Handlers(failure), failure.own_frames
+    frames = failure.own_frames
     below = frames[frames.index(line) :] if line in frames else ()
     above = [frame for frame in frames if frame.package == line.package or not frame.is_installed]
-    return any(handlers.carry_on_at(f) for f in (*above, *below) if not f.is_standard_library)
-
-
-def is_caught_anywhere(failure: Failure) -> bool:
-    """Return True if any code outside the standard library catches it, even a test runner."""
-    handlers = _Handlers(failure)
-    return any(handlers.carry_on_at(f) for f in failure.own_frames if not f.is_standard_library)
+    return is_caught_in([*above, *below], failure)
 
 
 def has_a_fallback(run: Run, failure: Failure) -> bool:
