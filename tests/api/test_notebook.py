@@ -5,7 +5,12 @@ from jupyter_client import KernelManager
 
 
 @pytest.fixture
-def cell(project, tmp_path_factory):
+def machine():
+    return "2xh100"
+
+
+@pytest.fixture
+def cell(project, tmp_path_factory, machine):
     sockets = tmp_path_factory.mktemp("k") / "s"  # short, as the path of a socket must be
     manager = KernelManager(transport="ipc", ip=str(sockets))
     env = {**project.environ, "IPYTHONDIR": str(project.folder)}
@@ -23,7 +28,7 @@ def cell(project, tmp_path_factory):
 
     try:
         client.wait_for_ready(60)
-        assert run("import dormant; dormant.simulate('2xh100')\n%load_ext dormant") == ""
+        assert run(f"import dormant; dormant.simulate({machine!r})\n%load_ext dormant") == ""
         yield run
     finally:
         client.stop_channels()
@@ -57,6 +62,13 @@ def test_a_native_start_and_a_pool(cell):
     cell("def where(_):\n    return dormant.devices()[0].physical_index")
     assert cell("with dormant.DevicePool() as p: print(sorted(p.map(where, 'ab')))") == "[0, 1]\n"
     assert "in cell [2], by native code" in cell("os.environ['CUDA_VISIBLE_DEVICES'] = '1'")
+
+
+@pytest.mark.parametrize("machine", ["2xmi300x"])
+def test_amds_first_variable_hides_a_device_that_the_driver_has(cell):
+    cell("import os, torch\ntorch.cuda.init()")
+    late = cell("os.environ['ROCR_VISIBLE_DEVICES'] = '1'")
+    assert "asks for cuda device 1, but this kernel keeps cuda device 0, cuda device 1" in late
 
 
 @pytest.mark.parametrize("opening", ["\n\n", "%%time\nx = 1\n"])

@@ -6,13 +6,10 @@ import tempfile
 from typing import Any
 
 from ..calls import Call
-from ..events.effects import INITIALISE, USE
-from ..events.kinds import DeviceCall, Event, Failure, VariableWrite
-from ..events.run import Process
+from ..calls.errors import FORK_REFUSALS, INITIALIZATION_FAILED
 from ..recording.errors import first_line
-from ..rules.fork_after_init import FORK_AFTER_INIT, bad_fork_failure
-from ..rules.late_visibility import LATE_VISIBILITY, late_writes
-from ..rules.shared.visibility import Visibility
+from ..rules.fork_after_init import FORK_AFTER_INIT
+from ..rules.late_visibility import LATE_VISIBILITY
 from ..vendors import cuda_driver, system, torch_build
 from ..vendors.catalogue import NVIDIA, present
 from ..vendors.queries import is_initialized
@@ -22,6 +19,7 @@ from .guard import Guard
 from .visibility import describe
 
 BEFORE_LOADING = "before `%load_ext dormant`"
+BAD_FORK_ERRORS = (*FORK_REFUSALS, INITIALIZATION_FAILED)
 
 
 class _Notebook(Guard):
@@ -32,7 +30,7 @@ class _Notebook(Guard):
         self.suspect: str | None = None  # a line that starts the driver wherever there is one
         self.told: dict[str, dict[str, str]] = {}
         # What a forked child prints may never reach the notebook, so it writes here.
-        self.child_errors = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self.bad_forks = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
 
     def before_cell(self, info: Any) -> None:
         self.source = info.raw_cell
@@ -57,10 +55,9 @@ class _Notebook(Guard):
                 cuda_driver.note_start_without_devices()
 
     def on_error(self, call: Call, error: Exception) -> None:
-        if os.getpid() != self.pid:
-            self.child_errors.write(
-                f"{call.backend} {first_line(error)}\n".encode(errors="replace")
-            )
+        is_bad_fork = any(words in first_line(error) for words in BAD_FORK_ERRORS)
+        if is_bad_fork and os.getpid() != self.pid:
+            self.bad_forks.write(b"!")
 
     def after_cell(self, result: Any) -> None:
         if self.starter is None and is_initialized():
@@ -73,45 +70,27 @@ class _Notebook(Guard):
             environ = system.environment(vendor.variables)
             if environ != self.told.get(vendor.name) and vendor.has_started():
                 self.told[vendor.name] = environ
-                self._check_visibility(vendor, environ)
+                self._check_visibility(vendor)
         self._check_forks()
 
     def _check_forks(self) -> None:
-        self.child_errors.seek(0)
-        lines = self.child_errors.read().decode(errors="replace").splitlines()
-        self.child_errors.truncate(0)
-        for backend, _, message in (line.partition(" ") for line in lines):
-            start = DeviceCall(name="", backend=backend, effect=INITIALISE)
-            failure = Failure(name="", backend=backend, message=message)
-            child = Process(pid=0, forked_at=0, inherited=[start], events=[failure])
-            if bad_fork_failure(child, backend):
-                self._warn(
-                    FORK_AFTER_INIT.name,
-                    "a forked child could not use the device",
-                    'Use the "spawn" start method or dormant.DevicePool(), or restart the kernel '
-                    "and fork before that line.",
-                )
-                return
+        if os.fstat(self.bad_forks.fileno()).st_size:
+            self.bad_forks.truncate(0)
+            self._warn(
+                FORK_AFTER_INIT.name,
+                "a forked child could not use the device",
+                'Use the "spawn" start method or dormant.DevicePool(), or restart the kernel and '
+                "fork before that line.",
+            )
 
-    def _check_visibility(self, vendor: Vendor, environ: dict[str, str]) -> None:
-        """Warn if a use of the device in the next cell would be a late-visibility finding."""
-        wanted, actual = vendor.would_see(), vendor.visible()
-        if not wanted.certain or not vendor.variables:
-            return
-        kind, variable = vendor.kind, vendor.variables[0]
-        # The start may have come before the extension, so the driver is asked what it took.
-        at_start = environ | vendor.variables_for(actual.devices)
-        events: list[Event] = [
-            DeviceCall(name="", backend=kind, effect=INITIALISE, environ=at_start),
-            VariableWrite(name=variable, value=environ.get(variable), environ=environ),
-            DeviceCall(name="", backend=kind, effect=USE, environ=environ),
-        ]
-        visibility = Visibility(kind, vendor, vendor.inventory())
-        if any(late_writes(Process(self.pid, events=events), visibility)):
+    def _check_visibility(self, vendor: Vendor) -> None:
+        """Warn if the variables now ask for other devices than the driver took."""
+        wanted = vendor.would_see()
+        asked, kept = describe(wanted.devices), describe(vendor.visible().devices)
+        if asked != kept and wanted.certain and vendor.variables:
             self._warn(
                 LATE_VISIBILITY.name,
-                f"{variable} now asks for {describe(wanted.devices)}, but this kernel "
-                f"keeps {describe(actual.devices)}",
+                f"{vendor.variables[0]} now asks for {asked}, but this kernel keeps {kept}",
                 "Restart the kernel, and set the variable before that line.",
             )
 
@@ -139,5 +118,5 @@ def unload_ipython_extension(shell: Any) -> None:
         shell.events.unregister("pre_run_cell", _loaded.before_cell)
         shell.events.unregister("post_run_cell", _loaded.after_cell)
         _loaded.uninstall()
-        _loaded.child_errors.close()
+        _loaded.bad_forks.close()
         _loaded = None
