@@ -53,6 +53,17 @@ def test_every_answer_is_the_drivers_own(project, profile):
     assert "Warning" not in done.stderr
 
 
+def test_a_child_answers_though_sys_path_holds_a_path_object(project):
+    source = """
+        import pathlib, torch
+        sys.path.append(pathlib.Path("src"))
+        with dormant.defer_init():
+            print(torch.cuda.get_device_properties(0).multi_processor_count)
+        print(dormant.is_initialized())
+    """
+    assert project.simulate(source).stdout == "132\nFalse\n"
+
+
 @pytest.mark.parametrize(
     "package",
     quickly(

@@ -11,7 +11,7 @@ from .. import torch_compat
 from ..calls import Call
 from ..events.device import Device
 from ..recording.journal import stack_from
-from ..vendors import cuda_driver, torch_build
+from ..vendors import cuda_driver, torch_build, torch_probe
 from ..vendors.catalogue import NVIDIA
 from ..vendors.choice import vendor_of
 from .guard import NO_ANSWER
@@ -28,15 +28,9 @@ def _cuda() -> Any:
 
 @functools.cache
 def _ask_torch_in_a_child(expression: str, device_uuid: str | None) -> Any:
-    """Evaluate an expression in a child process, for what NVML cannot answer.
-
-    It takes as long as importing torch does.
-    """
+    """Evaluate an expression in a child that sees one GPU, for what NVML cannot answer."""
     environ = {**os.environ, "CUDA_VISIBLE_DEVICES": device_uuid or ""}
-    code = (
-        f"import sys; sys.path[:] = {sys.path!a}; import torch; print(); print(ascii({expression}))"
-    )
-    found = cuda_driver.ask_python(["-c", code], environ)
+    found = torch_probe.evaluate(expression, environ)
     return NO_ANSWER if found is None else found
 
 

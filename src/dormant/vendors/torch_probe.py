@@ -1,7 +1,7 @@
-"""Asks torch for the devices that no file or management library shows.
+"""Asks torch for what no file or management library shows.
 
-The question starts a driver, so a short-lived child process puts it. That takes as long as
-importing torch does, once for each vendor.
+A question starts a driver, so a short-lived child process puts it. That takes as long as importing
+torch does.
 """
 
 import os
@@ -11,14 +11,6 @@ from ..events.device import Device
 from . import cuda_driver, system, torch_build
 from .vendor import Vendor
 
-QUESTION = """
-import sys
-sys.path[:] = {path!a}
-import torch
-found = map(torch.{kind}.get_device_properties, range(torch.{kind}.device_count()))
-print("\\n" + ascii([(device.name, device.total_memory) for device in found]))
-"""
-
 _answers: dict[str, list[Device]] = {}
 
 
@@ -27,10 +19,18 @@ def has_windows_driver() -> bool:
     return sys.platform == "win32" or system.can_open("/dev/dxg")
 
 
+def evaluate(expression: str, environ: dict[str, str]) -> object:
+    """Return the literal that an expression gives in a child that imports torch, or None."""
+    path = [entry for entry in sys.path if isinstance(entry, str)]  # imports ignore the others
+    code = f"import sys; sys.path[:] = {path!a}; import torch; print(); print(ascii({expression}))"
+    return cuda_driver.ask_python(["-c", code], environ)
+
+
 def _ask(vendor: Vendor) -> list[Device]:
     environ = {name: value for name, value in os.environ.items() if name not in vendor.variables}
-    question = QUESTION.format(path=[str(entry) for entry in sys.path], kind=vendor.kind)
-    answer = cuda_driver.ask_python(["-c", question], environ)
+    module = f"torch.{vendor.kind}"
+    properties = f"map({module}.get_device_properties, range({module}.device_count()))"
+    answer = evaluate(f"[(each.name, each.total_memory) for each in {properties}]", environ)
     if not isinstance(answer, list):
         import warnings
 
