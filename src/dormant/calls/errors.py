@@ -51,7 +51,7 @@ NO_DEVICE_ERRORS = (
 )
 
 # The messages by which torch's errors are assigned to rules, on real hardware too.
-DEATHS = {
+ERRORS_BY_RULE = {
     "mixed-devices": (
         "Expected all tensors to be on the same device",
         "device type tensor to numpy",
@@ -77,4 +77,4 @@ DEATHS = {
     ),
     "compile-failure": ("out of resource: ",),
 }
-KNOWN_ERRORS = (*NO_CUDA_ERRORS, *(words for known in DEATHS.values() for words in known))
+KNOWN_ERRORS = (*NO_CUDA_ERRORS, *(words for known in ERRORS_BY_RULE.values() for words in known))

@@ -16,7 +16,7 @@ from ..simulation.machines import CPU, Machine
 from .watch import Watch
 
 
-def _as_at_start_up(module: str) -> ModuleType:
+def _boot_module(module: str) -> ModuleType:
     """Import a module under the name that it has at start-up, whose frames no report shows."""
     if "_dormant" not in sys.modules:
         sys.modules["_dormant"] = package = ModuleType("_dormant")
@@ -65,12 +65,10 @@ def watch_this_process(machine: Machine, folder: Path) -> str:
         os.environ.update(watch.environ, DORMANT_COPY_SOURCE="")
         library = _start_the_native_recorder() if native.is_built() else None
     if is_new and machine != CPU:
-        _as_at_start_up("simulation.startup").start()
+        _boot_module("simulation.startup").start()
     if not is_recorded:
-        _as_at_start_up("recording.start").start()
+        _boot_module("recording.start").start()
     if library:  # loaded so late, it is not in front of the C library's setenv
-        _as_at_start_up("recording.recorder").current.at_next_epoch.append(
-            library.observe_next_epoch
-        )
+        _boot_module("recording.recorder").current.at_next_epoch.append(library.observe_next_epoch)
         _keep_children_watched()
     return os.environ["DORMANT_RECORD"]

@@ -82,7 +82,7 @@ def _collecting_signals(received: list[int]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _listening_for_losses(watch: Watch) -> Iterator[None]:
+def _listening_for_lost_events(watch: Watch) -> Iterator[None]:
     """Mark the recording as incomplete if a process that cannot reach it reports a loss."""
     with contextlib.ExitStack() as stack:
         listener = None
@@ -96,7 +96,7 @@ def _listening_for_losses(watch: Watch) -> Iterator[None]:
                 mark_incomplete(watch.prefix)
 
 
-def _let_stragglers_end(watch: Watch) -> set[int]:
+def _wait_for_stragglers(watch: Watch) -> set[int]:
     """Wait for the command's leftover processes while they keep ending, and return the rest.
 
     A cluster's workers, for example, end one after another.
@@ -144,7 +144,7 @@ def supervise(
     """
     received: list[int] = []
     stopped = None
-    with _collecting_signals(received), _listening_for_losses(watch):
+    with _collecting_signals(received), _listening_for_lost_events(watch):
         commands = [start(watch, command, close_fds=False, env=e) for e in nodes or [watch.environ]]
         began, status = time.monotonic(), 0
         meanwhile()
@@ -161,7 +161,7 @@ def supervise(
                 stop(watch, *commands)
         status = status or _first_failure(commands)
         detail = f"{timeout:g} s" if stopped == "timeout" else ""
-        others = _let_stragglers_end(watch)
+        others = _wait_for_stragglers(watch)
         if others and watch.undo:  # they could overwrite files after the dry run has restored them
             stop(watch)
         watch.finish(status, stopped, detail, others)

@@ -58,7 +58,7 @@ def _watched(function: "Function", call: Call, recorder: "Recorder", depth: int)
     return wrapper
 
 
-def _with_shortcut(function: "Function", call: Call, recorder: "Recorder") -> "Function":
+def _with_fast_path(function: "Function", call: Call, recorder: "Recorder") -> "Function":
     """Return a wrapper that skips the recording once the call has repeated many times.
 
     Removing the wrapper or changing its code would be faster, but torch.compile would recompile.
@@ -80,7 +80,7 @@ def _with_shortcut(function: "Function", call: Call, recorder: "Recorder") -> "F
                 route = watch
         return result
 
-    def close_shortcut() -> None:
+    def close_fast_path() -> None:
         nonlocal route
         route = watch
 
@@ -92,13 +92,13 @@ def _with_shortcut(function: "Function", call: Call, recorder: "Recorder") -> "F
             raise
 
     route = watch
-    recorder.at_next_epoch.append(close_shortcut)
+    recorder.at_next_epoch.append(close_fast_path)
     return wrapper
 
 
 def _wrap(function: "Function", call: Call, recorder: "Recorder") -> "Function":
     if call.role in QUESTIONS and _takes_no_arguments(function):
-        wrapper = _with_shortcut(function, call, recorder)
+        wrapper = _with_fast_path(function, call, recorder)
     else:
         wrapper = _watched(function, call, recorder, depth=0)
     if call.traced:

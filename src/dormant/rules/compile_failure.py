@@ -6,14 +6,14 @@ from ..events.findings import Finding
 from ..events.rule import Rule
 from ..events.run import Run
 from .shared.blame import Blame
-from .shared.deaths import deaths
+from .shared.fatal import fatal_failures
 
 HELP = "The compiler's own error, above the report, says more. Change this line as it asks."
 
 
 def check(run: Run) -> Iterator[Finding]:
     blame = Blame(run)
-    for failure in deaths(run, COMPILE_FAILURE.name):
+    for failure in fatal_failures(run, COMPILE_FAILURE.name):
         compiler = failure.name if failure.cause else "Triton"  # on hardware, known by its words
         error = failure.exception[0] if failure.exception else "an error"
         yield blame.finding(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..calls.errors import DEATHS, FORK_REFUSALS, NO_CUDA_ERRORS
+from ..calls.errors import FORK_REFUSALS, KNOWN_ERRORS
 from ..events.findings import Finding
 from ..events.kinds import Crash, Failure, Gap, Mismatch
 from ..events.rule import Rule
@@ -10,7 +10,7 @@ from ..events.run import Process, Run, only
 from .fork_after_init import bad_fork_failure
 from .shared.blame import Blame
 
-KNOWN_ELSEWHERE = (*NO_CUDA_ERRORS, *FORK_REFUSALS, *(w for ws in DEATHS.values() for w in ws))
+KNOWN_ELSEWHERE = (*KNOWN_ERRORS, *FORK_REFUSALS)
 HELP = (
     "torch's message says what it needs. Change this line or what it is given, and keep a test for "
     "it that runs on the device."

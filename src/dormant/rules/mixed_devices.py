@@ -11,7 +11,7 @@ from ..events.rule import Rule
 from ..events.run import Run
 from .shared.assignments import assignment
 from .shared.blame import Blame
-from .shared.deaths import deaths
+from .shared.fatal import fatal_failures
 from .shared.naming import error_text
 
 NO_INDEX = re.compile(r"""\.cuda\(\)|\.npu\(\)|["'](cuda|npu)["']""")
@@ -80,7 +80,7 @@ def _help(failure: Failure, line: Frame) -> str:
 
 
 def check(run: Run) -> Iterator[Finding]:
-    for failure in deaths(run, MIXED_DEVICES.name):
+    for failure in fatal_failures(run, MIXED_DEVICES.name):
         line = Blame(run).line(failure)
         yield Blame(run).finding(
             MIXED_DEVICES.name,

@@ -8,7 +8,7 @@ from ..events.kinds import DeviceCall, Failure
 from ..events.rule import Rule
 from ..events.run import Process, Run, only
 from .shared.blame import Blame
-from .shared.deaths import deaths
+from .shared.fatal import fatal_failures
 from .shared.naming import device_noun, error_text
 from .shared.visibility import Visibility
 
@@ -20,7 +20,7 @@ def _asked_for(process: Process, failure: Failure, blame: Blame) -> DeviceCall |
 
 def check(run: Run) -> Iterator[Finding]:
     blame = Blame(run)
-    for failure in deaths(run, NO_SUCH_DEVICE.name, INVALID_DEVICE):
+    for failure in fatal_failures(run, NO_SUCH_DEVICE.name, INVALID_DEVICE):
         process = run.process_of(failure)
         call, start = _asked_for(process, failure, blame), process.driver_start()
         backend = (call or start or failure).backend

@@ -8,7 +8,7 @@ from ..events.memory import GIB, amount, breakdown, main_lines, main_parts, marg
 from ..events.rule import Rule
 from ..events.run import Run
 from .shared.blame import Blame
-from .shared.deaths import deaths
+from .shared.fatal import fatal_failures
 from .shared.memory import SIZE, peaks, stand_ins
 
 LEFT_OUT = GIB  # an allowance for what a dry run does not count
@@ -90,7 +90,7 @@ def _narrow_fits(run: Run) -> Iterator[Finding]:
 
 
 def check(run: Run) -> Iterator[Finding]:
-    for failure in deaths(run, OUT_OF_MEMORY.name):
+    for failure in fatal_failures(run, OUT_OF_MEMORY.name):
         yield _exhausted(run, failure)
     yield from _narrow_fits(run)
 

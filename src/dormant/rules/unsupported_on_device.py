@@ -6,12 +6,12 @@ from ..events.findings import Finding
 from ..events.rule import Rule
 from ..events.run import Run
 from .shared.blame import Blame
-from .shared.deaths import deaths
+from .shared.fatal import fatal_failures
 from .shared.naming import error_text
 
 
 def check(run: Run) -> Iterator[Finding]:
-    for failure in deaths(run, UNSUPPORTED_ON_DEVICE.name):
+    for failure in fatal_failures(run, UNSUPPORTED_ON_DEVICE.name):
         yield Blame(run).finding(
             UNSUPPORTED_ON_DEVICE.name,
             failure,

@@ -234,9 +234,9 @@ class Machine:
             environ["DORMANT_NODE"] = os.urandom(8).hex()
         native.add_boot_folder(environ)
         # Only NVIDIA's native simulation can be found as its hardware is.
-        needs_telling = self.vendor is not NVIDIA or not native.is_built()
+        has_no_library = self.vendor is not NVIDIA or not native.is_built()
         environ[simulated.VARIABLE] = (
-            simulated.describe(self.vendor.name, self.devices()) if needs_telling else ""
+            simulated.describe(self.vendor.name, self.devices()) if has_no_library else ""
         )
         if self.needs_native_libraries:
             folder = native.simulated_folder()

@@ -125,7 +125,7 @@ def script_as(wrappers: Mapping[str, Any]) -> None:
     _script_builtins().update({id(wrapper): f"aten::{name}" for name, wrapper in wrappers.items()})
 
 
-def load_what_names_cuda() -> None:
+def import_dynamo() -> None:
     """Import the modules that use torch.cuda's classes at import, before those are replaced."""
     import_module("torch._dynamo")
 

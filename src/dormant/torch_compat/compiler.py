@@ -44,6 +44,6 @@ def size_hint(size: Any) -> int:
     return size if isinstance(size, int) else int(size.node.hint or 0)
 
 
-def take_a_list(function: Any) -> None:
+def mark_boxed(function: Any) -> None:
     """Mark a compiled function as boxed, so that AOT autograd passes its arguments in one list."""
     function._boxed_call = True

@@ -10,7 +10,7 @@ from ...events.kinds import MemoryPeak, OutOfMemory, StandIn
 from ...events.memory import Peak
 from ...events.run import Run, only
 from .blame import Blame
-from .deaths import deaths
+from .fatal import fatal_failures
 
 BRANCH, SIZE, COUNT = (
     "a branch rested on a stand-in",
@@ -22,13 +22,13 @@ SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 def survived(run: Run) -> list[OutOfMemory]:
     """Return each time that memory ran out, in the processes that did not die of it."""
-    dead = {run.process_of(each) for each in deaths(run, "out-of-memory")}
+    dead = {run.process_of(each) for each in fatal_failures(run, "out-of-memory")}
     return [each for each in run.events(OutOfMemory) if run.process_of(each) not in dead]
 
 
 def peaks(run: Run) -> Iterator[Peak]:
     """Yield the last account of each GPU in each process."""
-    fatal = [each for each in deaths(run, "out-of-memory") if isinstance(each, OutOfMemory)]
+    fatal = [each for each in fatal_failures(run, "out-of-memory") if isinstance(each, OutOfMemory)]
     exhausted = {(run.process_of(each), each.usage.device) for each in fatal}
     for process in sorted(run.processes, key=lambda each: each.rank or 0):
         lasts = {event.usage.device: event for event in only(MemoryPeak, process.events)}

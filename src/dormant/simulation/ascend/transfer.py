@@ -198,7 +198,7 @@ def _exempt_libraries(handler: Handler) -> None:
 
 
 def apply(package: StandIn) -> None:
-    bindings.load_what_names_cuda()
+    bindings.import_dynamo()
     is_available = torch.cuda.is_available
     _replace_cuda_module(package)
     _replace_devices()

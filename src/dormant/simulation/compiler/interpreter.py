@@ -56,7 +56,7 @@ class Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         super().__init__(copy_of(module))
         self.extra_traceback = False
         flex.fuse(self.module)
-        compiler.take_a_list(self)
+        compiler.mark_boxed(self)
 
     def run_node(self, node: Any) -> Any:
         if node.op != "call_function":

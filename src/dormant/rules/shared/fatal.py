@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...calls.errors import DEATHS
+from ...calls.errors import ERRORS_BY_RULE
 from ...events.kinds import Failure
 from ...events.run import Run, only
 from .blame import Blame
@@ -17,7 +17,7 @@ def _is_recovered_from(run: Run, failure: Failure) -> bool:
     return has_a_fallback(run, failure)
 
 
-def deaths(run: Run, rule: str, code: int | None = None) -> Iterator[Failure]:
+def fatal_failures(run: Run, rule: str, code: int | None = None) -> Iterator[Failure]:
     """Yield the most informative unrecovered failure of `rule`, for each line and process.
 
     The simulation names the rule. Errors from hardware, and from torch's own checks, are known by
@@ -29,7 +29,7 @@ def deaths(run: Run, rule: str, code: int | None = None) -> Iterator[Failure]:
     for process in run.processes:
         by_line: dict[object, list[Failure]] = {}
         for failure in only(Failure, process.events):
-            is_known = any(words in failure.message for words in DEATHS[rule])
+            is_known = any(words in failure.message for words in ERRORS_BY_RULE[rule])
             if failure.cause == rule or is_known or (code and failure.code == code):
                 by_line.setdefault(blame.line(failure), []).append(failure)
         for failures in by_line.values():
