@@ -125,7 +125,7 @@ class Lanes:
 
     def _physical(self, context: ContextCreated) -> tuple[int, ...]:
         start = self.run.process_of(context).driver_start(context.backend) or context
-        devices = Visibility.of(self.run, context.backend).view(start.environ).devices
+        devices = Visibility(self.run, context.backend).view(start.environ).devices
         return devices if isinstance(devices, tuple) else ()
 
     def _device(self, context: ContextCreated) -> int:

@@ -150,7 +150,7 @@ def _limits(run: Run) -> Iterator[str]:
             )
     if run.machine == "real" and not run.devices:
         yield "this machine has no accelerator, so code that needs one was not reached"
-    visibility = Visibility.of(run, "cuda")
+    visibility = Visibility(run, "cuda")
     if run.processes and run.has_devices:
         environ = run.processes[0].environ
         lists = [name for name in visibility.variables if name in environ and "VISIBLE" in name]

@@ -180,7 +180,7 @@ def _failure_it_caused(
 
 def _finding(blame: Blame, process: Process, culprit: EarlyStart) -> Finding:
     call, frame, earlier = culprit
-    visibility = Visibility.of(blame.run, call.backend)
+    visibility = Visibility(blame.run, call.backend)
     runtime = RUNTIMES.get(call.backend)
     is_in_a_thread = call.in_native_thread or not call.is_at_import
     when = "from a thread, at import" if is_in_a_thread else "at import"

@@ -53,7 +53,7 @@ def _backends_on(process: Process, backend: str) -> set[str]:
     return {backend, *(callers & RUNTIMES.keys())}
 
 
-def late_writes(process: Process, visibility: Visibility) -> Iterator[LateWrite]:
+def _late_writes(process: Process, visibility: Visibility) -> Iterator[LateWrite]:
     """Yield each change of the visible devices that comes between the driver's start and a use."""
     start = process.driver_start(visibility.backend)
     if start is None:
@@ -84,8 +84,8 @@ def late_writes(process: Process, visibility: Visibility) -> Iterator[LateWrite]
 def check(run: Run) -> Iterator[Finding]:
     for process, backend in run.each_backend():
         if not bad_fork_failure(process, backend):  # which would be the deeper cause
-            visibility = Visibility.of(run, backend)
-            for late in late_writes(process, visibility):
+            visibility = Visibility(run, backend)
+            for late in _late_writes(process, visibility):
                 yield _finding(Blame(run), visibility, late)
 
 

@@ -24,7 +24,7 @@ def check(run: Run) -> Iterator[Finding]:
         process = run.process_of(failure)
         call, start = _asked_for(process, failure, blame), process.driver_start()
         backend = (call or start or failure).backend
-        visibility, noun = Visibility.of(run, backend), device_noun(backend)
+        visibility, noun = Visibility(run, backend), device_noun(backend)
         environ = (start or failure).environ
         count = visibility.view(environ).count
         asked = f"{noun} {call.device}" if call else f"a {noun} past the last"

@@ -28,7 +28,7 @@ def _wrong_lookups(run: Run, process: Process) -> Iterator[tuple[NvmlUse, int]]:
     start = process.driver_start("cuda")
     if not uses or start is None:
         return
-    visible = Visibility.of(run, "cuda").view(start.environ).devices
+    visible = Visibility(run, "cuda").view(start.environ).devices
     if not isinstance(visible, tuple):
         return
     contexts = (c.device for c in only(ContextCreated, process.history) if c.device < len(visible))

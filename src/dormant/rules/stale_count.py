@@ -19,7 +19,7 @@ BREAKS = "Code that trusts the count starts too many workers, or asks for a miss
 
 def check(run: Run) -> Iterator[Finding]:
     for process, backend in run.each_backend():
-        yield from _stale_answers(Blame(run), process, Visibility.of(run, backend))
+        yield from _stale_answers(Blame(run), process, Visibility(run, backend))
 
 
 def _stale_answers(blame: Blame, process: Process, visibility: Visibility) -> Iterator[Finding]:
@@ -115,7 +115,7 @@ def _is_only_tested(frame: Frame, right: int | None) -> bool:
 def limits(run: Run) -> Iterator[str]:
     """Yield a limit for a count taken before a change, since a variable may have kept it."""
     for process, backend in run.each_backend():
-        visibility = Visibility.of(run, backend)
+        visibility = Visibility(run, backend)
         counts: list[DeviceCall] = []
         for event in process.history:
             if isinstance(event, DeviceCall) and (event.role, event.backend) == ("counts", backend):

@@ -82,7 +82,7 @@ class Worker:
 def _workers(run: Run) -> Iterator[Worker]:
     for process, backend in run.each_backend():
         start = process.driver_start(backend)
-        visible = Visibility.of(run, backend).view(start.environ).devices if start else ()
+        visible = Visibility(run, backend).view(start.environ).devices if start else ()
         if isinstance(visible, tuple) and (worker := Worker(process, backend, visible)).contexts:
             yield worker
 

@@ -1,15 +1,11 @@
 """Works out which physical devices a recorded process could see, from its variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 from ...events.device import Device
 from ...events.run import Run
-
-if TYPE_CHECKING:
-    from ...vendors.vendor import Vendor
 
 # Where the hardware could not be listed, values are compared as if there were this many devices.
 UNLISTED_DEVICES = 16
@@ -38,31 +34,22 @@ def _unlisted(kind: str) -> list[Device]:
 
 
 class Visibility:
-    """Interprets one backend's variables, such as CUDA_VISIBLE_DEVICES, on a recorded machine.
+    """Interprets one backend's variables, such as CUDA_VISIBLE_DEVICES, on a recorded machine."""
 
-    `installed` is None if the hardware could not be listed.
-    """
-
-    def __init__(
-        self, backend: str, vendor: "Vendor | None", installed: Sequence[Device] | None
-    ) -> None:
-        self.backend = backend
-        is_amd = vendor is not None and vendor.torch_build == "hip"
-        self.driver = f"the {'ROCm' if is_amd else backend.upper()} driver"
-        self.variables = vendor.variables if vendor else ()
-        self.variable = self.variables[0] if self.variables else "the visible devices"
-        self._vendor = vendor
-        self._installed = installed
-
-    @classmethod
-    def of(cls, run: Run, backend: str) -> "Visibility":
+    def __init__(self, run: Run, backend: str) -> None:
         from ...vendors.catalogue import BUILT_IN  # only now: every command loads the rules
 
         candidates = [vendor for vendor in BUILT_IN if vendor.kind == backend]
         listed = [vendor for vendor in candidates if vendor.name in run.devices]
         present = [vendor for vendor in listed if run.devices[vendor.name]]
-        vendor = next(iter(present or listed or candidates), None)
-        return cls(backend, vendor, run.devices.get(vendor.name) if vendor else None)
+        self._vendor = vendor = next(iter(present or listed or candidates), None)
+        # This is None if the hardware could not be listed.
+        self._installed = run.devices.get(vendor.name) if vendor else None
+        self.backend = backend
+        is_amd = vendor is not None and vendor.torch_build == "hip"
+        self.driver = f"the {'ROCm' if is_amd else backend.upper()} driver"
+        self.variables = vendor.variables if vendor else ()
+        self.variable = self.variables[0] if self.variables else "the visible devices"
 
     def view(self, environ: Mapping[str, str]) -> View:
         """Return the devices that the driver would see if it started with `environ`."""
