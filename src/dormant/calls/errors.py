@@ -1,4 +1,4 @@
-"""How the frameworks fail: their exceptions, and the words in their messages."""
+"""Describes how the frameworks fail: their exceptions, and the words in their messages."""
 
 # An `except` that names one of these is ready for a machine with no device. torch raises the first
 # where there is no driver, and the second in a build with no CUDA.
@@ -29,6 +29,7 @@ FORK_REFUSALS = (
 # What torch says for NOT_INITIALIZED, if something else had started the driver before the fork.
 INITIALIZATION_FAILED = "initialization failed"
 
+NO_CUDA_BINDING = "no attribute '_cuda_"  # a build without CUDA lacks the very function
 # What torch says when it is asked for CUDA where there is none.
 NO_CUDA_ERRORS = (
     "no NVIDIA driver",
@@ -36,7 +37,7 @@ NO_CUDA_ERRORS = (
     "no CUDA-capable device",
     "CUDA driver version is insufficient",
     "not compiled with CUDA",
-    "no attribute '_cuda_",
+    NO_CUDA_BINDING,
     "without ATen_cuda",
     "dummy base class",
     "deserialize object on a CUDA device",
@@ -50,7 +51,7 @@ NO_DEVICE_ERRORS = (
 )
 
 # The messages by which torch's errors are assigned to rules, on real hardware too.
-DEATHS = {
+ERRORS_BY_RULE = {
     "mixed-devices": (
         "Expected all tensors to be on the same device",
         "device type tensor to numpy",
@@ -76,3 +77,4 @@ DEATHS = {
     ),
     "compile-failure": ("out of resource: ",),
 }
+KNOWN_ERRORS = (*NO_CUDA_ERRORS, *(words for known in ERRORS_BY_RULE.values() for words in known))

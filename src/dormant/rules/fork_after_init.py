@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ..calls.errors import FORK_REFUSALS, INITIALIZATION_FAILED, NO_DEVICE, NOT_INITIALIZED
+from ..calls.torch import LOADER_WORKER
 from ..events.effects import FORK_FLAG
 from ..events.findings import Finding, Related
 from ..events.kinds import DeviceCall, Event, Failure, Placement, Symptoms
@@ -14,7 +15,6 @@ from .shared.naming import call_name, error_text
 _SPAWN = 'multiprocessing.get_context("spawn")'
 FORK_FIRST = f"Make this call after the fork, or start the child with {_SPAWN}."
 SPAWN_INSTEAD = f'The "fork" start method cannot work here. Start the child with {_SPAWN}.'
-LOADERS_WORKER = "torch.utils.data._utils.worker"
 IN_THE_LOOP = (
     "move each batch to the device in the training loop. Or pass num_workers=0, or "
     'multiprocessing_context="spawn".'
@@ -99,7 +99,7 @@ def _finding(blame: Blame, process: Process, failure: Failure) -> Finding:
 
     placement = process.first(Placement)
     # torch's own refusal is of a new use, and the driver's of a tensor that was already there.
-    is_new_use = any(refusal in failure.message for refusal in FORK_REFUSALS[:1])
+    is_new_use = FORK_REFUSALS[0] in failure.message
     if placement and not (placement.name == "dataset" and is_new_use):
         what, cure = PLACEMENTS.get(placement.name, PLACEMENTS["dataset"])
         return blame.finding(
@@ -110,14 +110,9 @@ def _finding(blame: Blame, process: Process, failure: Failure) -> Finding:
             help=f"{cure} {IN_THE_LOOP}",
             related=related,
         )
-    is_a_loaders = any(frame.module == LOADERS_WORKER for frame in failure.stack)
-    if is_a_loaders:
+    if any(frame.module == LOADER_WORKER for frame in failure.stack):
         help = f"Have the dataset and collate_fn give tensors on the CPU, and {IN_THE_LOOP}"
-    if (
-        start
-        and not is_a_loaders
-        and not any(call.is_deliberate_use for call in only(DeviceCall, process.inherited))
-    ):
+    elif start and not any(call.is_deliberate_use for call in only(DeviceCall, process.inherited)):
         related.append(blame.related(failure, "the child uses the device here"))
         return _at_the_start(blame, start, error_text(failure), related, process)
     if start:
