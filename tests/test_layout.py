@@ -35,10 +35,6 @@ EXCEPTIONS = {
     "dormant.simulation.collectives.watch": {"_base", "_tensor"},
     "dormant.simulation.ascend": {"_C"},
     "dormant.simulation.ascend.device": {"_C", "_distributed_c10d"},
-    # These have yet to move. Add none.
-    "dormant.check.effects": {"_C", "_cuda_getDeviceCount"},
-    "dormant.rules.diagnose": {"_utils"},
-    "dormant.simulation.startup": {"_dynamo", "_inductor"},
 }
 # Operators are left out: kernels are registered by their names, and torch_compat looks those up.
 LIST_TORCHS_NAMES = """
@@ -130,8 +126,6 @@ def test_private_names_of_torch_are_only_in_torch_compat(torchs_names):
 @pytest.mark.parametrize("name", [*dormant.__all__, *dormant.testing.__all__])
 def test_a_public_name_documents_its_arguments_and_has_an_example(name):
     public = getattr(dormant if name in dormant.__all__ else dormant.testing, name)
-    if name == "simulate" and "Example:" not in public.__doc__:
-        pytest.xfail("its docstring has neither")
     text = inspect.cleandoc(public.__doc__)
     has_own_arguments = inspect.isfunction(public) or "__init__" in vars(public)
     arguments = set(inspect.signature(public).parameters) if has_own_arguments else set()

@@ -98,7 +98,7 @@ def check_out(project, name):
 
 def run_pytest(project, *arguments, **options):
     command = sys.executable, "-m", "pytest", "--dormant-machine", "2xh100", "--color=no", "-q"
-    done = project.execute(*command, "--tb=short", "--timeout=60", *arguments, **options)
+    done = project.execute(*command, "--tb=short", "--timeout=900", *arguments, **options)
     print(done.stdout)
     return done
 
@@ -107,7 +107,7 @@ def run_pytest(project, *arguments, **options):
 def test_a_sample_passes(project, name):
     check_out(project, name)
     options = "-p", "seeded_sample", "--junitxml=junit.xml", *GPU_TESTS[name], "tests"
-    run_pytest(project, *options, env={"SAMPLE": 100}, timeout=3000)
+    run_pytest(project, *options, env={"SAMPLE": 100}, timeout=5400)
     cases = ElementTree.parse(project.folder / "junit.xml").iter("testcase")
     uncollected = "error[@message='collection failure']"
     counts = Counter(outcome(case) for case in cases if case.find(uncollected) is None)

@@ -13,9 +13,13 @@ if TYPE_CHECKING:
 PLUGIN_BACKENDS = {"npu": "torch_npu.npu", "mlu": "torch_mlu.mlu", "musa": "torch_musa"}
 
 # torch's private modules, for import hooks and for recognising frames.
-EVAL_FRAME = "torch._dynamo.eval_frame"
+DYNAMO = "torch._dynamo"
+EVAL_FRAME = f"{DYNAMO}.eval_frame"
+INDUCTOR = "torch._inductor.compile_fx"
 LOADER_WORKER = "torch.utils.data._utils.worker"
 RERAISER = "torch._utils"  # it raises again the error of a worker or a replica
+
+DRIVER_COUNT = "torch._C._cuda_getDeviceCount"  # making an NCCL group calls it
 
 NVML_SWITCH = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _NVML = Switch(NVML_SWITCH, "1", QUERY, lambda: os.environ.get(NVML_SWITCH) == "1")
@@ -67,7 +71,7 @@ ROWS = [
     Call("torch.autograd._engine_run_backward", INITIALISE, "wakes", needs_device=False),
     *rows(INITIALISE, "torch.", "autograd.grad autograd.backward", needs_device=False),
     *rows(INITIALISE, "torch.", "Tensor.backward nn.DataParallel", needs_device=False),
-    *rows(INITIALISE, "torch.", "_C._cuda_getDeviceCount", needs_device=False),
+    *rows(INITIALISE, "", DRIVER_COUNT, needs_device=False),
     *rows(INITIALISE, "torch.", "profiler.supported_activities", needs_device=False),
     Call("torch.cuda.get_rng_state_all", INITIALISE, needs_device=False),
     # These start the driver, and fail where there is no device.

@@ -5,6 +5,7 @@ import re
 
 from ..calls import row_for
 from ..calls.spellings import BACKEND_POSITIONS, FACTORIES, VISIBILITY
+from ..calls.torch import DRIVER_COUNT
 from ..source_files import last_name
 from ..source_files.syntax import argument, key_of, line_of, text_of
 from . import spelling
@@ -13,7 +14,7 @@ from .scope import Scope
 from .summary import CALLED, Context, Kind
 
 MOVE = "torch.Tensor.cuda"  # the row for any way of putting a tensor on the device
-CONNECT = "torch._C._cuda_getDeviceCount"  # the row that making an NCCL group reaches
+
 METHOD_KEYWORDS = {"device", "non_blocking", "memory_format", None}  # those of `.cuda()`
 UNSET, RESTORED = "<unset>", "<restored>"
 PROCESSES = r"(?:torch\.)?multiprocessing\.(?:get_context\.\(\w*\)\.|pool\.)?"
@@ -60,7 +61,7 @@ def _framework(call: ast.Call, callee: str, context: Context, scope: Scope) -> N
     if callee in BACKEND_POSITIONS:
         backend = argument(call, BACKEND_POSITIONS[callee], "backend")
         if "nccl" in (text_of(backend) or key_of(backend)).lower():
-            scope.add(Kind.START, f"{callee}() with NCCL", line, context, CONNECT)
+            scope.add(Kind.START, f"{callee}() with NCCL", line, context, DRIVER_COUNT)
     elif row and row.role == "counts":
         scope.add(Kind.COUNT, callee, line, context)
     elif row and not row.is_harmless and not (row.name.endswith("*") and CALLED in callee):

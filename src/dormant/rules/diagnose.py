@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..calls.errors import OUT_OF_MEMORY
+from ..calls.torch import RERAISER
 from ..events.findings import Report
 from ..events.kinds import Crash, Failure, Gap, Mismatch, Stall
 from ..events.run import Outcome, Run, only
@@ -13,7 +14,7 @@ from .shared import memory, positions
 from .shared.blame import Blame
 from .shared.naming import error_text
 
-LAUNCHERS = ("torch.multiprocessing", "torch.distributed.launcher", "torch._utils")
+LAUNCHERS = ("torch.multiprocessing", "torch.distributed.launcher", RERAISER)
 
 
 def _last_failure(run: Run, report: Report) -> Iterator[str]:

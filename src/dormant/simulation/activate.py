@@ -13,12 +13,22 @@ from .machines import CPU, Machine, parse_machine
 
 
 def simulate(machine: str = "2xh100") -> None:
-    """Run this process and its children on a simulated machine, such as "4xh100" or "cpu".
+    """Run this process and its children on a simulated machine.
 
     Call it before importing torch. It lasts as long as the process, and asking for the same
     machine again does nothing. It records nothing; `dormant run` does that.
 
-    Raises DormantError for an unknown machine, or when it is too late.
+    Args:
+        machine: The machine's name, such as "4xh100" or "cpu".
+
+    Raises:
+        DormantError: The machine is unknown, or it is too late.
+
+    Example:
+        dormant.simulate("2xa100")
+        import torch
+
+        assert torch.cuda.device_count() == 2
     """
     wanted = parse_machine(machine)
     if wanted.is_real:

@@ -7,6 +7,7 @@ loaded only once its library is.
 import os
 import sys
 
+from ..calls.torch import DYNAMO, INDUCTOR
 from ..recording.hooks.imports import AfterImport
 from ..vendors import simulated
 from . import dry_run
@@ -105,10 +106,8 @@ def start() -> None:
         sys.meta_path.insert(0, PackageFinder(package, install_backend))
     else:
         imports.add("torch", install_backend)
-    imports.add("torch._dynamo", lambda module: _load("compiler.dynamo.watch")(module))
-    imports.add(
-        "torch._inductor.compile_fx", lambda module: _load("compiler.inductor.install")(module)
-    )
+    imports.add(DYNAMO, lambda module: _load("compiler.dynamo.watch")(module))
+    imports.add(INDUCTOR, lambda module: _load("compiler.inductor.install")(module))
     imports.add("torch", lambda torch: _load("operands.follow_optimizers")())
     imports.add("torch", lambda torch: _load("loaders.install")())
     if dry_run.IS_ON:

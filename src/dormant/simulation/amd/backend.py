@@ -1,4 +1,4 @@
-"""Simulates AMD's GPUs on a CUDA or CPU build of torch, which simulation/rocm labels as ROCm."""
+"""Simulates AMD's GPUs on a CUDA or CPU build of torch, which `absences` labels as ROCm."""
 
 import re
 import uuid
