@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version as installed
 from pathlib import Path
 
 import pytest
 from reports.tools import from_conda_forge, repository, tool
-from support import ROOT
+from support import ROOT, cached, free_port
 
 pytestmark = pytest.mark.field
 
@@ -34,6 +36,40 @@ NOT_LINUX = """
 """
 
 
+TRAIN = """
+    import os, torch, torch.distributed as dist
+
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    model = torch.nn.Linear(1024, 1024).cuda()
+    if "RANK" in os.environ:
+        dist.init_process_group("nccl")
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        model(torch.ones(2, 1024, device="cuda")).sum().backward()
+        optimizer.step()
+    torch.save(model.state_dict(), f"model-{torch.cuda.current_device()}.pt")
+    if "RANK" in os.environ:
+        dist.destroy_process_group()
+"""
+RACE = """
+    import torch
+
+    def test_race():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            ones = torch.ones(4, device="cuda")
+        assert ones.sum() == 4
+"""
+# A part of what each of the README's commands prints, and its status.
+README_RESULTS = [
+    ("test_race.py:6: error[stream-race]", 1),
+    ("No findings on a simulated", 0),
+    ("Peak memory", 0),
+    ("yourpackage/inner.py:2", 1),
+    ("warning[hardcoded-device]", 1),
+]
+
+
 def run(*command, **env):
     path = f"{tool('python').parent}:{os.environ['PATH']}"  # auditwheel looks for patchelf there
     environ = {**os.environ, "PATH": path, **env}
@@ -50,7 +86,7 @@ def interpreter(version):
     ]:
         if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0:
             return python
-    pytest.skip(f"Python {version} is not installed")
+    return from_conda_forge("python", f"python={version}")
 
 
 def environment(folder, *requirements, python=sys.executable, **env):
@@ -121,6 +157,30 @@ def test_one_wheel_serves_every_python(project, wheel, version):
     scripts = environment(project.folder / "env", wheel, python=interpreter(version))
     assert_finds_the_culprit(project, scripts / "dormant")
     assert_checks(project, scripts / "python", "-m", "dormant")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("version", ["3.11", "3.15"])  # the oldest and newest that torch supports
+def test_the_readmes_commands(project, request, clone, version, source):
+    packages = f"torch=={installed('torch')}", "numpy", "pytest"
+    python = interpreter(version)
+    folder = cached(f"{version} {packages}", lambda f: environment(f, *packages, python=python))
+    dormant = request.getfixturevalue("wheel") if source == "wheel" else f"git+{clone.as_uri()}"
+    target = "--target", project.folder / ".site"  # so that the environment can be shared
+    run(folder / "bin/pip", "install", *target, dormant)
+    project.environ["PYTHONPATH"] = str(target[1])
+    project.environ["PATH"] = f"{target[1]}/bin:{folder}/bin:{os.environ['PATH']}"
+    project.environ["PET_MASTER_PORT"] = str(free_port())
+    project.write("train.py", TRAIN)
+    project.write("test_race.py", RACE)
+    project.write("yourpackage/__init__.py", "")
+    project.write("yourpackage/inner.py", "import torch\nHAS_CUDA = torch.cuda.is_available()")
+    project.write("yourpackage/lazy.py", "def place(x):\n    return x.cuda()")
+
+    block = re.search(r"```sh\npip install .*?\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    for command, (text, status) in zip(block[1].splitlines(), README_RESULTS, strict=True):
+        done = project.execute("sh", "-c", command)
+        assert (text in done.stdout + done.stderr, done.returncode) == (True, status), done
 
 
 def test_built_against_an_old_glibc_it_is_manylinux2014(project, sdist):
