@@ -70,6 +70,52 @@ BOUND = {
         assert x.add_(1).tolist() == [2] * 4
     """
 }
+CONNECTED = """
+    peer, y = 1 - rank, x.clone()
+    ends = [dist.P2POp(dist.isend, x, peer), dist.P2POp(dist.irecv, y, peer)]
+    [work.wait() for work in dist.batch_isend_irecv(ends)]
+    for source in range(2):  # in which an older torch connects the pair's own communicator
+        dist.send(x, peer) if rank == source else dist.recv(y, peer)
+"""
+BOTH_SEND_FIRST = """
+    x = x.new_full(({size},), rank)
+    for _ in range({count}):
+        dist.send(x, peer)  {mark}
+    for _ in range({count}):
+        dist.recv(y := torch.empty_like(x), peer)
+    assert y[-1] == peer
+"""
+MARK = "# reported: collective-mismatch"
+BUFFERED = {
+    "sends_that_fit": CONNECTED + BOTH_SEND_FIRST.format(size=4, count=8, mark="") * 3,
+    "a_send_that_fills_the_buffer": CONNECTED
+    + BOTH_SEND_FIRST.format(size=1 << 18, count=1, mark=""),
+    "the_sender_has_gone": CONNECTED
+    + """
+    store = dist.FileStore(f"turns-{os.getppid()}")
+    if rank == 0:
+        dist.send(x + 1, 1), torch.cuda.synchronize(), store.set("sent", "")
+    else:
+        store.get("sent"), dist.recv(x, 0)
+        assert x[0] == 2
+    """,
+}
+NOT_BUFFERED = {
+    "too_many_sends": CONNECTED + BOTH_SEND_FIRST.format(size=4, count=9, mark=MARK),
+    "too_large_a_send": CONNECTED + BOTH_SEND_FIRST.format(size=(1 << 18) + 1, count=1, mark=MARK),
+    "a_buffered_send_of_another_size": CONNECTED
+    + f"    (dist.send, dist.recv)[rank](x[rank:], peer), x.tolist()  {MARK}",
+    "connecting_blocks_the_host": f"""
+        side = dist.new_group(backend="gloo")
+        dist.barrier()
+        if rank == 1:
+            dist.barrier(side)  {MARK}
+        work = dist.irecv(x, 1) if rank == 0 else dist.isend(x, 0)
+        if rank == 0:
+            dist.barrier(side)
+        work.wait()
+    """,
+}
 DDP = """
     import copy
     from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
@@ -165,6 +211,23 @@ def test_refusals_and_streams(project, torch):
     findings = check(project, jobs, torch=torch)
     assert ".contiguous()" in findings["gaps"]["help"]
     assert "sparse=False" in findings["sparse_gradients"]["help"]
+
+
+@pytest.mark.parametrize("torch", BACKENDS)
+def test_a_send_waits_only_to_connect_or_for_room(project, torch):
+    jobs = programs(BUFFERED) | programs(NOT_BUFFERED, may_fail=True)
+    findings = check(project, jobs, machine="2xt4", torch=torch)
+    assert "batch_isend_irecv" in findings["too_large_a_send"]["help"]
+
+
+@pytest.mark.field
+def test_nvlink_buffers_more(project):
+    sizes = {"fits": (1 << 24, ""), "does_not": ((1 << 24) + 1, MARK)}
+    bodies = {
+        name: CONNECTED + BOTH_SEND_FIRST.format(size=size, count=1, mark=mark)
+        for name, (size, mark) in sizes.items()
+    }
+    check(project, programs(bodies, may_fail=True))
 
 
 @pytest.mark.field

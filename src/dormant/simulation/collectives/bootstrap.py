@@ -1,4 +1,4 @@
-"""Creates communicators. Like NCCL, it blocks the host until every rank has joined."""
+"""Creates and connects communicators. Like NCCL, it blocks the host until the other ranks come."""
 
 import json
 import os
@@ -18,9 +18,13 @@ Arrival = dict[str, Any]  # what a member tells the others of itself
 _arrivals: dict[str, list[Arrival]] = {}  # by unique id, in the process that made it
 
 
+def _node() -> str:
+    return os.environ.get("DORMANT_NODE") or socket.gethostname()
+
+
 def place_of(kind: str, uuid: object) -> str:
     """Return a string that identifies a device among all the nodes of a job."""
-    return f"{kind} {os.environ.get('DORMANT_NODE') or socket.gethostname()} {uuid}"
+    return f"{kind} {_node()} {uuid}"
 
 
 def unique_id() -> bytes:
@@ -54,7 +58,7 @@ def _wait(action: str, messages: Sequence[Need], needed: Sequence[Need]) -> list
         return all(map(Need.has_arrived, messages))
 
     waits.block(Wait(Kind.REAL, lambda: [] if is_over() else expected), is_over)
-    return [need.peer.inbox.pop(need.key).header for need in messages]
+    return [need.take().header for need in messages]
 
 
 def _action() -> str:
@@ -92,7 +96,7 @@ def join(
     members = job.others_among(ranks if len(ranks) == size else ())  # as far as they can be known
     own = {"name": name, "rank": rank, "size": size, "place": place, "global": calls.own_rank()}
     relay = network().connect(*address)
-    relay.send("join", own | {"address": network().address()})
+    relay.send("join", own | {"address": network().address(), "node": _node()})
 
     def wait() -> tuple[str, list[Member]]:
         needed = [Need(peer, (HOST, f"join {name}", 1)) for peer in members]
@@ -104,7 +108,8 @@ def join(
         peers = [network().connect(*each["address"]) for each in arrivals]
         with changed:  # a rank's exit is noticed only once it has connected
             changed.wait_for(lambda: all(peer.has_connected or peer.has_ended for peer in peers))
-        return name, [Member(p, each["global"]) for p, each in zip(peers, arrivals, strict=True)]
+        pairs = zip(peers, arrivals, strict=True)
+        return name, [Member(peer, each["global"], each["node"]) for peer, each in pairs]
 
     return wait
 
@@ -132,5 +137,26 @@ def split(
     def wait() -> tuple[str, list[int]]:
         choices = sorted(_wait("new_group()", messages, counts))
         return f"{subject}/{number}/{color}", [rank for each, _, rank in choices if each == color]
+
+    return wait
+
+
+def connect(own: Communicator, rank: int, direction: str, name: str) -> Callable[[], None]:
+    """Tell a rank that the call `name` is the first to need it, and return a function that waits.
+
+    The direction is "send" or "recv" if each is connected apart, as in NCCL, and otherwise "both".
+    """
+    other = {"send": "recv", "recv": "send"}.get(direction, direction)
+    lane, peer = f"{own.name} {own.rank}>{rank} {direction}", own.members[rank].peer
+    number = needs.count(HOST, lane)
+    peer.send((HOST, lane, number), None)
+    answer = Need(peer, (HOST, f"{own.name} {rank}>{own.rank} {other}", number))
+
+    def wait() -> None:
+        asked = calls.current.call and calls.current.call.name
+        expected = [Expectation(calls.entry(f"{asked or name}(), connecting"), [answer])]
+        blocked = Wait(Kind.REAL, lambda: [] if own.is_cancelled() else expected)
+        waits.block(blocked, lambda: answer.has_arrived() or own.is_cancelled())
+        peer.inbox.pop(answer.key, None)
 
     return wait

@@ -8,6 +8,7 @@ from ...recording.errors import is_interrupted
 from ..ordering import clocks
 from ..ordering.waits import changed
 from . import calls, needs
+from .fifo import Fifo
 from .network import Peer
 
 live: set["Communicator"] = set()
@@ -16,6 +17,7 @@ live: set["Communicator"] = set()
 class Member(NamedTuple):
     peer: Peer
     global_rank: int
+    node: str = ""
 
 
 class Communicator:
@@ -26,6 +28,7 @@ class Communicator:
         self.group = group  # torch's name for the process group that made it, if one did
         self.clock: clocks.Clock = {}  # what has ended once its last transfer has
         self.collectives = 0  # how many it has been given
+        self.fifos: dict[int, Fifo] = {}  # by rank. A send with none waits for its `recv`
         self.place = ""  # its device, if no check was made that each rank has its own
         self.failure = ""  # why it can never be used again
         # The processes that have left it, each with where it was and whether it aborted.
@@ -36,6 +39,9 @@ class Communicator:
 
     def is_aborted(self) -> bool:
         return False
+
+    def is_cancelled(self) -> bool:
+        return bool(self.failure) or self.is_aborted()
 
     def leave(self, action: str) -> None:
         """Tell the other ranks that this one will make no more calls."""

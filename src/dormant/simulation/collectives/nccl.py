@@ -21,6 +21,7 @@ from . import bootstrap, calls, monitor, nccl_exchanges, transfer, watch
 from .calls import Call
 from .communicator import Communicator, Member
 from .exchange import Exchange
+from .fifo import NVLINK_CHANNELS, PCIE_CHANNELS, Fifo
 from .nccl_exchanges import INVALID_ARGUMENT, INVALID_USAGE, NcclError
 
 CUDA_ERROR, INTERNAL_ERROR = 1, 3
@@ -28,8 +29,8 @@ ID_BYTES = 128
 NO_COLOR = -1
 FIRST_TO_REDUCE_FLOAT8 = 9
 CAPABILITY_MAJOR = 75  # the device's attribute
-# The buffers of one connection. docs/memory.md has the source.
-CHANNEL_BYTES, NVLINK_CHANNELS, PCIE_CHANNELS = 12 << 20, 32, 2
+CHANNEL_BYTES = 12 << 20  # of one connection's buffers. docs/memory.md has the source
+MADE_OF_SENDS = ("send", "recv", "gather", "scatter", "all_to_all")
 ON_THE_HOST = 1  # where the factor of PREMUL_SUM lies
 
 
@@ -58,9 +59,24 @@ class NcclCommunicator(Communicator):
         has_nvlink = cudart.machine().machine_nvlinks(self.state.device) > 0
         channels = NVLINK_CHANNELS if has_nvlink else PCIE_CHANNELS
         self._buffer_size = c_size_t(channels * CHANNEL_BYTES)
+        self._directions = {("send", rank), ("recv", rank)}  # those that need no more connecting
+        is_all_nvlink = has_nvlink and len({member.node for member in members}) == 1
+        self.fifos = {r: Fifo(self.size, is_all_nvlink) for r in range(self.size) if r != rank}
         _communicators[handle] = self
 
-    def connect(self, peer: int | None) -> None:
+    def connect(self, exchange: Exchange) -> None:
+        """Make the connections that an exchange is the first to use."""
+        self._allocate_buffers(exchange.peer)
+        if exchange.name not in MADE_OF_SENDS:
+            return
+        used = {("send", r) for r in exchange.inputs} | {("recv", r) for r in exchange.outputs}
+        if exchange.peer is not None and not used <= self._directions:
+            _thread.waits.append(
+                bootstrap.connect(self, exchange.peer, exchange.name, exchange.name)
+            )
+        self._directions |= used
+
+    def _allocate_buffers(self, peer: int | None) -> None:
         """Charge the GPU for a connection's buffers, which NCCL allocates at first use."""
         if peer not in self._connections and peer != self.rank and self.size > 1:
             if cudart.machine().memory_take(self.state.device, self._buffer_size):
@@ -89,7 +105,7 @@ class Batch:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.batches: dict[NcclCommunicator, Batch] = {}
-        self.waits: list[Callable[[], None]] = []  # for the communicators that are being made
+        self.waits: list[Callable[[], None]] = []  # for new communicators and connections
 
 
 _communicators: dict[int, NcclCommunicator] = {}  # by handle
@@ -239,7 +255,7 @@ def _add(function: str, handle: int, stream: int, *arguments: int) -> None:
             raise NcclError(INVALID_ARGUMENT, "FP8 reduction needs a GPU of sm90 or later")
     if exchange.peer is None and not any(tensor.numel() for tensor in tensors):
         return  # NCCL drops an empty collective
-    own.connect(exchange.peer)
+    own.connect(exchange)
     if dry_run.IS_ON:
         exchange.payload = _payload(exchange, call)
     batch = _thread.batches.setdefault(own, Batch())

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from .calls import Entry
-from .network import Key, Peer
+from .network import Key, Message, Peer
 
 HOST = ""  # takes the place of a communicator's name, for calls that use no stream
 
@@ -26,6 +26,9 @@ class Need(NamedTuple):
 
     def has_arrived(self) -> bool:
         return self.key in self.peer.inbox
+
+    def take(self) -> Message:
+        return self.peer.inbox.pop(self.key)
 
 
 class Obstacle(Protocol):

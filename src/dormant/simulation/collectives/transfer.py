@@ -111,6 +111,7 @@ class Transfer(backlog.Task):
         if calls.current.call:
             clocks.merge(calls.current.call.result.clock, self.clock)
         self._sent: list[dict[int, tuple[Header, Need]]] = []  # for each exchange, by rank
+        self._room: list[Need] = []  # the `recv`s that its sends wait for, in place of their own
 
     def missing(self) -> list[Need]:
         if self.communicator.failure:
@@ -118,13 +119,11 @@ class Transfer(backlog.Task):
         return [need for need in self._needs() if not need.has_arrived()]
 
     def _needs(self) -> Iterator[Need]:
-        return (need for sent in self._sent for _, need in sent.values())
-
-    def _is_cancelled(self) -> bool:
-        return bool(self.communicator.failure) or self.communicator.is_aborted()
+        yield from (need for sent in self._sent for _, need in sent.values())
+        yield from self._room
 
     def start(self) -> None:
-        if not self._is_cancelled():
+        if not self.communicator.is_cancelled():
             self._sent = [self._send(exchange) for exchange in self.exchanges]
 
     def _send(self, exchange: Exchange) -> dict[int, tuple[Header, Need]]:
@@ -160,19 +159,26 @@ class Transfer(backlog.Task):
             data = part.resolve_conj().contiguous() if has_data else None  # type: ignore[union-attr]
             where = () if data is None else (data.data_ptr(), data.nbytes)
             peer.send((communicator.name, lane, number), header, *where)
-            sent[rank] = header, Need(peer, (communicator.name, f"{rank}>{own} {lanes[1]}", number))
+            answer = Need(peer, (communicator.name, f"{rank}>{own} {lanes[1]}", number))
+            if exchange.name == "send" and (fifo := communicator.fifos.get(rank)):
+                # Only the receiver compares the two calls, since the sender may have gone on.
+                self._room += fifo.add(exchange.inputs[rank].nbytes, answer)
+            else:
+                sent[rank] = header, answer
         return sent
 
     def can_finish(self) -> bool:
-        return self._is_cancelled() or all(map(Need.has_arrived, self._needs()))
+        return self.communicator.is_cancelled() or all(map(Need.has_arrived, self._needs()))
 
     def finish(self) -> None:
         with changed:
             sent, self._sent = self._sent, []
             exchanges, self.exchanges = self.exchanges, []
-            if self._is_cancelled():
+            if self.communicator.is_cancelled():
                 return
-            answers = [{r: n.peer.inbox.pop(n.key) for r, (_, n) in s.items()} for s in sent]
+            while self._room:
+                self._room.pop().take()
+            answers = [{rank: need.take() for rank, (_, need) in each.items()} for each in sent]
         for exchange, own, theirs in zip(exchanges, sent, answers, strict=True):
             if self.communicator.place:
                 self._require_own_devices(theirs)
