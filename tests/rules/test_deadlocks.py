@@ -89,11 +89,77 @@ CORRECT = {
         assert y == 16
     """,
 }
+# Rank 1 joins the collective only once rank 0's host has gone past the statement.
+GOES_ON = """
+    side, gpu = dist.new_group(backend="gloo"), torch.get_device_module(KIND)
+    dist.barrier()
+    if rank == 1:
+        dist.barrier(side)
+    {}
+    if rank == 0:
+        dist.barrier(side)
+    {}
+"""
+FUTURE = "dist.all_reduce(x, async_op=True).get_future()"
+HOST_GOES_ON = {
+    "wait": GOES_ON.format(
+        "dist.all_reduce(x); assert rank or not gpu.current_stream().query()",
+        "gpu.current_stream().synchronize(); assert gpu.current_stream().query() and x[0] == 2",
+    ),
+    "queued_kernels_keep_their_memory": GOES_ON.format(
+        "dist.all_reduce(x); y = (x * 2 + 1).sum(); junk = [torch.zeros(4) for _ in range(99)]",
+        "assert y == 20 and not any(each.any() for each in junk)",
+    ),
+    "future": GOES_ON.format(
+        f"y = x.clone(); future = {FUTURE}; y.tolist()", "assert future.wait()[0][0] == 2"
+    ),
+    "callback": GOES_ON.format(
+        f"y = x.clone(); future = {FUTURE}.then(lambda done: done.value()[0] * 2); y.tolist()",
+        "assert future.wait()[0] == 4",
+    ),
+    "all_futures": GOES_ON.format(f"torch.futures.wait_all([{FUTURE}])", "assert x[0] == 2"),
+    "ddp_hook": """
+        from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1).to(KIND))
+        model.register_comm_hook(None, allreduce_hook)
+        model(x * rank).sum().backward()
+        assert model.module.weight.grad.tolist() == [[0.5] * 4]
+    """,
+}
+HOST_IS_HELD = {
+    "by_a_value": """
+        side = dist.new_group(backend="gloo")
+        dist.barrier()
+        if rank == 0:
+            dist.all_reduce(x), x.tolist()  # reported: collective-mismatch
+        dist.barrier(side)
+        dist.all_reduce(x)
+    """,
+    "by_connecting": """
+        side = dist.new_group(backend="gloo")
+        if rank == 0:
+            dist.all_reduce(x, async_op=True)  # reported: collective-mismatch
+        dist.barrier(side)
+        if rank == 1:
+            dist.all_reduce(x)
+    """,
+    "future_not_awaited": f"""
+        future = {FUTURE}
+        x.sum()  # reported: stream-race
+    """,
+}
 
 
 @pytest.mark.parametrize("torch", BACKENDS)
 def test_threads_and_gloo(project, torch):
     check(project, programs(BUGS, may_fail=True) | programs(CORRECT), torch=torch)
+
+
+@pytest.mark.parametrize("are_all", [False, pytest.param(True, marks=pytest.mark.field)])
+def test_hccl_holds_a_stream_and_not_the_host(project, are_all):
+    jobs = programs(HOST_IS_HELD, may_fail=True) | programs(HOST_GOES_ON)
+    names = jobs if are_all else ("by_a_value", "queued_kernels_keep_their_memory")
+    check(project, {name: jobs[name] for name in names}, machine="2xascend")
 
 
 @pytest.mark.field

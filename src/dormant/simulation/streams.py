@@ -1,4 +1,4 @@
-"""Implements streams and events for a device in Python. A wait only advances their clocks."""
+"""Implements streams and events for a device in Python. A wait advances their clocks."""
 
 import itertools
 import threading
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .ordering import clocks
+from .ordering import backlog, clocks
 
 PRIVATE_USE = 20  # the number of the device type that a package can add
 
@@ -45,21 +45,22 @@ class Streams(threading.local):
         self.chosen[stream.device.index] = stream
 
 
-class _Finished:
-    """Provides `synchronize` and `query` for streams and events, whose work is always done."""
+class _Awaitable:
+    """Provides `synchronize` and `query` for streams and events."""
 
     streams: Streams
     clock: clocks.Clock
 
     def synchronize(self) -> None:
-        clocks.wait_on_host(self.clock)
+        backlog.synchronize(self.clock)
 
     def query(self) -> bool:
-        self.synchronize()
-        return True
+        if has_ended := not backlog.ahead_of(self.clock):
+            self.synchronize()
+        return has_ended
 
 
-class Stream(_Finished):
+class Stream(_Awaitable):
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self.device = torch.device(self.streams.kind, self.streams.use(device))
         self.priority, self.stream_id = priority, next(_ids)
@@ -114,7 +115,7 @@ class Stream(_Finished):
         return False
 
 
-class Event(_Finished):
+class Event(_Awaitable):
     def __init__(self, enable_timing: bool = False, *args: object, **options: object) -> None:
         self.is_timed, self.clock = enable_timing, {}
         self.time: float | None = None

@@ -232,14 +232,12 @@ def launch(
     exchanges: list[Exchange],
     streams: Sequence[clocks.Stream],
     call: Call | None,
-    storages: Sequence[Any] = (),
 ) -> Transfer:
-    """Queue exchanges to run together on the streams, keeping `storages` alive until they end."""
+    """Queue exchanges to run together on the streams."""
     backlog.raise_error()
     if communicator.failure:
         raise dist.DistBackendError(communicator.failure)
     with changed:
         transfer = Transfer(communicator, exchanges, streams, call)
-        transfer.storages = storages
         backlog.add(transfer)
     return transfer

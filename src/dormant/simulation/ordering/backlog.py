@@ -27,7 +27,7 @@ class Task:
     def __init__(self, streams: Sequence[clocks.Stream], time: int) -> None:
         self.streams, self.time = streams, time
         self.clock = {**streams[0].clock, streams[0]: time}  # what has ended once this has
-        self.storages: Sequence[object] = ()  # kept alive until the task ends
+        self.storages: list[object] = []  # kept alive until the task ends
         self.is_started = self.is_overdue = False
 
     def start(self) -> None:
@@ -122,6 +122,14 @@ def wait(clock: clocks.Clock, kind: Kind = Kind.REAL, seconds: float | None = No
     return is_over
 
 
+def keep(stream: clocks.Stream, storage: object) -> None:
+    """Keep a storage alive until the work that is queued on a stream has ended."""
+    if stream in _queues:
+        with changed:
+            if queue := _queues.get(stream):
+                queue[-1].storages.append(storage)
+
+
 def wait_for_users(storage: object) -> None:
     """Block until no task keeps a storage, whose memory is about to move."""
     for task in tasks() if _queues else ():
@@ -153,7 +161,7 @@ def _advance(task: Task) -> None:
         fail(error)
     with changed:
         queue = _queues[task.streams[0]]
-        queue.popleft().storages = ()
+        queue.popleft().storages.clear()
         if not queue:
             del _queues[task.streams[0]]
         for stream in task.streams:

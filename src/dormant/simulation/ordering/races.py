@@ -10,7 +10,7 @@ import torch
 
 from ..callers import Line, current_stack, stack_of
 from ..gaps import is_first, record
-from . import clocks
+from . import backlog, clocks
 from .histories import MADE_AT, History, Uses, adopt, history_at, history_of, lock, of_freed_memory
 from .regions import Region
 
@@ -93,7 +93,9 @@ def use(
     storage = tensor.untyped_storage()
     if writes:
         storage.__dict__.setdefault(MADE_AT, step.line)
-    if _only_stream and tensor.is_cuda:
+    if not tensor.is_cuda:  # no allocator keeps its memory for the stream, once it is freed
+        backlog.keep(step.stream, storage)
+    elif _only_stream:
         if step.stream in _only_stream:
             _unfiled[key] = step, is_partial, weakref.ref(storage)
             return

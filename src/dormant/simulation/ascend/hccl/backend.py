@@ -10,6 +10,7 @@ import torch.distributed as dist
 from .... import torch_compat
 from ...collectives import bootstrap, job, monitor
 from ...collectives.communicator import Communicator, Member
+from ...collectives.exchange import Exchange
 from ...collectives.nccl_over_gloo import NCCLConfig, Options
 from ...ordering import backlog
 
@@ -52,6 +53,7 @@ class ProcessGroupHCCL(dist.ProcessGroupGloo):  # type: ignore[misc]
         self._name = f"{job_name} {options.group_name} {self.ranks}"
         self._members = [Member(*each) for each in zip(peers, self.ranks, strict=True)]
         self._communicators: dict[str, Communicator] = {}
+        self._connected: set[tuple[Communicator, int]] = set()  # each with a rank
         self.communicator(None)
         _backends.add(self)
 
@@ -61,6 +63,7 @@ class ProcessGroupHCCL(dist.ProcessGroupGloo):  # type: ignore[misc]
     def eager_connect_single_device(self, device: Any) -> None:
         torch.empty(1, device=device)
         self.last_device = device.index
+        self._connected |= {(self.communicator(None), rank) for rank in range(self.size())}
 
     def device_for_barrier(self, named: list[int], bound: Any) -> int:
         known = [*named, getattr(bound, "index", None), self.last_device]
@@ -76,6 +79,15 @@ class ProcessGroupHCCL(dist.ProcessGroupGloo):  # type: ignore[misc]
             uuid = getattr(torch, self.kind).get_device_properties(index).uuid
             self._communicators[name].place = bootstrap.place_of(self.kind, uuid)
         return self._communicators[name]
+
+    def connect(self, communicator: Communicator, parts: list[Exchange]) -> None:
+        """Block until the ranks that a call is the first to need have made their own first."""
+        peers = {part.peer for part in parts}
+        ranks = [rank for rank in range(self.size()) if rank in peers or None in peers]
+        new = [rank for rank in ranks if (communicator, rank) not in self._connected]
+        self._connected.update((communicator, rank) for rank in new)
+        for wait in [bootstrap.connect(communicator, r, "both", parts[0].name) for r in new]:
+            wait()
 
     def leave(self) -> None:
         """Finish what is underway, and tell the other ranks that no more will come."""

@@ -1,5 +1,6 @@
 """Implements the `torch.ops.c10d` operators for a device that is simulated in Python."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from ...operators import dispatcher, host
 from ...operators.host import tensors_in
 from ...ordering import clocks, races
 from ...protocol import Backend
-from . import gloo
+from . import future, gloo
 from .backend import ProcessGroupHCCL, backend_of
 from .operations import exchanges
 from .reductions import reduction_name
@@ -48,12 +49,12 @@ def _launch(
     """Start exchanges on a communicator's own stream, and return the clock of their end."""
     index = group.last_device or 0
     communicator = group.communicator(peer)
+    group.connect(communicator, parts)
     stream = clocks.stream(communicator.name)
     stream.device = index
     stream.wait(launches.current_stream(backend, index).clock)
     call = calls.current.call if calls.current.call and calls.current.call.name else None
-    storages = [tensor.untyped_storage() for part in parts for tensor in part.tensors()]
-    launched = transfer.launch(communicator, [*map(_on_the_cpu, parts)], [stream], call, storages)
+    launched = transfer.launch(communicator, [*map(_on_the_cpu, parts)], [stream], call)
     for part in parts:
         for tensor, writes in part.uses(communicator.rank):
             races.use(launched.step, tensor, writes)
@@ -96,7 +97,8 @@ class Collective:
             own.batch += parts
             return finished_work(results)
         clock = _launch(self.backend, own, parts, parts[0].peer)
-        work = Work(self.backend, index, clock, results, blocks_the_host=is_barrier)
+        blocks_the_host = is_barrier or os.environ.get("HCCL_BLOCKING_WAIT") == "1"
+        work = Work(self.backend, index, clock, results, blocks_the_host)
         if not given.get("async_op", True):
             work.wait()
         return work
@@ -125,6 +127,7 @@ def _coalesce(backend: Backend) -> None:
 
 def install(backend: Backend, check: Check) -> None:
     _coalesce(backend)
+    future.follow_collecting()
     names = [name for name in OPERATORS if torch_compat.has_operator(f"c10d::{name}")]
     kernels = {f"c10d::{name}": Collective(name, backend, check) for name in names}
     dispatcher.register(kernels, backend.dispatch_key)

@@ -11,10 +11,11 @@ import torch.distributed as dist
 
 from .... import torch_compat
 from ... import launches
-from ...collectives import departures
+from ...collectives import calls, departures
 from ...ordering import backlog, clocks
 from ...ordering.waits import Kind, Wait
 from ...protocol import Backend
+from .future import Future
 
 # C++ holds only its own half of a Work. So one is kept until it has been waited for, and a while
 # after that in case it is again. A program need never wait, and its tensors must not pile up then.
@@ -23,23 +24,10 @@ _unwaited: dict["Work", None] = {}
 _waited: "collections.deque[Work]" = collections.deque(maxlen=4096)
 
 
-def _future_of(results: list[Any]) -> Any:
+def finished_work(results: list[Any]) -> Any:
     future = torch.futures.Future()
     future.set_result(results)
-    return future
-
-
-def finished_work(results: list[Any]) -> Any:
-    return torch_compat.work_from_future(_future_of(results))
-
-
-def wait_on_stream(
-    backend: Backend, index: int, clock: clocks.Clock, timeout: float | None = None
-) -> None:
-    """Make the current stream wait for a clock. This blocks the host, since kernels run at once."""
-    if not backlog.wait(clock, Kind.SIMULATED if timeout else Kind.REAL, timeout):
-        raise dist.DistBackendError(f"The collective timed out after {timeout:g} s")
-    launches.current_stream(backend, index).wait(clock)
+    return torch_compat.work_from_future(future)
 
 
 class Work(dist.Work):  # type: ignore[misc]
@@ -55,6 +43,7 @@ class Work(dist.Work):  # type: ignore[misc]
         self._backend, self._index, self._clock = backend, index, clock
         self._results: list[Callable[[], Any]] = [weakref.ref(tensor) for tensor in results]
         self._kept, self._blocks_the_host = results, blocks_the_host
+        self._is_in_python = bool(calls.current.call and calls.current.call.result.is_in_python)
         while len(_unwaited) > FORGOTTEN_AFTER and (oldest := next(iter(_unwaited)))._has_ended():
             oldest._let_go()
         _unwaited[self] = None
@@ -68,10 +57,15 @@ class Work(dist.Work):  # type: ignore[misc]
         return not backlog.ahead_of(self._clock)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        seconds = timeout.total_seconds() if timeout else None
-        wait_on_stream(self._backend, self._index, self._clock, seconds)
-        if seconds or self._blocks_the_host:
-            clocks.wait_on_host(launches.current_stream(self._backend, self._index).clock)
+        """Hold the current stream. The host waits only for a barrier, or with a timeout."""
+        stream = launches.current_stream(self._backend, self._index)
+        stream.wait(self._clock)
+        if timeout:
+            if not backlog.wait(self._clock, Kind.SIMULATED, seconds := timeout.total_seconds()):
+                raise dist.DistBackendError(f"The collective timed out after {seconds:g} s")
+            clocks.wait_on_host(self._clock)
+        elif self._blocks_the_host:
+            backlog.synchronize(stream.clock)
         self._let_go()
         return True
 
@@ -92,7 +86,9 @@ class Work(dist.Work):  # type: ignore[misc]
         return [tensor for reference in self._results if (tensor := reference()) is not None]
 
     def get_future(self) -> Any:
-        """Wait and return a finished future, since a hang on a future could not be seen."""
-        results = self.result()
-        self.wait()
-        return _future_of(results)
+        future = Future(self._backend, self._index, self._clock)
+        future.set_result(self.result())
+        if not self._is_in_python:  # a wait in C++, as DDP's is, cannot be seen
+            future.hold_stream()
+        self._let_go()
+        return future
