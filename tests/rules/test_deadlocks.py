@@ -148,6 +148,40 @@ HOST_IS_HELD = {
         x.sum()  # reported: stream-race
     """,
 }
+ONLY_GLOO = {
+    "skipped_call": """
+        if rank == 0:
+            dist.all_reduce(x.cpu())  # reported: collective-mismatch
+        dist.barrier()
+    """,
+    "both_receive": "dist.recv(x.cpu(), 1 - rank)  # reported: collective-mismatch",
+}
+ONLY_GLOO_AND_CORRECT = {
+    "slow_rank": """
+        time.sleep(rank)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+        model(x.cpu() * rank).sum().backward()
+        assert model.module.weight.grad.tolist() == [[0.5] * 4]
+        dist.destroy_process_group()
+    """,
+    "a_timeout_that_is_caught": """
+        from datetime import timedelta
+        probe = dist.new_group()
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1.5), probe)
+        if rank == 0:
+            try:
+                dist.all_reduce(x.cpu(), group=probe)
+            except RuntimeError as error:
+                assert "Timed out" in str(error)
+        dist.barrier()
+    """,
+}
+
+
+def test_a_job_that_has_only_gloo(project):
+    jobs = programs(ONLY_GLOO, may_fail=True, backend="gloo")
+    findings = check(project, jobs | programs(ONLY_GLOO_AND_CORRECT, backend="gloo"))
+    assert "gloo's timeout" in findings["skipped_call"]["breaks"]
 
 
 @pytest.mark.parametrize("torch", BACKENDS)

@@ -16,6 +16,7 @@ from .shared.positions import crash_at, name_ranks, process_at
 
 CONTEXT_ROWS = 2  # rows of the comparison to show around the divergence, and before the end
 HANGS = "On hardware the job hangs until NCCL's timeout, which is ten minutes by default."
+HANGS_IN_GLOO = "The job hangs until gloo's timeout, which is thirty minutes by default."
 CORRUPTS = "NCCL does not check this. On hardware the job hangs, or goes on with corrupt data."
 SAME_CALLS = (
     "Have every rank of the group make the same calls in the same order, even one with nothing to "
@@ -164,6 +165,8 @@ def _finding(run: Run, mismatch: Mismatch, ranks: Sequence[RankPosition]) -> Fin
     sides = positions.sides(run, ranks, mismatch.others)
     divergence = parting.find(sides)
     message, breaks, _ = REASONS.get(mismatch.reason, REASONS["collective"])
+    if breaks is HANGS and all("gloo" in position.action for position in ranks):
+        breaks = HANGS_IN_GLOO
     if divergence.row < len(divergence.side.steps) - 1:
         message = (
             f"{name_ranks(divergence.side.ranks)} parted from the others here, and later {message}"

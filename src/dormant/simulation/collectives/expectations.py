@@ -9,12 +9,15 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ... import torch_compat
 from . import calls, communicator, job, needs
 from .calls import Call
 from .needs import HOST, Expectation, Need
 
 FROM_THE_ROOT = ("broadcast", "scatter")  # in which a rank needs only the root
 TO_THE_ROOT = ("reduce", "gather")  # in which only the root is sure to need the others
+# A program that gives gloo less time than this may well catch the error, and go on.
+SHORT_TIMEOUT = timedelta(minutes=1)
 
 batches: set[str] = set()  # the groups that are gathering calls to make at once
 
@@ -49,6 +52,12 @@ def _in_gloo(call: Call, rank: int, given: dict[str, Any]) -> Expectation:
     return Expectation(entry, _needs(ranks, lane, _count(call, lane)), True)
 
 
+def _gives_up_soon(gloo: Any, given: dict[str, Any]) -> bool:
+    own = timedelta(milliseconds=given.get("timeout", -1))  # negative unless the call sets it
+    timeout = own if own > timedelta(0) else getattr(gloo.options, torch_compat.GROUP_TIMEOUT)
+    return bool(timeout < SHORT_TIMEOUT)
+
+
 def _in_the_store(call: Call, rank: int, given: dict[str, Any]) -> Expectation | None:
     """Return the wait for the lowest rank's unique id, if this call makes NCCL connect."""
     peer = given.get("dst", given.get("src", -1))
@@ -69,7 +78,8 @@ def of(call: Call, group: Any, backend: Any, given: dict[str, Any]) -> Expectati
 
     What its Work will wait for is put in the call's result.
     """
-    name = getattr(backend, "wrapped_pg", backend).name() if backend else ""
+    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+    name = backend.name() if backend else ""
     if call.name == "recv_any_source" or not call.ranks:  # no one rank is sure to be needed
         return None
     if call.name == "monitored_barrier":  # which blocks, and has no Work
@@ -78,8 +88,10 @@ def of(call: Call, group: Any, backend: Any, given: dict[str, Any]) -> Expectati
         if timedelta(milliseconds=given["timeout"]) < dist.constants.default_pg_timeout:
             expected.needs = ()
         return expected
-    if name == "gloo" and type(getattr(backend, "wrapped_pg", backend)) is dist.ProcessGroupGloo:
+    if name == "gloo" and type(backend) is dist.ProcessGroupGloo:
         call.result.expected = _in_gloo(call, group.rank(), given)
+        if _gives_up_soon(backend, given):
+            call.result.expected.needs = ()
         return None
     call.result.is_barrier = call.name == "barrier"
     return _in_the_store(call, group.rank(), given) if "nccl" in name.lower() else None

@@ -31,7 +31,7 @@ def create(
     args: tuple[Any, ...],
     options: dict[str, Any],
 ) -> Any:
-    """Call torch's function that creates a group. Watching starts at the first NCCL or HCCL one."""
+    """Call torch's function that creates a group. Watching starts with NCCL, HCCL or gloo."""
     with torch_compat.adapting("process groups"):
         bound = inspect.signature(function).bind(*args, **options)
         bound.apply_defaults()
@@ -43,8 +43,10 @@ def create(
             job.forget()
             needs.sent[HOST].clear()
         is_member = calls.own_rank() in ranks
-        if is_member and any(vendor in str(given["backend"]).lower() for vendor in vendors):
+        backend = str(given["backend"]).lower()
+        if is_vendors := is_member and any(vendor in backend for vendor in vendors):
             prepare()
+        if is_vendors or (is_member and "gloo" in backend):
             _join_the_job(given, ranks)
     if not job.known_ranks():
         return function(*args, **options)

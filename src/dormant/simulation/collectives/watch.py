@@ -80,8 +80,8 @@ class Operator:
         if tensors:
             own = tensors[-1] if self.name in ("all_gather", "gather", "all_to_all") else tensors[0]
             call.dtype, call.shape = own.dtype, own.shape
-        races.expect_other_streams()
-        dense = [t for t in tensors if t.is_cuda and t.layout is torch.strided and t.numel()]
+        if dense := [t for t in tensors if t.is_cuda and t.layout is torch.strided and t.numel()]:
+            races.expect_other_streams()
         call.memory = [histories.adopt(tensor.untyped_storage()) for tensor in dense]
         return call
 
