@@ -2,6 +2,7 @@
 
 import pytest
 from shared_import import check_each
+from support import python_path, release
 
 START = """
         import torch, dormant
@@ -131,7 +132,7 @@ ON_CUDA = {
         assert repr(on_host).startswith("tensor(")
     """,
     "array_is_read_and_gone": """
-        x.to("cpu", non_blocking=True).numpy().sum()  # reported: stream-race
+        bytes(x.to("cpu", non_blocking=True).numpy().data)  # reported: stream-race
     """,
     "array_is_taken_early_and_read_late": """
         array = x.to("cpu", non_blocking=True).numpy()
@@ -140,9 +141,65 @@ ON_CUDA = {
     """,
     "array_is_a_local": """
         def total():
-            array = x.to("cpu", non_blocking=True).numpy()  # reported: stream-race
-            return array.sum()
+            array = x.to("cpu", non_blocking=True).numpy()
+            return array.sum()  # reported: stream-race
         total()
+    """,
+    "array_is_handed_on_and_read": """
+        import numpy, pickle
+        def start():
+            return x.to("cpu", non_blocking=True).numpy()
+        array = start()
+        row = array.T[1:].reshape(7, 8)[0]
+        len(array), array.shape, numpy.zeros_like(array), numpy.split(array, 2), list(array)
+        row[0]  # reported: stream-race
+        array * 2  # reported: stream-race
+        numpy.concatenate([array, array])  # reported: stream-race
+        numpy.save("saved", array)  # reported: stream-race
+        array.tolist()  # reported: stream-race
+        array += 1  # reported: stream-race
+        gpu.synchronize()
+        assert numpy.add(array, 1, out=array) is array and repr(row).startswith("array([3.")
+        results = array * 2, array.copy(), array[[0]], pickle.loads(pickle.dumps(array))
+        assert {type(each) for each in results} == {numpy.ndarray}
+        assert type(array.sum()) is numpy.float32 and torch.from_numpy(array).sum() == 192
+        assert type(x.cpu().numpy()) is numpy.ndarray
+    """,
+    "offloaded_model_is_read": """
+        import copy
+        def offloaded():
+            model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 2)).cuda()
+            model(x).sum().backward()
+            return model.to("cpu", non_blocking=True)
+        offloaded()[0](torch.ones(8))  # reported: stream-race
+        offloaded()[1].weight.grad.sum()  # reported: stream-race
+        torch.save(offloaded().state_dict(), "saved")  # reported: stream-race
+        torch.save(offloaded(), "saved")  # reported: stream-race
+        twin = copy.deepcopy(offloaded())  # reported: stream-race
+        for model in (twin, torch.load("saved", weights_only=False)):
+            assert type(model[1].weight) is torch.nn.Parameter
+        torch.nn.Parameter(x.to("cpu", non_blocking=True)).sum()  # reported: stream-race
+        stored = torch.nn.Parameter(torch.zeros(8, 8).pin_memory())
+        stored.data.copy_(x, non_blocking=True)
+        stored.sum()  # reported: stream-race
+        torch.__future__.set_swap_module_params_on_conversion(True)
+        offloaded()[1].bias.tolist()  # reported: stream-race
+    """,
+    "offloaded_model_is_awaited_or_sent_back": """
+        model = torch.nn.Linear(8, 2).cuda()
+        for swaps in (False, True):
+            torch.__future__.set_swap_module_params_on_conversion(swaps)
+            for non_blocking in (True, False):
+                model.to("cpu", non_blocking=True).eval().requires_grad_(True).state_dict()
+                torch.ones(2).type_as(model.bias).view_as(model.bias), model.weight.shape
+                model.to(KIND, non_blocking=non_blocking)
+                assert type(model.weight) is torch.nn.Parameter
+                model(x).sum().backward()
+            model.to("cpu", non_blocking=True)
+            gpu.synchronize()
+            assert type(model.weight) is torch.nn.Parameter
+            torch.save(model.state_dict(), "saved"), model(torch.ones(8)), model.cuda()
+        model.to("cpu", non_blocking=True)
     """,
     "download_is_abandoned": """
         def start():
@@ -293,14 +350,15 @@ def test_on_cuda(project):
     assert (earlier["line"], earlier["message"]) == (10, "add_ writes it here")
     assert "record_stream" in findings["freed_memory_is_reused"]["help"]
     assert findings["array_is_read_and_gone"]["severity"] == "warning"
+    assert findings["array_is_a_local"]["severity"] == "error"
 
 
 @pytest.mark.field
 @pytest.mark.parametrize(
     ("statement", "is_seen"),
     [
-        ('model.to("cpu", non_blocking=True).weight.sum()', False),
-        ('model.to("cpu", non_blocking=True); gpu.synchronize()', False),
+        ('kept = x.to("cpu", non_blocking=True).untyped_storage()', False),
+        ('model.to("cpu", non_blocking=True); gpu.synchronize()', True),
         ('model.to("cpu").weight.sum()', True),
         ('y = x.to("cpu", non_blocking=True)[0]; gpu.synchronize(); y.sum()', True),
         ('x.to("cpu", non_blocking=True); gpu.synchronize()', True),
@@ -309,6 +367,29 @@ def test_on_cuda(project):
 def test_a_download_that_cannot_be_followed_is_a_limit(project, statement, is_seen):
     result = project.check(f"{START}        model = torch.nn.Linear(2, 2).cuda(); {statement}")
     assert ("copy at main.py:8 was handed on" not in result.limits) == is_seen, result.limits
+
+
+@pytest.mark.field
+def test_an_offloaded_model_is_saved_by_safetensors_and_compiled(project):
+    source = """
+        from safetensors.torch import save_file
+        model = torch.nn.Linear(8, 2).cuda().to("cpu", non_blocking=True)
+        save_file(model.state_dict(), "early")
+        gpu.synchronize()
+        save_file(model.state_dict(), "late")
+
+        @torch.compile(backend="eager", fullgraph=True)
+        def forward(x):
+            (y := model(x)).label = "kept"
+            return y
+        model.cuda()
+        assert forward(x).label == "kept"
+    """
+    project.program(START + source)
+    result = project.run(env=python_path(release("safetensors==0.7.0")))
+    [finding] = result.findings
+    assert (finding["rule"], result.problems) == ("stream-race", "")
+    assert [note["line"] for note in finding["related"]] == [11, 10]
 
 
 @pytest.mark.field

@@ -30,7 +30,7 @@ LIMITS = {
     "always reads as idle",
     "array": "a NumPy array was taken at {place} while a non_blocking copy was filling it, and "
     "nothing waited for the copy. Whether the array was read was not seen",
-    "download": "the result of the non_blocking copy at {place} was handed on, as to a parameter. "
+    "download": "the result of the non_blocking copy at {place} was handed on, as to C++. "
     "Whether it was read before the copy had ended was not seen",
     "thread": "the thread {name}, which the import started, was still running after a second",
     "bypass": "{process} loaded the driver past dormant's hook: its start was seen, its contexts "

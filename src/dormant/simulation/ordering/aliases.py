@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import itertools
-import operator
 import weakref
 import zlib
 from typing import Any
@@ -23,10 +22,15 @@ _uploads = weakref.WeakKeyDictionary()
 
 
 def _plain_tensors(generation: int) -> list[Any]:
-    # All of it runs in C, since another thread must not meet an object of its own in the list.
-    objects, again = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, [generation])))
-    is_plain = map(operator.is_, map(type, again), itertools.repeat(torch.Tensor))
-    return list(itertools.compress(objects, is_plain))
+    """Return the tensors and parameters of no subclass in a generation of the garbage collector."""
+    objects: list[Any] = []
+    classes = {id(torch.Tensor), id(torch.nn.Parameter)}
+    # These steps are lazy, and all run in one call to C, since another thread must not meet an
+    # object of its own in the list.
+    fill = map(objects.extend, map(gc.get_objects, [generation]))
+    pick = itertools.compress(objects, map(classes.__contains__, map(id, map(type, objects))))
+    empty = map(list.clear, [objects])
+    return list(itertools.chain(filter(None, fill), pick, filter(None, empty)))
 
 
 def tensors_over(tensor: Any) -> list[Any]:
@@ -46,6 +50,12 @@ def tensors_over(tensor: Any) -> list[Any]:
                 found[id(other)] = other
     _known[storage] = found, max(users - len(found), 0)
     return list(found.values())
+
+
+def forget(tensor: Any) -> None:
+    """Stop counting a tensor among those over its storage, since it is about to get another."""
+    if torch_compat.has_storage(tensor) and (known := _known.get(tensor.untyped_storage())):
+        known[0].pop(id(tensor), None)
 
 
 def _checksum(start: int, size: int) -> int:

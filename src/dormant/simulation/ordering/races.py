@@ -57,13 +57,14 @@ def ignored() -> Iterator[None]:
         _ignored.discard(threading.get_ident())
 
 
-def is_in_use(tensor: Any) -> bool:
+def is_in_use(tensor: Any, only_writes: bool = False) -> bool:
     """Return True if a stream may still be using the tensor's storage."""
     history = history_of(tensor)
     return bool(history) and any(
         not clocks.HOST.is_after(stream, use.step.time)
         for stream, uses in list(history.uses.items())  # type: ignore[union-attr]
-        for use in list(uses.values())
+        for (writes, *_), use in list(uses.items())
+        if writes or not only_writes
     )
 
 
