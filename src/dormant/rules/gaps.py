@@ -53,6 +53,7 @@ PROBLEMS = {
     "budget": "{process} made so many device calls during imports that later ones were not traced",
     "child": "the command that {name}() started at {place} was not watched, because the program "
     "had cleared its environment",
+    "killed": "{process} was waiting for a rank that was killed, so the rest is not judged",
     "torch": "{name}",
     "wrapper": "{name} could not be watched",
 }

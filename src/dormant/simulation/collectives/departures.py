@@ -54,7 +54,7 @@ def judge(wait: Wait) -> None:
     if wait.kind is Kind.OPTIONAL:
         wait.end()
     elif killed := [need.peer for _, need, where in gone if where is KILLED]:
-        failure.stop(failure.KILLED, killed[0], [wait])
+        failure.note_killing(killed[0], wait)
     else:
         first = gone[0][0]
         absent = {need.peer: where for obstacle, need, where in gone if obstacle is first}

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ..gaps import record
+from ..gaps import record, record_gap
 from ..ordering import backlog, waits
 from ..ordering.waits import Wait, changed
 from . import calls, communicator, network
 from .calls import Position
+from .communicator import Communicator
 from .network import Peer
 
 ANSWER_SECONDS = 5.0  # a process that takes longer is left out, and so counts as able to go on
@@ -19,7 +20,6 @@ SUMMARIES = {
     "deadlock": "the ranks wait for each other, and would for ever",
     "absent": "a rank has left, and will never arrive",
 }
-KILLED = "remote process exited or there was a network error"
 
 _questions = itertools.count()
 
@@ -85,7 +85,7 @@ def mismatch(reason: str, own: Position, others: Mapping[Peer, Position]) -> Non
     names = [each.name for each in list(communicator.live)]
     for peer in network.network().others():
         peer.send("failed", [message, names])
-    stop(message)
+    _stop(message)
 
 
 def note_torchs_check(error: Exception, action: str) -> None:
@@ -95,17 +95,25 @@ def note_torchs_check(error: Exception, action: str) -> None:
         record("mismatch", reason="checked", positions=[own], stack=own["stack"])
 
 
-def stop(message: str, gone: Peer | None = None, ended: Iterable[Wait] = ()) -> None:
-    """Cancel the work of every communicator, and make each waiting thread raise an error.
-
-    If `gone` is a process that has died, only its communicators and the waits in `ended` are
-    stopped.
-    """
+def note_killing(killed: Peer, wait: Wait) -> None:
+    """End a wait for a process that was killed, and cancel the work of its communicators."""
+    if not _may_restart():  # the launcher's own status may not show it
+        record_gap("killed", stack=())
     with changed:
-        for each in communicator.live:
-            if not gone or any(member.peer is gone for member in each.members):
-                each.failure = each.failure or message
-        ended = list(ended or waits.by_thread.values())
+        shared = [c for c in communicator.live if any(m.peer is killed for m in c.members)]
+        _cancel("remote process exited or there was a network error", shared, [wait])
+
+
+def _stop(message: str) -> None:
+    """Cancel the work of every communicator, and make each waiting thread raise an error."""
+    with changed:
+        _cancel(message, communicator.live, list(waits.by_thread.values()))
+
+
+def _cancel(message: str, communicators: Iterable[Communicator], ended: list[Wait]) -> None:
+    with changed:
+        for each in communicators:
+            each.failure = each.failure or message
         for wait in ended:
             wait.end(dist.DistBackendError(message))
         if all(wait.is_in_torch for wait in ended):
@@ -119,7 +127,7 @@ def _hear_of_failure(peer: Peer, notice: list[Any]) -> None:
         shared = [each for each in communicator.live if each.name in names]
         # One that has failed or gone already may have been followed by a new world.
         if not names or any(not each.failure for each in shared):
-            stop(message)
+            _stop(message)
 
 
 network.handlers["history"] = lambda peer, answer: peer.send(answer, calls.history())
