@@ -24,7 +24,7 @@ enum result {
 /* Python fills it in. It is never freed, since torch may ask about one that it has destroyed. */
 struct communicator {
     int rank, size, device;
-    _Atomic int status, is_aborted;
+    _Atomic int is_aborted;
 };
 
 struct unique_id {
@@ -104,27 +104,27 @@ EXPORT const char *ncclGetErrorString(unsigned result) {
 
 FORWARDS(ncclGetUniqueId, (struct unique_id *id), P(id))
 FORWARDS(ncclCommInitRank, (void **comm, int size, struct unique_id id, int rank), P(comm), size,
-         P(&id), rank, 0)
+         P(&id), rank)
 FORWARDS_AS(ncclCommInitRank, ncclCommInitRankConfig,
             (void **comm, int size, struct unique_id id, int rank, void *config), P(comm), size,
-            P(&id), rank, P(config))
+            P(&id), rank)
 FORWARDS_AS(ncclCommInitRank, ncclCommInitRankScalable,
             (void **comm, int size, int rank, int count, struct unique_id *ids, void *config),
-            P(comm), size, P(ids), rank, P(config))
+            P(comm), size, P(ids), rank)
 FORWARDS(ncclCommInitAll, (void **comms, int count, const int *devices), P(comms), count,
          P(devices))
 FORWARDS(ncclCommSplit, (void *comm, int color, int key, void **child, void *config), P(comm),
-         color, key, P(child), P(config))
+         color, key, P(child))
 FORWARDS(ncclCommShrink,
          (void *comm, int *excluded, int count, void **child, void *config, int flags), P(comm),
-         P(excluded), count, P(child), flags)
+         P(excluded), count, P(child))
 FORWARDS(ncclCommFinalize, (void *comm), P(comm))
 FORWARDS(ncclCommDestroy, (void *comm), P(comm))
 
 ANSWERS(ncclCommAbort, (struct communicator *comm), true, if (comm) comm->is_aborted = true)
 ANSWERS(ncclCommRevoke, (struct communicator *comm, int flags), comm, comm->is_aborted = true)
 ANSWERS(ncclCommGetAsyncError, (struct communicator *comm, int *status), comm && status,
-        *status = comm->status)
+        *status = NCCL_SUCCESS)
 ANSWERS(ncclCommCount, (struct communicator *comm, int *size), comm && size, *size = comm->size)
 ANSWERS(ncclCommUserRank, (struct communicator *comm, int *rank), comm && rank, *rank = comm->rank)
 ANSWERS(ncclCommCuDevice, (struct communicator *comm, int *device), comm && device,

@@ -197,6 +197,18 @@ def test_hccl_holds_a_stream_and_not_the_host(project, are_all):
 
 
 @pytest.mark.field
+def test_other_backends_are_torchs_own_on_ascend(project):
+    body = """
+        import unittest
+        with unittest.TestCase().assertRaisesRegex(RuntimeError, "npu"):
+            dist.all_reduce(x, group=dist.new_group(backend="npu:gloo"))
+        dist.all_reduce(x, group=dist.new_group(backend="npu:fake"))
+    """
+    imports = "import torch.testing._internal.distributed.fake_pg"
+    check(project, programs({"others": body}), machine="2xascend", imports=imports)
+
+
+@pytest.mark.field
 def test_a_timeout_shows_where_each_rank_waits(project):
     body = """
         dist.barrier()

@@ -75,7 +75,7 @@ REASONS = {
         "Exchange the sizes first, and then pad the tensors or size each buffer to fit.",
     ),
     "checked": ("torch's own check found that the ranks' calls differ", CORRUPTS, SAME_CALLS),
-    # Only older recordings have this one.
+    # Only the recordings of release 0.1.0 have this one.
     "order": ("two ranks both send first, or both receive first", HANGS, TAKE_TURNS),
     "deadlock": ("the ranks wait for each other, and none can go on", HANGS, SAME_CALLS),
     "absent": ("this call waits for a rank that will never make it", HANGS, SAME_CALLS),

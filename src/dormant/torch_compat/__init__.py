@@ -212,7 +212,6 @@ def remove_python_overrides() -> None:
 # Process groups
 
 nccl_is_available = Name("distributed.distributed_c10d._NCCL_AVAILABLE")
-work_from_future = Name("_C._distributed_c10d._create_work_from_future")
 collect_futures = Name("_C._collect_all")
 get_group_backend = Name("distributed.ProcessGroup._get_backend")
 register_group_backend = Name("distributed.ProcessGroup._register_backend")

@@ -37,7 +37,7 @@ ON_THE_HOST = 1  # where the factor of PREMUL_SUM lies
 class State(ctypes.Structure):
     """Mirrors the C struct of a communicator. Its address is the program's handle."""
 
-    _fields_ = tuple((name, c_int) for name in ("rank", "size", "device", "status", "is_aborted"))
+    _fields_ = tuple((name, c_int) for name in ("rank", "size", "device", "is_aborted"))
 
 
 @functools.cache
@@ -160,7 +160,7 @@ def _join(address: int, identity: bytes, rank: int, size: int) -> None:
     _thread.waits.append(finish)
 
 
-def _init_rank(address: int, size: int, identity: int, rank: int, config: int) -> None:
+def _init_rank(address: int, size: int, identity: int, rank: int) -> None:
     _join(address, ctypes.string_at(identity, ID_BYTES).rstrip(b"\0"), rank, size)
 
 
@@ -191,12 +191,12 @@ def _split_among(
     _thread.waits.append(finish)
 
 
-def _split(handle: int, color: int, key: int, address: int, config: int) -> None:
+def _split(handle: int, color: int, key: int, address: int) -> None:
     parent = _find(handle)
     _split_among(parent, color, key, address, list(range(parent.size)))
 
 
-def _shrink(handle: int, listed: int, count: int, address: int, flags: int) -> None:
+def _shrink(handle: int, listed: int, count: int, address: int) -> None:
     parent, excluded = _find(handle), set((c_int * count).from_address(listed))
     if parent.rank in excluded:
         raise NcclError(INVALID_ARGUMENT, "A rank that is excluded must not call ncclCommShrink")

@@ -131,10 +131,19 @@ def _watch_shutdown(original: Callable[..., None]) -> None:
     _put_in_place(dist.ProcessGroup, "shutdown", shutdown)
 
 
-def _tell_host(result: calls.Result) -> None:
+def _tell_host(clock: clocks.Clock) -> None:
     """Order the host after a finished collective, which torch only polled and did not wait for."""
-    if not backlog.ahead_of(result.clock):
-        clocks.wait_on_host(result.clock)
+    if not backlog.ahead_of(clock):
+        clocks.wait_on_host(clock)
+
+
+def note_poll(clock: clocks.Clock, has_ended: bool) -> None:
+    """Note an answer of `is_completed`, and raise if the collective needs a rank that has left."""
+    if has_ended:
+        _tell_host(clock)
+    else:
+        departures.judge(Wait(Kind.REAL, lambda: backlog.underway(clock)))
+    backlog.raise_error()
 
 
 def _hold_stream(result: calls.Result) -> None:
@@ -155,13 +164,13 @@ def _watch_works() -> None:
         result = _calls[work].result if work in _calls else calls.Result()
         has_timeout = any((*args, *options.values()))
         blocks = has_timeout or _blocks_in_wait(result)
-        own = Wait(Kind.REAL, lambda: result.obstacles(), id(sys._getframe()), is_in_torch=True)
+        own = Wait(Kind.REAL, result.obstacles, id(sys._getframe()), is_in_torch=True)
         is_certain = not has_timeout and (blocks or result.expected)
         with waits.noted(own) if is_certain else contextlib.nullcontext(), deferred:
             answer = wait_for(work, *args, **options)
         if blocks or own.error:
             backlog.raise_error()
-            _tell_host(result)
+            _tell_host(result.clock)
         _hold_stream(result)
         return answer
 
@@ -174,11 +183,7 @@ def _watch_works() -> None:
     def is_completed(work: Any) -> Any:
         answer = ask(work)
         if (call := _calls.get(work)) and call.result.clock:
-            if answer:
-                _tell_host(call.result)
-            else:
-                departures.judge(Wait(Kind.REAL, call.result.obstacles))
-            backlog.raise_error()
+            note_poll(call.result.clock, answer)
         return answer
 
     _put_in_place(dist.Work, "wait", wait)

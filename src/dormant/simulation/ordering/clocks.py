@@ -65,15 +65,10 @@ def forget_event(event: Hashable) -> None:
     _events.pop(event, None)
 
 
-def tell_host(clock: Clock) -> None:
-    """Order the host after a clock, without running the callbacks of `wait_on_host`."""
-    merge(host, clock)
-
-
 def wait_on_host(clock: Clock) -> None:
     """Order the host after a clock, and run the callbacks in `after_host_wait`."""
     HOST.advance()
-    tell_host(clock)
+    merge(host, clock)
     for action in after_host_wait:
         action()
 

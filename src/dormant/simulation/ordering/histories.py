@@ -57,16 +57,13 @@ def history_of(tensor: Any) -> History | None:
     return history if history and history.storage() is storage else None
 
 
-def around(address: int) -> list[History]:
-    """Return the history of the last storage that started at or before an address, if any."""
-    with lock:
-        index = bisect.bisect_right(_starts, address)
-        return [_histories[_starts[index - 1]]] if index else []
-
-
 def history_at(address: int, among: Iterable[History] | None = None) -> History | None:
     """Return the history of the live storage that holds an address, if it is known."""
-    for history in around(address) if among is None else among:
+    if among is None:  # only the last that starts at or before the address can hold it
+        with lock:
+            index = bisect.bisect_right(_starts, address)
+            among = [_histories[_starts[index - 1]]] if index else []
+    for history in among:
         if (storage := history.storage()) and 0 <= address - storage.data_ptr() < storage.nbytes():
             return history
     return None

@@ -72,13 +72,13 @@ class WaitLog:
             clocks.stream(stream).wait(clocks.event_clock(event))
         elif step == POLL_EVENT:
             clocks.merge(clocks.polled, clocks.event_clock(event))
-            clocks.tell_host(hidden)
+            clocks.merge(clocks.host, hidden)
         elif step in (GRAPH_RECORD, GRAPH_WAIT):
             self.on_graph_event(stream, event, step == GRAPH_WAIT)
         elif step == FORGET_EVENT:
             clocks.forget_event(event)
         else:
-            clocks.tell_host(_awaited(step, stream, event))
+            clocks.merge(clocks.host, _awaited(step, stream, event))
 
     def _wait(self, step: int, stream: int, event: int) -> int:
         try:

@@ -17,18 +17,18 @@ from ...operators import dispatcher, host
 from ...operators.host import tensors_in
 from ...ordering import clocks, races
 from ...protocol import Backend
-from . import future, gloo
+from . import future
 from .backend import ProcessGroupHCCL, backend_of
 from .operations import exchanges
 from .reductions import reduction_name
-from .work import Work, finished_work
+from .work import Work
 
 OPERATORS = (
     *("allreduce_", "allreduce_coalesced_", "reduce_", "broadcast_", "barrier"),
     *("allgather_", "allgather_coalesced_", "_allgather_base_", "allgather_into_tensor_coalesced_"),
     *("reduce_scatter_", "_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_"),
     *("gather_", "gather_into_tensor_", "scatter_", "alltoall_", "alltoall_base_"),
-    *gloo.POINT_TO_POINT,
+    *("send", "recv_", "recv_any_source_"),
 )
 
 Check = Callable[[str, Any, str | None], None]
@@ -67,20 +67,23 @@ class Collective:
         schema = torch_compat.schema_of(torch_compat.operator(f"c10d::{name}"))
         self.names = [argument.name for argument in schema.arguments]
         self.returns_tensors = len(schema.returns) > 1
+        self.torchs_kernel = torch.library.get_kernel(f"c10d::{name}", backend.dispatch_key)
 
     def __call__(self, *args: Any) -> Any:
         with torch_compat.without_torch_function(), torch_compat.without_autocast():
-            work = launches.unprofiled(self._start, dict(zip(self.names, args, strict=False)))
+            given = dict(zip(self.names, args, strict=False))
+            group = dist.ProcessGroup.unbox(given["process_group"])
+            if not (own := backend_of(group, tensors_in(args)[0].device)):
+                keys = torch_compat.key_set(self.backend.dispatch_key)
+                return self.torchs_kernel.call_boxed(keys, *args)
+            work = launches.unprofiled(self._start, given, group, own)
         return (args[0], work.boxed()) if self.returns_tensors else work.boxed()
 
-    def _start(self, given: dict[str, Any]) -> Any:
+    def _start(self, given: dict[str, Any], group: Any, own: ProcessGroupHCCL) -> Any:
         first, *others = tensors_in(list(given.values()))
         for other in others:
             if other.device != first.device:
                 raise mixed_devices(first, other)
-        group = dist.ProcessGroup.unbox(given["process_group"])
-        if not (own := backend_of(group, first.device)):
-            return gloo.run(self.name, given, group, first.device, self.backend)
         index = first.device.index
         if is_barrier := self.name == "barrier":
             index = own.device_for_barrier(given["device_ids"], group.bound_device_id)
@@ -95,7 +98,7 @@ class Collective:
         results = list(tensors_in(next(iter(given.values()))))
         if own.batch is not None:
             own.batch += parts
-            return finished_work(results)
+            return Work(self.backend, index, {}, results)
         clock = _launch(self.backend, own, parts, parts[0].peer)
         blocks_the_host = is_barrier or os.environ.get("HCCL_BLOCKING_WAIT") == "1"
         work = Work(self.backend, index, clock, results, blocks_the_host)

@@ -13,7 +13,6 @@ from .... import torch_compat
 from ...collectives.network import LOOPBACK
 from ...gaps import refusal
 from ...operators.host import CPU
-from .gloo import on_the_cpu
 
 # What each makes of 3 and 5.
 RESULTS = {8: "SUM", 15: "PRODUCT", 3: "MIN", 5: "MAX", 1: "BAND", 7: "BOR", 6: "BXOR", 4: "AVG"}
@@ -25,7 +24,10 @@ def _pair_of_groups(pid: int) -> list[Any]:
 
     def join(rank: int) -> Any:
         options = torch_compat.gloo_options(gloo.create_device(LOOPBACK), timedelta(minutes=10))
-        return on_the_cpu(gloo(store, rank, 2, options))
+        group, kind = dist.ProcessGroup(rank, 2), dist.ProcessGroup.BackendType.GLOO
+        torch_compat.register_group_backend(group, CPU, kind, gloo(store, rank, 2, options))
+        torch_compat.set_default_group_backend(group, kind)
+        return group.boxed()
 
     with ThreadPoolExecutor(2) as threads:
         return list(threads.map(join, range(2)))

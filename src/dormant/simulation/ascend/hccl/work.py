@@ -6,14 +6,12 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
-from .... import torch_compat
 from ... import launches
-from ...collectives import calls, departures
+from ...collectives import calls, watch
 from ...ordering import backlog, clocks
-from ...ordering.waits import Kind, Wait
+from ...ordering.waits import Kind
 from ...protocol import Backend
 from .future import Future
 
@@ -22,12 +20,6 @@ from .future import Future
 FORGOTTEN_AFTER = 256
 _unwaited: dict["Work", None] = {}
 _waited: "collections.deque[Work]" = collections.deque(maxlen=4096)
-
-
-def finished_work(results: list[Any]) -> Any:
-    future = torch.futures.Future()
-    future.set_result(results)
-    return torch_compat.work_from_future(future)
 
 
 class Work(dist.Work):  # type: ignore[misc]
@@ -72,11 +64,7 @@ class Work(dist.Work):  # type: ignore[misc]
     synchronize = block_current_stream = wait
 
     def is_completed(self) -> bool:
-        if has_ended := self._has_ended():
-            clocks.wait_on_host(self._clock)
-        else:
-            departures.judge(Wait(Kind.REAL, lambda: backlog.underway(self._clock)))
-        backlog.raise_error()
+        watch.note_poll(self._clock, has_ended := self._has_ended())
         return has_ended
 
     def is_success(self) -> bool:
