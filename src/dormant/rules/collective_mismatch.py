@@ -217,6 +217,7 @@ their last collectives side by side, and names the line at which they parted."""
         "A rank or a thread that is slow, however slow: no timer decides.",
         "Calls from different lines that match, as a root's and the others' often are.",
         "Uneven lists in `all_gather` and `all_to_all`, and a flat buffer for a shaped tensor.",
+        "Ranks that both send first, if they are connected and NCCL's buffer has room.",
         "A rank that was killed, or that died of something that another rule reports.",
         "A rank's death after which torchrun restarts the job, if the job then finishes.",
     ),

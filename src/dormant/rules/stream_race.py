@@ -91,8 +91,8 @@ if the earlier use is a dependency's, and the host has since waited for other wo
     fine=(
         "Two reads, and streams that use different parts of one tensor.",
         "Uses that are ordered through the host, by `synchronize()`, `.item()` or a blocking copy.",
-        "A NumPy array that is taken early, unless the function that took it is done with it "
-        "before any wait.",
+        "A NumPy array that is taken early, and used only after a wait.",
+        "A model that is offloaded with `non_blocking=True`, and sent back on the same stream.",
         "A download whose result is dropped unread.",
         "Indexing on two streams, where the indices decide whether the same elements are used.",
     ),
