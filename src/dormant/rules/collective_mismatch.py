@@ -16,6 +16,7 @@ from .shared.positions import crash_at, name_ranks, process_at
 
 CONTEXT_ROWS = 2  # rows of the comparison to show around the divergence, and before the end
 HANGS = "On hardware the job hangs until NCCL's timeout, which is ten minutes by default."
+HANGS_IN_GLOO = "The job hangs until gloo's timeout, which is thirty minutes by default."
 CORRUPTS = "NCCL does not check this. On hardware the job hangs, or goes on with corrupt data."
 SAME_CALLS = (
     "Have every rank of the group make the same calls in the same order, even one with nothing to "
@@ -74,6 +75,7 @@ REASONS = {
         "Exchange the sizes first, and then pad the tensors or size each buffer to fit.",
     ),
     "checked": ("torch's own check found that the ranks' calls differ", CORRUPTS, SAME_CALLS),
+    # Only the recordings of release 0.1.0 have this one.
     "order": ("two ranks both send first, or both receive first", HANGS, TAKE_TURNS),
     "deadlock": ("the ranks wait for each other, and none can go on", HANGS, SAME_CALLS),
     "absent": ("this call waits for a rank that will never make it", HANGS, SAME_CALLS),
@@ -164,6 +166,8 @@ def _finding(run: Run, mismatch: Mismatch, ranks: Sequence[RankPosition]) -> Fin
     sides = positions.sides(run, ranks, mismatch.others)
     divergence = parting.find(sides)
     message, breaks, _ = REASONS.get(mismatch.reason, REASONS["collective"])
+    if breaks is HANGS and all("gloo" in position.action for position in ranks):
+        breaks = HANGS_IN_GLOO
     if divergence.row < len(divergence.side.steps) - 1:
         message = (
             f"{name_ranks(divergence.side.ranks)} parted from the others here, and later {message}"
@@ -214,6 +218,7 @@ their last collectives side by side, and names the line at which they parted."""
         "A rank or a thread that is slow, however slow: no timer decides.",
         "Calls from different lines that match, as a root's and the others' often are.",
         "Uneven lists in `all_gather` and `all_to_all`, and a flat buffer for a shaped tensor.",
+        "Ranks that both send first, if they are connected and NCCL's buffer has room.",
         "A rank that was killed, or that died of something that another rule reports.",
         "A rank's death after which torchrun restarts the job, if the job then finishes.",
     ),

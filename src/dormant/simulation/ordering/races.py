@@ -10,7 +10,7 @@ import torch
 
 from ..callers import Line, current_stack, stack_of
 from ..gaps import is_first, record
-from . import clocks
+from . import backlog, clocks
 from .histories import MADE_AT, History, Uses, adopt, history_at, history_of, lock, of_freed_memory
 from .regions import Region
 
@@ -57,13 +57,14 @@ def ignored() -> Iterator[None]:
         _ignored.discard(threading.get_ident())
 
 
-def is_in_use(tensor: Any) -> bool:
+def is_in_use(tensor: Any, only_writes: bool = False) -> bool:
     """Return True if a stream may still be using the tensor's storage."""
     history = history_of(tensor)
     return bool(history) and any(
         not clocks.HOST.is_after(stream, use.step.time)
         for stream, uses in list(history.uses.items())  # type: ignore[union-attr]
-        for use in list(uses.values())
+        for (writes, *_), use in list(uses.items())
+        if writes or not only_writes
     )
 
 
@@ -93,7 +94,9 @@ def use(
     storage = tensor.untyped_storage()
     if writes:
         storage.__dict__.setdefault(MADE_AT, step.line)
-    if _only_stream and tensor.is_cuda:
+    if not tensor.is_cuda:  # no allocator keeps its memory for the stream, once it is freed
+        backlog.keep(step.stream, storage)
+    elif _only_stream:
         if step.stream in _only_stream:
             _unfiled[key] = step, is_partial, weakref.ref(storage)
             return
