@@ -87,9 +87,10 @@ BOTH_SEND_FIRST = """
 """
 MARK = "# reported: collective-mismatch"
 BUFFERED = {
-    "sends_that_fit": CONNECTED + BOTH_SEND_FIRST.format(size=4, count=8, mark="") * 3,
+    "sends_that_fit": CONNECTED + BOTH_SEND_FIRST.format(size=4, count=8, mark=MARK) * 3,
     "a_send_that_fills_the_buffer": CONNECTED
-    + BOTH_SEND_FIRST.format(size=1 << 18, count=1, mark=""),
+    + BOTH_SEND_FIRST.format(size=1 << 18, count=1, mark=MARK),
+    "turns_and_batches": CONNECTED * 3,
     "the_sender_has_gone": CONNECTED
     + """
     store = dist.FileStore(f"turns-{os.getppid()}")
@@ -217,17 +218,19 @@ def test_refusals_and_streams(project, torch):
 def test_a_send_waits_only_to_connect_or_for_room(project, torch):
     jobs = programs(BUFFERED) | programs(NOT_BUFFERED, may_fail=True)
     findings = check(project, jobs, machine="2xt4", torch=torch)
-    assert "batch_isend_irecv" in findings["too_large_a_send"]["help"]
+    for name, severity in {"sends_that_fit": "warning", "too_large_a_send": "error"}.items():
+        assert findings[name]["severity"] == severity
+        assert "batch_isend_irecv" in findings[name]["help"]
 
 
 @pytest.mark.field
 def test_nvlink_buffers_more(project):
-    sizes = {"fits": (1 << 24, ""), "does_not": ((1 << 24) + 1, MARK)}
     bodies = {
-        name: CONNECTED + BOTH_SEND_FIRST.format(size=size, count=1, mark=mark)
-        for name, (size, mark) in sizes.items()
+        name: CONNECTED + BOTH_SEND_FIRST.format(size=size, count=1, mark=MARK)
+        for name, size in {"fits": 1 << 24, "does_not": (1 << 24) + 1}.items()
     }
-    check(project, programs(bodies, may_fail=True))
+    findings = check(project, programs(bodies, may_fail=True))
+    assert [findings[name]["severity"] for name in bodies] == ["warning", "error"]
 
 
 @pytest.mark.field

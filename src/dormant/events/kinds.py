@@ -231,6 +231,13 @@ class Stall(Event):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class CrossedSend(Event):
+    """Two ranks both sent before they received, and NCCL's buffer had room. The stack is a send."""
+
+    peer: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ContextCreated(DeviceEvent):
     """The driver made a context on a device."""
 

@@ -75,6 +75,7 @@ KINDS: dict[str, tuple[type[Record], dict[str, str]]] = {
     "crash": (kinds.Crash, {}),
     "race": (kinds.Race, {}),
     "mismatch": (kinds.Mismatch, {}),
+    "crossed": (kinds.CrossedSend, {}),
     "stall": (kinds.Stall, {}),
     "context": (kinds.ContextCreated, {}),
     "cached": (kinds.CacheHit, {"environ": "counted_with", "filled": "filled_with"}),

@@ -15,7 +15,10 @@ from .parser import Parser
 from .reader import RUN_SUFFIX, add_records, parse_lines, read_head
 
 # A rule needs these events only once, so they are dropped after they have been judged.
-JUDGED_ONCE = (kinds.Failure, kinds.Crash, kinds.Race, kinds.Mismatch, kinds.Gap, kinds.Stall)
+JUDGED_ONCE = (
+    *(kinds.Failure, kinds.Crash, kinds.Race, kinds.Gap),
+    *(kinds.Mismatch, kinds.Stall, kinds.CrossedSend),
+)
 STATE = ("name", "backend", "effect", "role", "device", "count", "commits")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..events.findings import Cell, Comparison, Finding, Related
 from ..events.frames import Stack
-from ..events.kinds import Crash, Failure, Gap, Mismatch, RankPosition
+from ..events.kinds import Crash, CrossedSend, Failure, Gap, Mismatch, RankPosition
 from ..events.rule import Rule
 from ..events.run import Run, only
 from ..torch_compat import RUNS_BACKWARD, SYNCS_BUFFERS
@@ -201,6 +201,16 @@ def check(run: Run) -> Iterator[Finding]:
         if reported.isdisjoint(places):
             yield _finding(run, mismatch, mismatch.positions)
         reported |= places
+    for send in run.events(CrossedSend):
+        yield Blame(run).finding(
+            COLLECTIVE_MISMATCH.name,
+            send,
+            message=f"this rank and rank {send.peer} both send before they receive",
+            breaks="The job goes on only because these sends fit NCCL's buffer, which NCCL does "
+            "not promise. With larger tensors, or other links between the GPUs, it hangs.",
+            help=TAKE_TURNS,
+            severity="warning",
+        )
 
 
 COLLECTIVE_MISMATCH = Rule(
@@ -213,12 +223,14 @@ most tests, nothing can disagree.
 
 On a simulated machine each rank tells the others what it has called and what it waits for. The
 job stops as soon as the ranks differ, or as soon as one of them can never go on. The finding shows
-their last collectives side by side, and names the line at which they parted.""",
+their last collectives side by side, and names the line at which they parted.
+
+Two ranks that both send first get a warning if they go on only because NCCL's buffer has room.""",
     fine=(
         "A rank or a thread that is slow, however slow: no timer decides.",
         "Calls from different lines that match, as a root's and the others' often are.",
         "Uneven lists in `all_gather` and `all_to_all`, and a flat buffer for a shaped tensor.",
-        "Ranks that both send first, if they are connected and NCCL's buffer has room.",
+        "Ranks that send to each other in one batch, or that take turns.",
         "A rank that was killed, or that died of something that another rule reports.",
         "A rank's death after which torchrun restarts the job, if the job then finishes.",
     ),

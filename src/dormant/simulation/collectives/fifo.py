@@ -6,6 +6,7 @@ The figures are NCCL 2.30's defaults, from its init.cc and enqueue.cc.
 import math
 from collections import deque
 
+from ..callers import Line
 from .needs import Need
 
 SLOTS = 8  # NCCL_STEPS
@@ -21,6 +22,8 @@ class Fifo:
         channels = max(NVLINK_CHANNELS >> (ranks - 1).bit_length(), 1)
         self._slot_bytes = channels * NVLINK_CHUNK if is_all_nvlink else OTHER_CHUNK
         self._sends: deque[tuple[Need, int]] = deque()
+        self.sends = self.recvs = 0  # how many this rank has begun with the other
+        self.last_send: Line | None = None
 
     def add(self, size: int, recv: Need) -> list[Need]:
         """Add a send, and return the `recv`s that must make room for it. Its own may be one."""

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..callers import current_line, stack_of
+from ..callers import Line, current_line, stack_of
 from ..dry_run.copies import NONE, REAL
+from ..gaps import is_first, record
 from ..ordering import backlog, clocks, races
 from ..ordering.waits import changed
 from . import bootstrap, calls, failure, needs
@@ -112,6 +113,7 @@ class Transfer(backlog.Task):
             clocks.merge(calls.current.call.result.clock, self.clock)
         self._sent: list[dict[int, tuple[Header, Need]]] = []  # for each exchange, by rank
         self._room: list[Need] = []  # the `recv`s that its sends wait for, in place of their own
+        self._earlier_sends: dict[int, tuple[int, Line | None]] = {}  # how many, and the last line
 
     def missing(self) -> list[Need]:
         if self.communicator.failure:
@@ -124,7 +126,26 @@ class Transfer(backlog.Task):
 
     def start(self) -> None:
         if not self.communicator.is_cancelled():
+            self._count_sends_and_recvs()
             self._sent = [self._send(exchange) for exchange in self.exchanges]
+
+    def _count_sends_and_recvs(self) -> None:
+        fifos = self.communicator.fifos
+        pairs = [(each.name, each.peer) for each in self.exchanges if each.peer in fifos]
+        self._earlier_sends = {r: (fifos[r].sends, fifos[r].last_send) for _, r in pairs}
+        for name, rank in pairs:
+            if name == "send":
+                fifos[rank].sends += 1
+                fifos[rank].last_send = self.step.line
+            else:
+                fifos[rank].recvs += 1
+
+    def _note_crossed_sends(self, rank: int, sender: Header) -> None:
+        """Record it if this `recv` and the sender's each came behind a send to the other."""
+        count, line = self._earlier_sends.get(rank, (0, None))
+        if line and count > sender.get("recvs", count) and is_first("crossed", line):
+            peer = self.communicator.members[rank].global_rank
+            record("crossed", peer=peer, stack=stack_of(line))
 
     def _send(self, exchange: Exchange) -> dict[int, tuple[Header, Need]]:
         communicator, own = self.communicator, self.communicator.rank
@@ -146,6 +167,8 @@ class Transfer(backlog.Task):
         else:
             ranks = [exchange.peer]
             lanes = ("send", "recv") if exchange.name == "send" else ("recv", "send")
+            if fifo := communicator.fifos.get(exchange.peer):
+                common["recvs"] = fifo.recvs
         sent = {}
         for rank in ranks:
             peer, part = communicator.members[rank].peer, exchange.inputs.get(rank)
@@ -187,6 +210,7 @@ class Transfer(backlog.Task):
                     positions = {own[r][1].peer: m.header["position"] for r, m in theirs.items()}
                     failure.mismatch(reason, calls.position_of(self.entry), positions)
                     return
+                self._note_crossed_sends(rank, theirs[rank].header)
             self._write(exchange, theirs)
             network().spare.extend(m.data for m in theirs.values() if len(m.data) >= SMALL)
 
