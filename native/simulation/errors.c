@@ -92,9 +92,17 @@ static int refuse_as(const char *kind, const char *what) {
 
 int refuse_question(const char *what) { return refuse_as("function", what); }
 
+/* Whether a function only asks, or gives a setting or a hint. CUDA's names are that regular. */
+static bool does_no_work(const char *function) {
+    static const char *const VERBS[] = {"Get",     "Query",  "Set",      "Enable",
+                                        "Disable", "Advise", "Prefetch", "Profiler"};
+    for (size_t i = 0; i < sizeof VERBS / sizeof *VERBS; i++)
+        if (strstr(function, VERBS[i])) return true;
+    return false;
+}
+
 int refuse(const char *function) {
-    bool only_asks = strstr(function, "Get") || strstr(function, "Query");
-    return only_asks ? refuse_question(function) : refuse_as("work", function);
+    return does_no_work(function) ? refuse_question(function) : refuse_as("work", function);
 }
 
 /* A native kernel cannot run here, so its launch is an error that names it. */

@@ -102,7 +102,8 @@ def test_every_row(project, framework):
     folders = [release(*requirements, deps=framework != "cupy")] if requirements else []
     libraries = ":".join(f"{folder}/nvidia/cu13/lib" for folder in folders)  # torch has no cuRAND
     result = project.run(env=python_path(*folders) | {"LD_LIBRARY_PATH": libraries})
-    assert result.status == 0, result.stderr
+    assert result.status == (3 if framework == "cupy" else 0), result.stderr  # its arrays raise
+    assert all("CuPy" in problem for problem in result.problems.splitlines())
     lines = [
         line.partition(" ")[2] for line in result.stdout.splitlines() if line[:8] == "measured"
     ]

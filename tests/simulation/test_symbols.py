@@ -64,9 +64,11 @@ def test_work_that_was_refused_leaves_no_verdict_though_the_program_goes_on(proj
     assert project.run(flags=["--select", "import-init,fork-after-init"]).status == 0
 
 
-def test_a_question_with_no_answer_is_only_a_limit(project):
-    result = project.check("assert runtime.cudaGetMipmappedArrayLevel() == 801")
-    assert "does not model cudaGetMipmappedArrayLevel, which failed at main.py:2" in result.limits
+def test_a_refused_question_or_setting_is_only_a_limit(project):
+    source = "assert runtime.cudaGetMipmappedArrayLevel() == driver.cuCtxEnablePeerAccess() == 801"
+    limits = project.check(source).limits
+    for name in ("cudaGetMipmappedArrayLevel", "cuCtxEnablePeerAccess"):
+        assert f"does not model {name}, which failed at main.py:2" in limits
 
 
 def test_entry_points_by_name_follow_the_version(project):
