@@ -78,7 +78,7 @@ TENSORFLOW = [
     *_tensorflow(INITIALISE, "config.", "list_physical_devices list_logical_devices"),
     *_tensorflow(INITIALISE, "config.", "get_visible_devices set_visible_devices"),
     *_tensorflow(INITIALISE, "config.experimental.", "list_physical_devices get_visible_devices"),
-    *_tensorflow(INITIALISE, "test.", "is_gpu_available gpu_device_name"),
+    *_tensorflow(CONTEXT, "test.", "is_gpu_available gpu_device_name"),
     *_tensorflow(INITIALISE, "", "constant Variable convert_to_tensor zeros ones range"),
     *_tensorflow(INITIALISE, "", "eye random.normal random.uniform distribute.MirroredStrategy"),
 ]
