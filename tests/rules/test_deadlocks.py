@@ -197,6 +197,17 @@ def test_hccl_holds_a_stream_and_not_the_host(project, are_all):
 
 
 @pytest.mark.field
+def test_a_queued_collective_keeps_its_memory_under_transfer_to_npu(project):
+    body = GOES_ON.format(
+        "y = x * 3; dist.all_reduce(x); dist.all_reduce(y); y = y if rank else None; "
+        "junk = [torch.zeros(4) for _ in range(999)]",
+        "torch.npu.synchronize(); assert not rank or y.tolist() == [6] * 4",
+    )
+    jobs = programs({"transferred": body})
+    check(project, jobs, machine="2xascend", imports="import torch_npu.contrib.transfer_to_npu")
+
+
+@pytest.mark.field
 def test_other_backends_are_torchs_own_on_ascend(project):
     body = """
         import unittest

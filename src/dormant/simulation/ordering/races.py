@@ -94,8 +94,8 @@ def use(
     storage = tensor.untyped_storage()
     if writes:
         storage.__dict__.setdefault(MADE_AT, step.line)
-    if not tensor.is_cuda:  # no allocator keeps its memory for the stream, once it is freed
-        backlog.keep(step.stream, storage)
+    if tensor.device.type != "cuda":  # transfer_to_npu makes `is_cuda` true on an NPU
+        backlog.keep(step.stream, storage)  # no allocator does so for the stream
     elif _only_stream:
         if step.stream in _only_stream:
             _unfiled[key] = step, is_partial, weakref.ref(storage)
