@@ -62,6 +62,27 @@ def test_expandable_segments(project):
     assert result.stdout == "2097152.0\n"
 
 
+@pytest.mark.field
+def test_a_program_that_ends_with_backward_does_not_abort_on_a_busy_host(project):
+    source = """
+        import torch
+        from pathlib import Path
+        sys.setswitchinterval(10)
+        os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
+        for _ in range(30):
+            if not (child := os.fork()):
+                x = torch.ones(4, device="cuda", requires_grad=True)
+                x.sum().backward()
+                for task in Path("/proc/self/task").iterdir():
+                    if (task / "comm").read_text().startswith("pt_autograd"):
+                        os.setpriority(os.PRIO_PROCESS, int(task.name), 19)
+                x.sum().backward()
+                break
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    project.check(source)
+
+
 def test_an_unchecked_launch_leaves_no_silent_zeros(project):
     source = """
         import torch

@@ -17,6 +17,7 @@ from ..operators import dispatcher, extensions, registry
 from ..ordering import backlog, histories, races
 from ..ordering.waits import Kind
 from ..protocol import Backend
+from . import autograd_threads
 
 CYCLES_PER_NANOSECOND = 2
 
@@ -30,6 +31,7 @@ def install(backend: Backend) -> None:
     torch_compat.cuda_sleep.replace(_sleep)
     _wait_before_freeing()
     histories.follow_resizing()
+    autograd_threads.wait_at_exit()
     host_memory.release = _release_freed_pages
 
 
