@@ -119,7 +119,7 @@ def _help(reason: str, sides: list[Side], divergence: Divergence) -> str:
         return NEW_GROUP
     if reason in ("deadlock", "order") and kinds in ({"send"}, {"recv"}):
         return TAKE_TURNS
-    if action.startswith(("send", "recv")) and action.endswith("connecting"):
+    if action.startswith(("send", "recv")) and ", connecting" in action:
         return CONNECTING
     if is_sharded and not has_diverged and all(_calls(last.stack, RUNS_BACKWARD) for last in lasts):
         return IDLE_PARAMETERS

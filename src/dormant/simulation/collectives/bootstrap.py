@@ -154,7 +154,8 @@ def connect(own: Communicator, rank: int, direction: str, name: str) -> Callable
 
     def wait() -> None:
         asked = calls.current.call and calls.current.call.name
-        expected = [Expectation(calls.entry(f"{asked or name}(), connecting"), [answer])]
+        action = f"{asked or name}(), connecting to rank {own.members[rank].global_rank}"
+        expected = [Expectation(calls.entry(action), [answer])]
         blocked = Wait(Kind.REAL, lambda: [] if own.is_cancelled() else expected)
         waits.block(blocked, lambda: answer.has_arrived() or own.is_cancelled())
         peer.inbox.pop(answer.key, None)
