@@ -55,4 +55,5 @@ def _watched(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def watch(module: object) -> None:
-    compiler.convert_frame.wrap(_watched)
+    if compiler.convert_frame.is_expected():  # an old torch must still import
+        compiler.convert_frame.wrap(_watched)

@@ -1,7 +1,7 @@
 """Implements `copy_` to, from and between devices, and waits where torch's CUDA copy does."""
 
 import weakref
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ from ..protocol import Backend
 from . import host, host_code
 
 NAME = "aten::copy_"
+
+_keys_above_kernels = cache(torch_compat.keys_above_kernels)
 
 
 def copy_(backend: Backend, target: Any, source: Any, non_blocking: bool = False) -> Any:
@@ -56,7 +58,7 @@ def _copy(
     host_memory.require("a copy", host.dense_among([target]))
     is_now = blocks or not backlog.holds_up(step.stream)
     if is_now and _are_plain_and_apart(target, source):
-        with torch_compat.without_autograd():
+        with torch_compat.without_dispatch_keys(_keys_above_kernels()):
             host.quick_view(target).copy_(host.quick_view(source))
         return
     storages: dict[int, Any] = {}
