@@ -268,9 +268,10 @@ WHAT_TORCH_SAYS = """
     assert "gfx942" in torch.cuda.get_arch_list() and torch.cuda.is_tf32_supported()
     assert (torch.ones(4, device="cuda") * 2).sum().item() == 8
     assert (torch.cuda.utilization(0), torch.cuda.clock_rate(0)) == (0, 2100)
-    assert (torch.cuda.temperature(0), torch.cuda.power_draw(0)) == (30, 140_000)
+    assert torch.cuda.temperature(0) == 30
 """
 NATIVE_ONLY = """
+    assert torch.cuda.power_draw(0) == 140_000  # the CPU-only release gives AMD's in watts
     handles = amdsmi.amdsmi_get_processor_handles()
     free, total = torch.cuda.mem_get_info(0)
     used = [amdsmi.amdsmi_get_gpu_vram_usage(handle)["vram_used"] for handle in handles]
@@ -291,9 +292,8 @@ def test_what_torch_says(project):
 
 @pytest.mark.field
 def test_what_a_torch_without_cuda_says(project, cpu_only_python):
-    result = judge(
-        project, WHAT_TORCH_SAYS, cpu_only_python, "main.py", env=python_path(ROOT / "src")
-    )
+    command, flags = (cpu_only_python, "main.py"), ["--select", "import-init,cuda-only-api"]
+    result = judge(project, WHAT_TORCH_SAYS, *command, flags=flags, env=python_path(ROOT / "src"))
     assert "simulated at the Python level" in result.limits
 
 

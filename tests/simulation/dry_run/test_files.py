@@ -205,6 +205,8 @@ def started(project, env, source):
     before = contents(project)
     command = [*DORMANT, "run", "--dry-run", "--machine", "h100", "--", sys.executable, "main.py"]
     options = {"cwd": project.folder, "env": project.environ | env, "stdout": subprocess.PIPE}
+    # A suite that runs in the background has inherited an ignored SIGINT.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     launcher = subprocess.Popen(command, **options, start_new_session=True)
     assert launcher.stdout.readline()
     return launcher, before
