@@ -40,6 +40,15 @@ SUITE = """
         child.start()
         child.join()
 
+    def nothing():
+        pass
+
+    def test_spawn():
+        child = multiprocessing.get_context("spawn").Process(target=nothing)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
     def test_mixed():
         torch.ones(2).cuda() + torch.ones(2)
 
@@ -102,6 +111,7 @@ def test_an_error_fails_the_test_that_caused_it(project, workers):
         "test_ignored": "",
         "test_child": "failure error[late-visibility]",
         "test_fork": "failure error[fork-after-init]",
+        "test_spawn": "",
         "test_mixed": "failure error[mixed-devices]",
         "test_expects_the_error": "",
         "test_known_bug": "skipped ",

@@ -1,10 +1,11 @@
 """The recording of a test session, which is judged a piece at a time."""
 
+import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .. import source_files
 from ..events.findings import Finding, Report
 from ..events.kinds import Crash, Gap
 from ..events.run import Run
@@ -15,6 +16,7 @@ from ..reports.paths import shorten
 from ..reports.selection import Policy
 from ..rules.diagnose import apply_rules
 from ..rules.gaps import CANNOT_JUDGE, WITHOUT_CUDA, describe_gap, find_gaps
+from ..rules.import_init import IMPORT_INIT
 
 
 @dataclass
@@ -51,19 +53,33 @@ def _from_the_test(finding: Finding) -> Finding:
     return replace(finding, stack=finding.stack[runners[-1] + 1 :]) if runners else finding
 
 
+def _is_the_usual_test(finding: Finding) -> bool:
+    """Return True if a test's code only asks if there is a GPU, as `skipif` does.
+
+    A spawned child asks again, as it imports the test's module. A test that suffers from it gets a
+    finding of its own, at the same line.
+    """
+    if finding.rule != IMPORT_INIT.name or "is_available()" not in finding.message:
+        return False
+    # Lines above it, since a decorator's condition is often on one of its own.
+    lines = source_files.file_of(finding.frame).lines[
+        max(finding.frame.line - 3, 0) : finding.frame.line
+    ]
+    is_a_tests = re.search(
+        r"^(conf)?tests?\b|^test_|_test$", finding.frame.module.rpartition(".")[2]
+    )
+    return bool(
+        is_a_tests or finding.frame.package in ("test", "tests") or "skip" in " ".join(lines)
+    )
+
+
 class Recording:
     def __init__(self, prefix: str, policy: Policy) -> None:
         self.tail, self.policy = Tail(prefix), policy
         self._problems: set[str] = set()
 
-    def judge(
-        self, error: BaseException | None = None, excuses: Callable[[Finding], bool] | None = None
-    ) -> Judgement:
-        """Judge the events since the last call.
-
-        `error` is the exception that the test ended with. Findings for which `excuses` returns True
-        are dropped.
-        """
+    def judge(self, error: BaseException | None = None) -> Judgement:
+        """Judge the events since the last call. `error` is what the test ended with."""
         if error and (recorder := sys.modules.get("_dormant.recording.recorder")):
             sys.modules["_dormant.recording.errors"].record_crash(recorder.current.journal, error)
         if not (runs := self.tail.look(status=1 if error else 0)):
@@ -73,7 +89,7 @@ class Recording:
         if report.findings:
             known = {finding.place for finding in apply_rules(before).findings}
             report.findings = [f for f in report.findings if f.place not in known]
-        report.findings = [f for f in report.findings if not (excuses and excuses(f))]
+        report.findings = [f for f in report.findings if not _is_the_usual_test(f)]
         report.extend(find_gaps(now))
         return self._judgement(now, self.policy.apply(report), error)
 

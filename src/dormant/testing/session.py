@@ -1,16 +1,13 @@
 """A test session on a chosen machine, which is recorded from before conftest.py is imported."""
 
 import os
-import re
 import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from .. import source_files
 from ..errors import DormantError
-from ..events.findings import Finding
 from ..launch.choice import batch_job_variable
 from ..launch.in_process import watch_this_process
 from ..reports.selection import Policy
@@ -71,7 +68,7 @@ class Collection:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
-        judgement = self.recording.judge(excuses=_is_the_usual_test)
+        judgement = self.recording.judge()
         self.verdicts.without_cuda |= dict.fromkeys(judgement.paths, judgement.lacks_cuda)
         starts = [finding for finding in judgement.findings if finding.rule == IMPORT_INIT.name]
         errors = judgement.findings if self.verdicts.strict else judgement.errors
@@ -91,22 +88,3 @@ class Collection:
                 )
                 record_warning(session.config, text, finding.frame.path, finding.frame.line)
         self.verdicts.of_collection = judgement
-
-
-def _is_the_usual_test(finding: Finding) -> bool:
-    """Return True if a test's code only asks if there is a GPU, as `skipif` does.
-
-    A test that suffers from that gets a finding of its own, at the same line.
-    """
-    if finding.rule != IMPORT_INIT.name or "is_available()" not in finding.message:
-        return False
-    # Lines above it, since a decorator's condition is often on one of its own.
-    lines = source_files.file_of(finding.frame).lines[
-        max(finding.frame.line - 3, 0) : finding.frame.line
-    ]
-    is_a_tests = re.search(
-        r"^(conf)?tests?\b|^test_|_test$", finding.frame.module.rpartition(".")[2]
-    )
-    return bool(
-        is_a_tests or finding.frame.package in ("test", "tests") or "skip" in " ".join(lines)
-    )
