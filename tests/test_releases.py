@@ -1,7 +1,7 @@
 """Real culprits in released packages, and the releases that fixed them."""
 
 import pytest
-from support import python_path, python_with_torch, release
+from support import python_beside, python_path, release
 
 
 def culprits(result, package):
@@ -30,7 +30,8 @@ def test_torchao_0_15_shows_every_culprit_in_one_run(project):
 
 @pytest.mark.field
 def test_kornia_before_and_after_its_fix(project):
-    arguments = "kornia", "--python", python_with_torch("2.14.1")  # it needs torch.jit.script
+    python = python_beside("packaging", torch="2.14.1")  # which still has torch.jit.script
+    arguments = "kornia", "--python", python
     before = project.imports(*arguments, env=python_path(release("kornia==0.6.8")))
     assert culprits(before, "kornia") == {("import-init", "feature/adalam/adalam.py", 92)}
     after = project.imports(*arguments, env=python_path(release("kornia==0.6.9")))

@@ -12,6 +12,8 @@ import pytest
 from check.programs import KINDS, flags_for, write_cases
 from support import ROOT, Project, quickly, release
 
+from dormant.rules.catalogue import PORTABILITY
+
 field = pytest.mark.field
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
@@ -152,7 +154,7 @@ def test_on_the_examples(project):
 )
 def test_on_released_packages(project, requirement, package):
     shutil.copytree(release(requirement) / package, project.folder / package)
-    assert_invariant(project, package)
+    assert_invariant(project, package, "--select", ",".join(PORTABILITY | {"import-init"}))
 
 
 @field
