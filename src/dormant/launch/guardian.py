@@ -31,7 +31,7 @@ def _clean_up_if_parent_dies(
 @contextlib.contextmanager
 def guarded(prefix: str, temporary: str | None = None, undo: Undo | None = None) -> Iterator[None]:
     """Kill the recorded processes and clean up, if this process dies inside the block."""
-    if not os.path.isdir("/proc/self"):
+    if not hasattr(os, "fork") or not os.path.isdir("/proc/self"):
         yield
         return
     reading, writing = os.pipe()
