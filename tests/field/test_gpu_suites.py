@@ -18,7 +18,7 @@ SUITES = {
     "pytorch-ignite==0.5.5": "tests",
 }
 NEEDS = "pytest-timeout scikit-learn scikit-image dill nltk pandas matplotlib torchvision filelock"
-NEEDS += " transformers accelerate tqdm"
+NEEDS += " transformers accelerate tqdm pytest-xdist"
 PLUGIN_NEEDS = "pytest jinja2 loky pathspec pygments rich shtab"
 SAMPLE = 250
 DOWNLOADS = "test_lr_finder.py::test_distrib"  # MNIST
