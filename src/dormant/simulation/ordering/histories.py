@@ -85,8 +85,10 @@ def _take_over(start: int, end: int) -> History:
     first, last = max(bisect.bisect_left(_starts, start) - 1, 0), bisect.bisect_left(_starts, end)
     for at in _starts[first:last]:
         other = _histories[at]
-        is_live = (storage := other.storage()) is not None and storage.data_ptr() == at
-        if (other_end := at + other.size) <= start or (is_live and at != start):
+        # First, because an old torch crashes on a storage that another thread is just freeing.
+        if (other_end := at + other.size) <= start:
+            continue
+        if at != start and (storage := other.storage()) is not None and storage.data_ptr() == at:
             continue
         own.inherit(other, start, end)
         if other_end > end and end not in _histories:
